@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo test test-faults test-browser test-install lint format lock
+
+install: $(INSTALLED)
+
+# The lock is a constraints file: it fixes every version, and each platform takes what it needs.
+$(INSTALLED): pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Audition needs Python 3.11 or later: make PYTHON=python3.11 ...")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev,gptq]'
+	touch $@
+
+demo: $(INSTALLED)
+	@$(BIN)/python examples/demo.py
+
+test: $(INSTALLED)
+	$(BIN)/pytest -m 'not faults and not browser and not install'
+
+test-faults: $(INSTALLED)
+	$(BIN)/pytest -m faults
+
+# Needs Chromium on the PATH, or named in CHROMIUM.
+test-browser: $(INSTALLED)
+	$(BIN)/pytest -m browser
+
+test-install: $(INSTALLED)
+	$(BIN)/pytest -m install
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(INSTALLED)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+# Needs uv. Keeps the locked versions where they still fit; add ARGS=--upgrade to move them.
+lock:
+	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file requirements.lock $(ARGS)

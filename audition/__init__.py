@@ -1,0 +1,19 @@
+"""Audition checks, quantizes, deploys and retires chat models."""
+
+from typing import TYPE_CHECKING
+
+from audition.errors import AuditionError
+
+if TYPE_CHECKING:
+    from audition.client import Client
+
+__all__ = ["AuditionError", "Client"]
+
+
+def __getattr__(name: str) -> object:
+    # Lazy, so that `audition --help` and a chat service do not pay for the registry's imports.
+    if name == "Client":
+        from audition.client import Client
+
+        return Client
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

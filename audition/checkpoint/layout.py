@@ -1,0 +1,60 @@
+"""How an artifact is laid out: what is quantized, in which groups, and into which shards."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from audition.checkpoint.recipe import Planned, Scheme, Shard
+
+MAX_SHARD_BYTES = 2_000_000_000
+
+# The sizes that vLLM's kernels take. Smaller is more faithful, and costs more scales.
+_GROUP_SIZES = (128, 64, 32)
+
+
+def scheme_for(profile: str, widths: Iterable[int]) -> Scheme:
+    """The largest group that divides every layer's width, or a scale for each row."""
+    widths = set(widths)
+    group = next((size for size in _GROUP_SIZES if all(w % size == 0 for w in widths)), None)
+    return Scheme(
+        bits=8 if profile == "w8" else 4, group_size=group, calibrated=profile == "gptq-w4"
+    )
+
+
+def quantization_config(scheme: Scheme, ignored: Sequence[str]) -> dict[str, Any]:
+    """The entry in config.json from which transformers and vLLM learn how to load the weights."""
+    weights = {
+        "num_bits": scheme.bits,
+        "type": "int",
+        "symmetric": True,
+        "strategy": "group" if scheme.group_size else "channel",
+        "group_size": scheme.group_size,
+        "dynamic": False,
+    }
+    group = {"targets": ["Linear"], "format": "pack-quantized", "weights": weights}
+    return {
+        "quant_method": "compressed-tensors",
+        "format": "pack-quantized",
+        "quantization_status": "compressed",
+        "config_groups": {"group_0": group},
+        "ignore": list(ignored),
+    }
+
+
+def sharded(tensors: Iterable[Planned], scheme: Scheme, file_order: Sequence[str]) -> list[Shard]:
+    """A shard for each source file, so that each can be written as soon as its source is in."""
+    place = {digest: n for n, digest in enumerate(file_order)}
+    groups: list[list[Planned]] = []
+    size, last_source = 0, None
+    for tensor in sorted(tensors, key=lambda t: (place[t.source.file], t.name)):
+        needed = scheme.stored_bytes(tensor)
+        if tensor.source.file != last_source or size + needed > MAX_SHARD_BYTES:
+            groups.append([])
+            size, last_source = 0, tensor.source.file
+        groups[-1].append(tensor)
+        size += needed
+    if len(groups) == 1:
+        return [Shard(name="model.safetensors", tensors=groups[0])]
+    return [
+        Shard(name=f"model-{n:05}-of-{len(groups):05}.safetensors", tensors=group)
+        for n, group in enumerate(groups, 1)
+    ]

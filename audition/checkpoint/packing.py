@@ -1,0 +1,46 @@
+"""Round-to-nearest quantization, and compressed-tensors' `pack-quantized` layout.
+
+Written out here because importing compressed_tensors brings in transformers, and takes several
+times as long as quantizing a small model. Tests load the result with the library.
+"""
+
+import torch
+
+from audition.checkpoint.recipe import Scheme
+
+Tensor = torch.Tensor
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def choose_scales(weight: Tensor, scheme: Scheme, dtype: torch.dtype) -> Tensor:
+    """A scale for each group, already rounded to the type in which it is stored."""
+    groups = weight.unflatten(1, (-1, scheme.group_size or weight.shape[1]))
+    scales: Tensor = (groups.abs().amax(-1).float() / (2 ** (scheme.bits - 1) - 0.5)).to(dtype)
+    # Any scale is right for a group of zeros, except zero.
+    return scales.masked_fill(scales == 0, torch.finfo(dtype).eps)
+
+
+def pack(weight: Tensor, scales: Tensor, bits: int) -> Tensor:
+    """Round to the nearest level, and pack each row into int32 words, lowest bits first."""
+    half = 2 ** (bits - 1)
+    levels = weight.unflatten(1, (scales.shape[1], -1)) / scales.float().unsqueeze(-1)
+    unsigned = levels.round_().clamp_(-half, half - 1).add_(half).to(torch.uint8).flatten(1)
+    unsigned = torch.nn.functional.pad(unsigned, (0, -weight.shape[1] % (32 // bits)))
+    if bits == 4:
+        unsigned = unsigned[:, 0::2] | (unsigned[:, 1::2] << 4)
+    return unsigned.contiguous().view(torch.int32)
+
+
+def unpack_levels(packed: Tensor, bits: int) -> Tensor:
+    """The unsigned levels in each row of int32 words."""
+    unsigned = packed.contiguous().view(torch.uint8)
+    return torch.stack((unsigned & 15, unsigned >> 4), -1).flatten(1) if bits == 4 else unsigned
+
+
+def dequantize(packed: Tensor, scales: Tensor, bits: int, width: int) -> Tensor:
+    levels = unpack_levels(packed, bits)[:, :width].float() - 2 ** (bits - 1)
+    groups: Tensor = levels.unflatten(1, (scales.shape[1], -1))
+    return (groups * scales.float().unsqueeze(-1)).flatten(1)

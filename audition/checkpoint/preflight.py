@@ -1,0 +1,137 @@
+"""Everything that can be said of a submission without its weights."""
+
+import importlib.util
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from audition.checkpoint.inspection import Inspection, collecting, inspect
+from audition.checkpoint.recipe import Recipe, Role
+from audition.checkpoint.samples import calibration_texts
+from audition.checkpoint.snapshot import Snapshot, pin
+from audition.checkpoint.source import HubAccess
+from audition.errors import Problem, RefusedError
+from audition.policy import Policy
+from audition.prompting.rendering import Renderer
+from audition.records import Estimate, human_bytes
+from audition.submission import Submission
+from audition.submission.location import is_folder
+
+Inspector = Callable[[Snapshot, Role, str, HubAccess], Inspection]
+Commits = dict[str, dict[str, str]]  # role, then repo
+
+# What a service takes before it loads a model: Python, torch and transformers.
+_RUNTIME_BYTES = 500_000_000
+
+
+@dataclass
+class Preflight:
+    submission: Submission
+    """With its token budgets fitted to the model's context."""
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    commits: Commits = field(default_factory=dict)
+    recipes: dict[Role, Recipe] = field(default_factory=dict)
+    estimate: Estimate | None = None
+    quantized_share: float | None = None
+
+
+def preflight(
+    submission: Submission,
+    access: HubAccess,
+    policy: Policy,
+    *,
+    commits: Mapping[str, Mapping[str, str]] | None = None,
+    fingerprint: bool = True,
+    inspector: Inspector = inspect,
+) -> Preflight:
+    result = Preflight(submission.fitted(None))
+    inspections: dict[Role, Inspection] = {}
+    for role, location, revision in _repos(submission):
+        with collecting(result.problems):
+            pinned = (commits or {}).get(role, {})
+            snapshot = pin(location, revision, access, pinned=pinned, fingerprint=fingerprint)
+            result.commits[role] = snapshot.commits()
+            profile = submission.quantization if role == "model" else "none"
+            inspection = inspections[role] = inspector(snapshot, role, profile, access)
+            result.problems += inspection.problems
+            result.notes += inspection.notes
+            if recipe := _recipe(submission, role, inspection, policy):
+                result.recipes[role] = recipe
+    if model := inspections.get("model"):
+        with collecting(result.problems):
+            result.submission = submission.fitted(model.context)
+    if model and not result.problems:
+        result.quantized_share = model.quantized_share
+        result.estimate = _estimate(result, inspections)
+        with collecting(result.problems):
+            _refuse_over_limit(result.estimate, policy)
+    return result
+
+
+def refuse_without_room(recipes: list[Recipe], folder: Path) -> None:
+    """Sources from the Hub lie beside the artifact until it is finished; a folder's stay put."""
+    fetched = (file for recipe in recipes for file in recipe.files if not is_folder(file.location))
+    free_bytes = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
+    needed = sum(file.size for file in fetched) + sum(recipe.stored_bytes for recipe in recipes)
+    if needed > free_bytes:
+        raise RefusedError(
+            "too_large",
+            f"Converting needs {human_bytes(needed)} of disk, and {folder} has "
+            f"{human_bytes(free_bytes)} free.",
+            "Free some space, tear down other submissions, or submit a smaller model.",
+        )
+
+
+def _repos(submission: Submission) -> list[tuple[Role, str, str]]:
+    repos: list[tuple[Role, str, str]] = [("model", submission.model_repo, submission.revision)]
+    if submission.reward_repo:
+        repos.append(("reward", submission.reward_repo, submission.reward_revision))
+    return repos
+
+
+def _recipe(
+    submission: Submission, role: Role, inspection: Inspection, policy: Policy
+) -> Recipe | None:
+    """The inspection's recipe, completed with what depends on the submission's formatter."""
+    if not inspection.has_tokenizer:
+        return None
+    choice = submission.formatter if role == "model" else submission.reward_formatter
+    renderer = Renderer.of(choice, inspection.chat_template)
+    if not inspection.recipe or not inspection.recipe.scheme.calibrated:
+        return inspection.recipe
+    if importlib.util.find_spec("llmcompressor") is None:
+        raise RefusedError(
+            "extra_missing",
+            "`gptq-w4` needs llmcompressor, which is not installed.",
+            'Install Audition with its `gptq` extra (`pip install ".[gptq]"`), or use `w4`.',
+        )
+    calibration = {
+        "calibration": calibration_texts(policy.calibration_file, renderer),
+        "calibration_tokens": min(policy.calibration_tokens, inspection.context or 2**31),
+    }
+    return inspection.recipe.model_copy(update=calibration)
+
+
+def _estimate(result: Preflight, inspections: Mapping[Role, Inspection]) -> Estimate:
+    params = result.submission.generation_params
+    tokens = params.input_tokens + params.best_of * params.output_tokens
+    values = sum(
+        i.parameter_count + tokens * i.cached_values_per_token for i in inspections.values()
+    )
+    return Estimate(
+        download_bytes=sum(recipe.download_bytes for recipe in result.recipes.values()),
+        stored_bytes=sum(recipe.stored_bytes for recipe in result.recipes.values()),
+        serving_bytes=_RUNTIME_BYTES + 4 * values,  # The CPU engine computes in float32.
+    )
+
+
+def _refuse_over_limit(estimate: Estimate, policy: Policy) -> None:
+    if estimate.download_bytes > (limit := policy.max_download_gb * 1e9):
+        raise RefusedError(
+            "too_large",
+            f"The submission's files come to {human_bytes(estimate.download_bytes)}, and the "
+            f"limit is {human_bytes(limit)}.",
+            "Submit a smaller model, or raise max_download_gb in the policy block.",
+        )

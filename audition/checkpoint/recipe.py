@@ -1,0 +1,160 @@
+"""The plan for one artifact: which files to fetch, and how each stored tensor is made."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT_VERSION = 1
+
+Role = Literal["model", "reward"]
+
+DTYPE_BYTES = {
+    **dict.fromkeys(("F64", "I64", "U64"), 8),
+    **dict.fromkeys(("F32", "I32", "U32"), 4),
+    **dict.fromkeys(("F16", "BF16", "I16", "U16"), 2),
+}
+FLOAT_DTYPES = ("F64", "F32", "F16", "BF16")
+
+
+class Plain(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class SourceFile(Plain):
+    location: str
+    commit: str
+    name: str
+    size: int
+    digest: str
+    """`sha256:…`, or `git:…` for a small file that the Hub knows only by its blob id."""
+
+
+class Stored(Plain):
+    """A tensor as it lies in the source file with this digest."""
+
+    file: str
+    key: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Lora(Plain):
+    """A low-rank update to add: `scale * b @ a`, transposed where the weight is."""
+
+    a: Stored
+    b: Stored
+    scale: float
+    transposed: bool
+    magnitude: Stored | None = None
+
+
+class Repack(Plain):
+    """The rest of an AutoGPTQ layer, beside its packed weight."""
+
+    scales: Stored
+    zeros: Stored
+    group_index: Stored | None
+    zero_offset: int
+    blank_bias: Stored | None = None
+
+
+class Planned(Plain):
+    """A tensor of the artifact. `parameter` is its name in the model, if that differs."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    source: Stored
+    parameter: str | None = None
+    lora: Lora | None = None
+    repack: Repack | None = None
+    quantize: bool = False
+
+    @classmethod
+    def copy_of(cls, stored: Stored, name: str | None = None) -> "Planned":
+        return cls(name=name or stored.key, shape=stored.shape, dtype=stored.dtype, source=stored)
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    def parts(self) -> Iterator[Stored]:
+        yield self.source
+        for extra in filter(None, (self.lora, self.repack)):
+            yield from (value for _, value in extra if isinstance(value, Stored))
+
+
+class Scheme(Plain):
+    """Symmetric integer weights, with a scale for each group, or for each row if None."""
+
+    bits: int
+    group_size: int | None
+    calibrated: bool = False
+
+    def stored_bytes(self, tensor: Planned) -> int:
+        if not (tensor.quantize or tensor.repack):
+            return tensor.count * DTYPE_BYTES.get(tensor.dtype, 1)
+        scales = tensor.count // (self.group_size or tensor.shape[1])
+        return tensor.count * self.bits // 8 + scales * DTYPE_BYTES[tensor.dtype]
+
+
+UNQUANTIZED = Scheme(bits=0, group_size=None)
+
+
+class Shard(Plain):
+    name: str
+    tensors: list[Planned]
+
+    def needs(self) -> list[str]:
+        return list(dict.fromkeys(part.file for tensor in self.tensors for part in tensor.parts()))
+
+
+class Recipe(Plain):
+    role: Role
+    side_files: list[SourceFile]
+    weight_files: list[SourceFile]
+    config: dict[str, Any]
+    """The source model's config, after repairs."""
+    quantization_config: dict[str, Any] | None
+    scheme: Scheme
+    shards: list[Shard]
+    calibration: list[str] = []
+    calibration_tokens: int = 0
+
+    @property
+    def files(self) -> list[SourceFile]:
+        return [*self.side_files, *self.weight_files]
+
+    @property
+    def tensors(self) -> list[Planned]:
+        return [tensor for shard in self.shards for tensor in shard.tensors]
+
+    @property
+    def quantizes(self) -> bool:
+        return any(tensor.quantize for tensor in self.tensors)
+
+    @property
+    def download_bytes(self) -> int:
+        return sum(file.size for file in self.files)
+
+    @property
+    def stored_bytes(self) -> int:
+        weights = sum(map(self.scheme.stored_bytes, self.tensors))
+        return weights + sum(file.size for file in self.side_files)
+
+    @property
+    def key(self) -> str:
+        """A hash of all that decides the artifact's bytes, and of nothing else."""
+        identity = {
+            "format": FORMAT_VERSION,
+            "role": self.role,
+            "files": sorted((file.name, file.digest) for file in self.files),
+            "config": self.config,
+            "scheme": [self.scheme.bits, self.scheme.group_size, self.scheme.calibrated],
+            "calibration": [self.calibration, self.calibration_tokens],
+        }
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]

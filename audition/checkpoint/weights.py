@@ -1,0 +1,108 @@
+"""Reads the source's tensors one at a time, with the recipe's repairs applied."""
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+
+from audition.checkpoint.headers import is_safetensors
+from audition.checkpoint.packing import Tensor, unpack_levels
+from audition.checkpoint.recipe import Lora, Planned, Scheme, Stored
+from audition.errors import PermanentError, summary
+
+TORCH_DTYPES = {"F16": torch.float16, "BF16": torch.bfloat16}
+
+
+def storage_dtype(tensor: Planned) -> torch.dtype:
+    return TORCH_DTYPES.get(tensor.dtype, torch.float32)
+
+
+class SourceWeights:
+    def __init__(self, paths: Mapping[str, Path], device: torch.device) -> None:
+        """`paths` has the fetched files, by digest."""
+        self._paths, self._device = paths, device
+        self._pickles: dict[Path, dict[str, Tensor]] = {}
+
+    def value(self, tensor: Planned) -> Tensor:
+        """The tensor that the author meant. A merged one is float32, to be rounded only once."""
+        weight = self._read(tensor.source)
+        if tensor.lora:
+            weight = self._merged(weight, tensor.lora)
+        _refuse_non_finite(weight, tensor.name)
+        return weight
+
+    def repacked(self, tensor: Planned, scheme: Scheme) -> tuple[Tensor, Tensor]:
+        """An AutoGPTQ layer's packed weight and scales. Its words are ours, transposed."""
+        assert tensor.repack
+        repack, (outputs, inputs) = tensor.repack, tensor.shape
+        zeros = unpack_levels(self._read(repack.zeros), scheme.bits)[:, :outputs]
+        in_order = torch.arange(inputs, device=self._device) // (scheme.group_size or inputs)
+        flaw = None
+        if (zeros != 2 ** (scheme.bits - 1) - repack.zero_offset).any():
+            flaw = "asymmetric zero points"
+        elif repack.group_index and not self._read(repack.group_index).long().equal(in_order):
+            flaw = "groups in activation order"
+        elif repack.blank_bias and self._read(repack.blank_bias).any():
+            flaw = "a bias that the architecture has no place for"
+        if flaw:
+            raise PermanentError(
+                "unsupported_quantization",
+                f"The GPTQ layer {tensor.name} has {flaw}, whatever its config says.",
+                "Submit the unquantized model.",
+            )
+        scales = self._read(repack.scales)
+        _refuse_non_finite(scales, tensor.name)
+        return self._read(tensor.source).T, scales.T
+
+    def _merged(self, weight: Tensor, lora: Lora) -> Tensor:
+        merged = (weight.T if lora.transposed else weight).float()
+        merged = torch.addmm(
+            merged, self._read(lora.b).float(), self._read(lora.a).float(), alpha=lora.scale
+        )
+        if lora.magnitude:  # DoRA trains the length of each output's row apart from its direction.
+            lengths = self._read(lora.magnitude).float().flatten()
+            merged *= (lengths / merged.norm(dim=1)).unsqueeze(1)
+        return merged.T if lora.transposed else merged
+
+    def _read(self, stored: Stored) -> Tensor:
+        path = self._paths[stored.file]
+        try:
+            if is_safetensors(path.name):
+                # Opened for each tensor, so that pages already read do not pile up in this process.
+                with safe_open(path, "pt") as file:
+                    tensor: Tensor = file.get_tensor(stored.key)
+            else:
+                tensor = self._unpickled(path)[stored.key].detach().clone()
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:
+            raise PermanentError(
+                "file_corrupt",
+                f"{stored.key} cannot be read from {path.name}: {summary(error, 200)}",
+                "Upload the file again.",
+            ) from None
+        return tensor.to(self._device)
+
+    def _unpickled(self, path: Path) -> dict[str, Tensor]:
+        if path not in self._pickles:
+            # Two at most: a base's shard and its adapter.
+            self._pickles = dict(list(self._pickles.items())[-1:])
+            self._pickles[path] = torch.load(
+                path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path)
+            )
+        return self._pickles[path]
+
+
+def _refuse_non_finite(tensor: Tensor, name: str) -> None:
+    if not tensor.is_floating_point() or not tensor.numel():
+        return
+    # The extremes show NaN and inf without a mask of the tensor's size. 8-bit floats lack the op.
+    low, high = torch.aminmax(tensor.float() if tensor.element_size() == 1 else tensor)
+    if not (low.isfinite() and high.isfinite()):
+        raise PermanentError(
+            "weights_not_finite",
+            f"The tensor {name} holds NaN or infinity.",
+            "Training or merging overflowed. Use an earlier checkpoint, or merge in bfloat16.",
+        )

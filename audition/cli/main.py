@@ -1,0 +1,75 @@
+"""The entry point: every way of ending becomes a message, one JSON document and an exit status."""
+
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import typer
+
+from audition.cli.commands import app
+from audition.cli.output import EXIT_INTERRUPTED, exit_status, print_json, print_problems
+from audition.errors import AuditionError, PermanentError, RefusedError, explain
+
+_ANYWHERE = ("--json", "--verbose")
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    options = list(arguments[: arguments.index("--")] if "--" in arguments else arguments)
+    as_json, verbose = (flag in options for flag in _ANYWHERE)
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    _log_to_stderr(verbose)
+    try:
+        with typer.main.get_command(app).make_context(
+            "audition", _flags_last(arguments)
+        ) as context:
+            return int(context.command.invoke(context) or 0)
+    except typer.Exit as stop:
+        return stop.exit_code
+    except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (Exception, KeyboardInterrupt) as cause:
+        if verbose:
+            traceback.print_exc()
+        error = _explained(cause)
+        print_problems(error.problems)
+        if as_json:
+            failure = asdict(error.failure)
+            print_json({"ok": False, "error": failure, "problems": failure["problems"]})
+        return (
+            EXIT_INTERRUPTED if isinstance(cause, KeyboardInterrupt) else exit_status(error.failure)
+        )
+
+
+def _flags_last(arguments: Sequence[str]) -> list[str]:
+    """`audition --json list` means `audition list --json`."""
+    start = next((n for n, word in enumerate(arguments) if word not in _ANYWHERE), len(arguments))
+    if start == len(arguments):
+        return ["--help"]
+    return [arguments[start], *arguments[:start], *arguments[start + 1 :]]
+
+
+def _explained(cause: BaseException) -> AuditionError:
+    if isinstance(cause, typer.TyperException):
+        return RefusedError("usage", cause.format_message(), "See `audition --help`.")
+    if isinstance(cause, KeyboardInterrupt):
+        return PermanentError(
+            "interrupted",
+            "Stopped waiting. A run that had started goes on in the background.",
+            "`audition list` shows it, and `audition teardown ID` ends it.",
+        )
+    return explain(cause)
+
+
+def _log_to_stderr(verbose: bool) -> None:
+    logger = logging.getLogger("audition")
+    logger.handlers = [logging.StreamHandler(sys.stderr)]
+    logger.setLevel(logging.DEBUG if verbose else logging.INFO)
+    logger.propagate = False

@@ -1,0 +1,69 @@
+"""A deploy's stages on stderr: bars on a terminal, and a line for each anywhere else."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
+
+from audition.cli.output import say
+from audition.records import Record, Stage, human_bytes
+from audition.registry.tables import now
+from audition.stack.waiting import OnUpdate
+
+
+@contextmanager
+def showing_progress() -> Iterator[OnUpdate]:
+    console = Console(stderr=True)
+    if not console.is_terminal or console.is_dumb_terminal:
+        yield _Lines().update
+        return
+    columns = (
+        SpinnerColumn(finished_text=" "),
+        TextColumn("{task.description:<18}"),
+        BarColumn(),
+        TextColumn("{task.fields[detail]}"),
+    )
+    with Progress(*columns, console=console, redirect_stdout=False) as progress:
+        yield _Bars(progress).update
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._said: set[tuple[str, str]] = set()
+
+    def update(self, record: Record) -> None:
+        for stage in record.stages:
+            if stage.state != "running" and (stage.name, stage.state) not in self._said:
+                self._said.add((stage.name, stage.state))
+                say(
+                    f"  {stage.name:<18} {stage.seconds:6.1f} s  {stage.remarks()}".rstrip(),
+                    aside=True,
+                )
+
+
+class _Bars:
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._bars: dict[str, TaskID] = {}
+        self._queued = progress.add_task("waiting for its run", total=None, detail="")
+
+    def update(self, record: Record) -> None:
+        self._progress.update(self._queued, visible=not record.stages)
+        for stage in record.stages:
+            if stage.name not in self._bars:
+                self._bars[stage.name] = self._progress.add_task(stage.name, total=None, detail="")
+            done, total = (stage.done, stage.total) if stage.state == "running" else (1, 1)
+            self._progress.update(
+                self._bars[stage.name], completed=done, total=total, detail=_detail(stage)
+            )
+
+
+def _detail(stage: Stage) -> str:
+    if stage.state != "running":
+        return f"{stage.seconds:.1f} s {stage.remarks()}"
+    elapsed = f"{(now() - stage.started_at).total_seconds():.0f} s"
+    if not stage.total:
+        return elapsed
+    amount = str if stage.name == "stress_check" else human_bytes
+    return f"{elapsed}, {amount(stage.done or 0)} of {amount(stage.total)}"

@@ -1,0 +1,1 @@
+"""From a conversation to the text and the tokens that a model sees."""

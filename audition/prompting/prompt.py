@@ -1,0 +1,39 @@
+"""A request as a model's input, within the token budget."""
+
+from dataclasses import dataclass
+
+from audition.prompting.budget import shortened
+from audition.prompting.chat import ChatRequest
+from audition.prompting.rendering import Conversation, Renderer
+from audition.prompting.vocabulary import Vocabulary, unguarded
+
+# Text longer than this per token of budget counts as over it, without being tokenized.
+MAX_CHARACTERS_PER_TOKEN = 32
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    ids: list[int]
+
+
+def build_prompt(
+    request: ChatRequest, renderer: Renderer, vocabulary: Vocabulary, budget: int
+) -> Prompt:
+    def encoded(text: str) -> list[int]:
+        return vocabulary.opened(vocabulary.encode(text))
+
+    def fits(chat: Conversation) -> bool:
+        text = renderer.render(chat)
+        return len(text) <= budget * MAX_CHARACTERS_PER_TOKEN and len(encoded(text)) <= budget
+
+    chat = Conversation.of(request, vocabulary.guard)
+    text = renderer.render(shortened(chat, fits, whole_messages=renderer.whole_messages))
+    # Templates that are all empty leave nothing to continue from.
+    ids = encoded(text) or vocabulary.encode("\n")
+    if len(ids) <= budget:
+        return Prompt(unguarded(text), ids)
+    # The templates and names alone are over budget: keep their end.
+    opening = vocabulary.opening[: budget - 1]
+    tail = ids[len(opening) - budget :]
+    return Prompt(vocabulary.continuation(tail), opening + tail)

@@ -1,0 +1,229 @@
+"""What Audition knows about a submission, as the client returns it and `--json` prints it."""
+
+import html
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from audition.errors import Failure, Problem, RefusedError
+from audition.submission import Submission
+
+
+class Status(StrEnum):
+    PENDING = "pending"
+    DEPLOYED = "deployed"
+    FAILED = "failed"
+    INACTIVE = "inactive"
+    TEARING_DOWN = "tearing_down"
+    TORNDOWN = "torndown"
+
+
+TRANSITIONS: Mapping[Status, frozenset[Status]] = {
+    Status.PENDING: frozenset({Status.DEPLOYED, Status.FAILED, Status.TEARING_DOWN}),
+    Status.DEPLOYED: frozenset(
+        {Status.INACTIVE, Status.FAILED, Status.PENDING, Status.TEARING_DOWN}
+    ),
+    Status.INACTIVE: frozenset({Status.PENDING, Status.TEARING_DOWN}),
+    Status.FAILED: frozenset({Status.PENDING, Status.TEARING_DOWN}),
+    Status.TEARING_DOWN: frozenset({Status.TORNDOWN}),
+    Status.TORNDOWN: frozenset(),
+}
+
+
+class Data(BaseModel, Mapping[str, Any]):
+    """A frozen record that is also the mapping that `--json` prints, so pandas can read it."""
+
+    model_config = ConfigDict(frozen=True, protected_namespaces=())
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def __getitem__(self, field: str) -> Any:
+        return self.model_dump(mode="json", include={field})[field]
+
+    def __iter__(self) -> Iterator[str]:  # type: ignore[override]
+        return iter(type(self).model_fields)
+
+    def __len__(self) -> int:
+        return len(type(self).model_fields)
+
+
+class Stage(Data):
+    name: str
+    state: Literal["running", "done", "failed"]
+    started_at: datetime
+    seconds: float
+    attempts: int
+    cached: bool
+    done: int | None = None
+    total: int | None = None
+
+    def remarks(self) -> str:
+        remarks = {
+            "cached": self.cached,
+            f"{self.attempts} attempts": self.attempts > 1,
+            self.state: self.state != "done",
+        }
+        return ", ".join(remark for remark, applies in remarks.items() if applies)
+
+
+class StatusChange(Data):
+    status: Status
+    timestamp: datetime
+    actor: str
+    reason: str
+
+
+class LogEntry(Data):
+    timestamp: datetime
+    level: str
+    stage: str | None
+    message: str
+
+
+class StressReport(Data):
+    """Latencies are in seconds, and only of the requests that were answered."""
+
+    latencies: list[float]
+    failed: int
+    empty: int
+    errors: list[str]
+    mean: float | None
+    percentiles: dict[str, float]
+
+    def summary(self) -> str:
+        counts = f"{len(self.latencies)} answered, {self.failed} failed"
+        if self.mean is None:
+            return counts
+        return f"{counts}, mean {self.mean:.2f} s, p90 {self.percentiles['90']:.2f} s"
+
+
+class Quality(Data):
+    """How far a quantized model's next-token distribution is from its source's."""
+
+    mean_kl: float
+    top1_agreement: float
+    tokens: int
+
+    def summary(self) -> str:
+        return f"mean KL {self.mean_kl:.4f}, top-1 agreement {self.top1_agreement:.1%}"
+
+
+class Estimate(Data):
+    """Sizes for the model and its reward model together, worked out from metadata."""
+
+    download_bytes: int
+    stored_bytes: int
+    serving_bytes: int
+
+
+class CheckReport(Data):
+    ok: bool
+    problems: list[Problem]
+    notes: list[str]
+    submission: Submission | None
+    estimate: Estimate | None = None
+    quantized_share: float | None = None
+
+
+class Record(Data):
+    submission_id: str
+    status: Status
+    timestamp: datetime
+    model_name: str
+    model_repo: str
+    developer_uid: str
+    commit: str | None
+    reward_commit: str | None
+    error: Failure | None
+    endpoint: str | None
+    artifact_uri: str | None
+    reward_artifact_uri: str | None
+    quantized_share: float | None
+    quality: Quality | None
+    stress: StressReport | None
+    scores: dict[str, Any] = {}
+    profile: dict[str, Any] | None = None
+    notes: list[str]
+    stages: list[Stage]
+    history: list[StatusChange]
+    submission: Submission
+    epoch: int
+    flow_run_id: str | None
+
+    def serving_endpoint(self) -> str:
+        if self.endpoint is None:
+            fix = {
+                Status.PENDING: "Wait for its deploy to finish.",
+                Status.INACTIVE: f"Run `audition redeploy {self.submission_id}`.",
+                Status.FAILED: f"`audition show {self.submission_id}` says why.",
+            }.get(
+                self.status, f"`audition resubmit {self.submission_id}` deploys it under a new id."
+            )
+            raise RefusedError("wrong_status", f"{self.submission_id} is {self.status}.", fix)
+        return self.endpoint
+
+    def summary(self) -> dict[str, str]:
+        """The fields worth a glance, as text."""
+        stress, quality, share = self.stress, self.quality, self.quantized_share
+        shown = {
+            "submission": self.submission_id,
+            "status": self.status.value,
+            "model": _at(self.model_repo, self.commit),
+            "reward model": _at(self.submission.reward_repo, self.reward_commit),
+            "quantization": self.submission.quantization
+            + ("" if share is None else f", {share:.0%} of the parameters"),
+            "quality": quality and quality.summary(),
+            "developer": self.developer_uid,
+            "submitted": f"{self.timestamp:%Y-%m-%d %H:%M:%S %Z}",
+            "endpoint": self.endpoint,
+            "artifact": self.artifact_uri,
+            "stress check": stress and stress.summary(),
+            "error": self.error and f"[{self.error.code}] {self.error.message}",
+            "fix": self.error and self.error.fix,
+        }
+        return {label: str(value) for label, value in shown.items() if value}
+
+    def __repr__(self) -> str:
+        return f"<Record {self.submission_id}: {self.status}>"
+
+    def _repr_html_(self) -> str:
+        return html_table([], self.summary().items())
+
+
+class Records(list[Record]):
+    """A list that shows as a table in a notebook."""
+
+    COLUMNS = ("submission", "status", "model", "developer", "submitted")
+
+    def rows(self) -> list[list[str]]:
+        summaries = (record.summary() for record in self)
+        return [[summary[column] for column in self.COLUMNS] for summary in summaries]
+
+    def _repr_html_(self) -> str:
+        return html_table(self.COLUMNS, self.rows())
+
+
+def html_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    def line(tag: str, cells: Iterable[object]) -> str:
+        inner = "".join(
+            f'<{tag} style="text-align:left">{html.escape(str(cell))}</{tag}>' for cell in cells
+        )
+        return f"<tr>{inner}</tr>" if inner else ""
+
+    return f"<table>{line('th', header)}{''.join(line('td', row) for row in rows)}</table>"
+
+
+def _at(repo: str | None, commit: str | None) -> str | None:
+    return f"{repo} @ {commit[:12]}" if repo and commit else repo
+
+
+def human_bytes(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"

@@ -1,0 +1,18 @@
+"""The record of submissions and artifacts, and the arbiter between runs that race for them."""
+
+from audition.registry.artifacts import Artifacts, Build
+from audition.registry.database import Database
+from audition.registry.journal import Journal
+from audition.registry.submissions import Submissions, Ticket
+from audition.registry.views import Views
+
+__all__ = ["Build", "Database", "Registry", "Ticket"]
+
+
+class Registry:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.submissions = Submissions(database)
+        self.artifacts = Artifacts(database)
+        self.journal = Journal(database)
+        self.records = Views(database)

@@ -1,0 +1,221 @@
+"""Who uses each artifact, and who may build it.
+
+A submission takes its reference before it looks for the artifact, and dropping the last reference
+marks the artifact `deleting` in the same transaction. Every build has a prefix of its own, so a
+slow deleter, or a builder that has lost its lease, can never touch the files of the next build.
+"""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+from typing import Any, Literal
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+
+from audition.checkpoint.recipe import Recipe, Role
+from audition.errors import Failure, SupersededError
+from audition.records import Quality
+from audition.registry.database import Database
+from audition.registry.submissions import Ticket, held
+from audition.registry.tables import artifacts, now, references, submissions
+
+LEASE = timedelta(seconds=90)
+
+_NO_LEASE = {"builder": None, "builder_epoch": None, "lease_expires_at": None}
+_NO_FILES = {"uri": None, "size": None, "quality": None}
+
+
+@dataclass(frozen=True)
+class Build:
+    key: str
+    build_id: str
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.key}/{self.build_id}"
+
+
+@dataclass(frozen=True)
+class Claim:
+    """`ready`: use the build. `yours`: make it. `busy`: another submission is making it."""
+
+    outcome: Literal["ready", "yours", "busy"]
+    build: Build
+    abandoned: Build | None = None
+    """An earlier build, whose leftovers the new builder clears away."""
+
+
+class Artifacts:
+    def __init__(self, database: Database, lease: timedelta = LEASE) -> None:
+        self._database, self._lease = database, lease
+
+    def reference(self, ticket: Ticket, recipes: Mapping[Role, Recipe], **findings: Any) -> None:
+        """Take the submission's references, and store what preflight found with them."""
+        with self._database.writing() as connection:
+            held(connection, ticket)
+            own = submissions.c.id == ticket.submission_id
+            connection.execute(submissions.update().where(own).values(findings))
+            for role, recipe in recipes.items():
+                if _artifact(connection, key := recipe.key) is None:
+                    connection.execute(artifacts.insert().values(key=key, state="building"))
+                values = {"role": role, "key": key, "recipe": recipe.model_dump(mode="json")}
+                connection.execute(
+                    references.insert().values(submission_id=ticket.submission_id, **values)
+                )
+
+    def roles(self, submission_id: str) -> list[Role]:
+        query = sa.select(references.c.role).where(references.c.submission_id == submission_id)
+        with self._database.reading() as connection:
+            return sorted(connection.scalars(query))
+
+    def recipe(self, submission_id: str, role: Role) -> Recipe:
+        with self._database.reading() as connection:
+            stored = _reference(connection, submission_id, role, references.c.recipe)
+        return Recipe.model_validate(stored)
+
+    def is_ready(self, key: str) -> bool:
+        with self._database.reading() as connection:
+            row = _artifact(connection, key)
+        return row is not None and row.state == "ready"
+
+    def claim(self, ticket: Ticket, role: Role) -> Claim:
+        with self._database.writing() as connection:
+            held(connection, ticket)
+            key = _reference(connection, ticket.submission_id, role, references.c.key)
+            row = _artifact(connection, key)
+            assert row, "a reference keeps its artifact's row"
+            if row.state == "ready":
+                return Claim("ready", Build(key, row.build_id))
+            if Ticket(row.builder, row.builder_epoch) == ticket:
+                _update(connection, key, lease_expires_at=now() + self._lease)
+                return Claim("yours", Build(key, row.build_id))
+            if row.builder and row.lease_expires_at > now():
+                return Claim("busy", Build(key, row.build_id))
+            build = Build(key, uuid.uuid4().hex[:16])
+            _update(
+                connection,
+                key,
+                state="building",
+                build_id=build.build_id,
+                builder=ticket.submission_id,
+                builder_epoch=ticket.epoch,
+                lease_expires_at=now() + self._lease,
+                **_NO_FILES,
+            )
+            mine = _of(ticket.submission_id, role)
+            connection.execute(references.update().where(mine).values(error=None))
+            return Claim("yours", build, Build(key, row.build_id) if row.build_id else None)
+
+    def leased(self, submission_id: str, role: Role, build_id: str) -> tuple[Ticket, Build]:
+        """The build that a convert run was started for, if that deploy still has its lease."""
+        with self._database.reading() as connection:
+            row = _artifact(
+                connection, _reference(connection, submission_id, role, references.c.key)
+            )
+        if row is None or (row.builder, row.build_id) != (submission_id, build_id):
+            raise SupersededError.of(f"The build {build_id}")
+        return Ticket(submission_id, row.builder_epoch), Build(row.key, build_id)
+
+    def renew(self, build: Build) -> None:
+        """Extend the lease. Raises SupersededError if it is lost."""
+        self._while_leased(build, lease_expires_at=now() + self._lease)
+
+    def finish(self, build: Build, *, uri: str, size: int, quality: Quality | None) -> None:
+        measured = quality.to_dict() if quality else None
+        self._while_leased(build, state="ready", uri=uri, size=size, quality=measured, **_NO_LEASE)
+
+    def give_up(self, build: Build, failure: Failure) -> None:
+        """Release the lease, and leave the reason for the deploy that waits for this build."""
+        with self._database.writing() as connection:
+            row = _artifact(connection, build.key)
+            if row and row.build_id == build.build_id and row.builder:
+                mine = (references.c.submission_id == row.builder) & (references.c.key == row.key)
+                connection.execute(references.update().where(mine).values(error=asdict(failure)))
+                _update(connection, build.key, **_NO_LEASE)
+
+    def failure(self, submission_id: str, role: Role) -> Failure | None:
+        with self._database.reading() as connection:
+            error = _reference(connection, submission_id, role, references.c.error)
+        return TypeAdapter(Failure).validate_python(error) if error else None
+
+    def state(self, build: Build) -> str | None:
+        """The artifact's state, if this is still its latest build."""
+        with self._database.reading() as connection:
+            state = connection.scalar(sa.select(artifacts.c.state).where(_is(build)))
+        return str(state) if state else None
+
+    def discard(self, build: Build) -> None:
+        """Declare a ready build damaged, so that the next claim makes a new one."""
+        with self._database.writing() as connection:
+            ready = _is(build) & (artifacts.c.state == "ready")
+            connection.execute(
+                artifacts.update().where(ready).values(state="building", **_NO_FILES)
+            )
+
+    def builds(self, submission_id: str) -> list[Build]:
+        """The latest build of each artifact that the submission uses."""
+        query = (
+            sa.select(artifacts.c.key, artifacts.c.build_id)
+            .join_from(references, artifacts)
+            .where(references.c.submission_id == submission_id, artifacts.c.build_id.is_not(None))
+        )
+        with self._database.reading() as connection:
+            return [Build(*row) for row in connection.execute(query)]
+
+    def release(self, submission_id: str, *, only_with: Ticket | None = None) -> list[Build]:
+        """Drop the submission's references. Returns the builds to delete, then `forget`."""
+        mine = references.c.submission_id == submission_id
+        unused = ~sa.exists().where(references.c.key == artifacts.c.key)
+        with self._database.writing() as connection:
+            if only_with:
+                held(connection, only_with)
+            keys = connection.scalars(sa.select(references.c.key).where(mine)).all()
+            for key in sorted(keys):
+                _artifact(connection, key)  # Locked, so that nobody takes a reference meanwhile.
+            connection.execute(references.delete().where(mine))
+            connection.execute(artifacts.delete().where(unused, artifacts.c.build_id.is_(None)))
+            dropped = artifacts.update().where(artifacts.c.key.in_(keys), unused)
+            connection.execute(dropped.values(state="deleting", **_NO_LEASE, **_NO_FILES))
+            # Including those that an earlier, interrupted release did not get to delete.
+            doomed = sa.select(artifacts.c.key, artifacts.c.build_id).where(
+                artifacts.c.state == "deleting", unused
+            )
+            return [Build(*row) for row in connection.execute(doomed)]
+
+    def forget(self, build: Build) -> None:
+        unused = ~sa.exists().where(references.c.key == build.key)
+        with self._database.writing() as connection:
+            connection.execute(
+                artifacts.delete().where(_is(build), artifacts.c.state == "deleting", unused)
+            )
+
+    def _while_leased(self, build: Build, **values: Any) -> None:
+        leased = artifacts.update().where(_is(build), artifacts.c.builder.is_not(None))
+        with self._database.writing() as connection:
+            if not connection.execute(leased.values(values)).rowcount:
+                raise SupersededError.of(f"The build {build.build_id}")
+
+
+def _is(build: Build) -> sa.ColumnElement[bool]:
+    return (artifacts.c.key == build.key) & (artifacts.c.build_id == build.build_id)
+
+
+def _of(submission_id: str, role: Role) -> sa.ColumnElement[bool]:
+    return (references.c.submission_id == submission_id) & (references.c.role == role)
+
+
+def _artifact(connection: sa.Connection, key: str) -> sa.Row[Any] | None:
+    query = sa.select(artifacts).where(artifacts.c.key == key).with_for_update()
+    return connection.execute(query).first()
+
+
+def _reference(connection: sa.Connection, submission_id: str, role: Role, column: Any) -> Any:
+    if row := connection.execute(sa.select(column).where(_of(submission_id, role))).first():
+        return row[0]
+    raise SupersededError.of(submission_id)
+
+
+def _update(connection: sa.Connection, artifact: str, **values: Any) -> None:
+    connection.execute(artifacts.update().where(artifacts.c.key == artifact).values(values))

@@ -1,0 +1,228 @@
+"""A submission's life: its id, and each change of status as a compare-and-set."""
+
+import getpass
+import os
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from audition import naming
+from audition.errors import Failure, RefusedError, SupersededError
+from audition.records import TRANSITIONS, Status
+from audition.registry import tables
+from audition.registry.database import Database
+from audition.registry.tables import now, submissions
+from audition.submission import Submission
+from audition.submission.fields import nearest
+from audition.submission.location import display_name
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """A run's right to deploy a submission. It lapses at the next change of status."""
+
+    submission_id: str
+    epoch: int
+
+
+def caller() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"uid-{os.getuid()}"
+
+
+class Submissions:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def register(
+        self, submission: Submission, *, actor: str, idempotency_key: str | None = None
+    ) -> Ticket:
+        """Add a `pending` submission under the next id. The same key gets the same one."""
+        while True:
+            try:
+                return self._register(submission, actor, idempotency_key)
+            except sa.exc.IntegrityError:
+                continue  # Another took this version, or this key, first.
+
+    def reopen(self, submission_id: str, *, actor: str, run_id: str | None = None) -> Ticket:
+        """Start a new epoch for a redeploy."""
+        with self._database.writing() as connection:
+            row = locked(connection, submission_id)
+            fresh = {"epoch": row.epoch + 1, "flow_run_id": run_id, "stress": None, "error": None}
+            _move(connection, row, Status.PENDING, actor, "redeploy", **fresh)
+            return Ticket(submission_id, row.epoch + 1)
+
+    def assign(self, submission_id: str, run_id: str) -> Ticket | None:
+        """Give a `pending` submission to this run, unless another run has it."""
+        with self._database.writing() as connection:
+            row = locked(connection, submission_id)
+            if row.status != Status.PENDING or row.flow_run_id not in (None, run_id):
+                return None
+            _update(connection, submission_id, flow_run_id=run_id)
+            return Ticket(submission_id, row.epoch)
+
+    def ticket_of_run(self, run_id: str) -> Ticket | None:
+        """What this run was deploying, if it has not finished with it."""
+        unfinished = (submissions.c.flow_run_id == run_id) & (
+            submissions.c.status == Status.PENDING
+        )
+        with self._database.reading() as connection:
+            query = sa.select(submissions.c.id, submissions.c.epoch).where(unfinished)
+            row = connection.execute(query).first()
+        return Ticket(*row) if row else None
+
+    def check(self, ticket: Ticket) -> None:
+        with self._database.reading() as connection:
+            held(connection, ticket)
+
+    def update(self, ticket: Ticket, **values: Any) -> None:
+        with self._database.writing() as connection:
+            held(connection, ticket)
+            _update(connection, ticket.submission_id, **values)
+
+    def succeed(self, ticket: Ticket, endpoint: str, *, actor: str) -> None:
+        with self._database.writing() as connection:
+            row = locked(connection, ticket.submission_id)
+            if (row.status, row.epoch) == (Status.DEPLOYED, ticket.epoch):
+                return  # A retry, after the first try's answer was lost.
+            held(connection, ticket)
+            _move(
+                connection,
+                row,
+                Status.DEPLOYED,
+                actor,
+                "passed the stress check",
+                endpoint=endpoint,
+            )
+
+    def fail(self, ticket: Ticket, failure: Failure, *, actor: str) -> bool:
+        """Record the failure, unless the ticket has lapsed. Says which."""
+        with self._database.writing() as connection:
+            try:
+                row = held(connection, ticket)
+            except SupersededError:
+                return False
+            _move(connection, row, Status.FAILED, actor, failure.code, error=asdict(failure))
+            return True
+
+    def move(self, submission_id: str, status: Status, *, actor: str, reason: str) -> Ticket:
+        """Deactivate or tear down. Asking again for what has happened changes nothing."""
+        with self._database.writing() as connection:
+            row = locked(connection, submission_id)
+            if row.status != status and (row.status, status) != (
+                Status.TORNDOWN,
+                Status.TEARING_DOWN,
+            ):
+                _move(connection, row, status, actor, reason)
+            return Ticket(submission_id, row.epoch)
+
+    def submitted(self, submission_id: str) -> Submission:
+        """The submission as it came in, before preflight fitted it."""
+        with self._database.reading() as connection:
+            return Submission.model_validate(locked(connection, submission_id).submitted)
+
+    def commits(self, submission_id: str) -> dict[str, dict[str, str]]:
+        with self._database.reading() as connection:
+            return dict(locked(connection, submission_id).commits or {})
+
+    def _register(self, submission: Submission, actor: str, key: str | None) -> Ticket:
+        name = display_name(submission.model_repo)
+        slug = naming.slug(name)
+        with self._database.writing() as connection:
+            same_key = sa.select(submissions).where(submissions.c.idempotency_key == key)
+            if key and (row := connection.execute(same_key).first()):
+                return Ticket(row.id, row.epoch)
+            latest = sa.select(sa.func.max(submissions.c.version)).where(submissions.c.slug == slug)
+            version = (connection.scalar(latest) or 0) + 1
+            # Two long names can share a cut slug and a hash.
+            while _row(connection, submission_id := naming.submission_id(name, version)):
+                version += 1
+            connection.execute(
+                submissions.insert().values(
+                    id=submission_id,
+                    slug=slug,
+                    version=version,
+                    idempotency_key=key,
+                    created_at=now(),
+                    developer_uid=submission.developer_uid or actor,
+                    status=Status.PENDING,
+                    epoch=1,
+                    submitted=submission.model_dump(mode="json"),
+                )
+            )
+            _note_change(connection, submission_id, Status.PENDING, actor, "submitted")
+            return Ticket(submission_id, 1)
+
+
+def locked(connection: sa.Connection, submission_id: str) -> sa.Row[Any]:
+    """The submission's row, which no other writer can change until the transaction ends."""
+    if row := _row(connection, submission_id):
+        return row
+    raise not_found(connection, submission_id)
+
+
+def held(connection: sa.Connection, ticket: Ticket) -> sa.Row[Any]:
+    row = locked(connection, ticket.submission_id)
+    if (row.status, row.epoch) != (Status.PENDING, ticket.epoch):
+        raise SupersededError.of(ticket.submission_id)
+    return row
+
+
+def not_found(connection: sa.Connection | None, submission_id: str) -> RefusedError:
+    known = connection.scalars(sa.select(submissions.c.id)).all() if connection else []
+    guess = nearest(submission_id, known)
+    return RefusedError(
+        "submission_not_found",
+        f"There is no submission {submission_id!r:.100}.",
+        f"Did you mean {guess}?" if guess else "`audition list` shows the ids.",
+    )
+
+
+def refuse_unless_allowed(submission_id: str, current: Status, wanted: Status) -> None:
+    if wanted in TRANSITIONS[current]:
+        return
+    verb = {Status.INACTIVE: "deactivated", Status.PENDING: "redeployed"}.get(wanted, wanted.value)
+    fix = {
+        Status.PENDING: "Wait for its deploy to end, or tear it down.",
+        Status.FAILED: "It has no service to stop. Redeploy it, or tear it down.",
+    }.get(current, f"`audition resubmit {submission_id}` deploys its settings under a new id.")
+    raise RefusedError("wrong_status", f"{submission_id} is {current} and cannot be {verb}.", fix)
+
+
+def _row(connection: sa.Connection, submission_id: str) -> sa.Row[Any] | None:
+    query = sa.select(submissions).where(submissions.c.id == submission_id).with_for_update()
+    return connection.execute(query).first()
+
+
+def _move(
+    connection: sa.Connection,
+    row: sa.Row[Any],
+    status: Status,
+    actor: str,
+    reason: str,
+    **values: Any,
+) -> None:
+    refuse_unless_allowed(row.id, Status(row.status), status)
+    _update(connection, row.id, **{"status": status, "endpoint": None, **values})
+    _note_change(connection, row.id, status, actor, reason)
+    # A build belongs to a pending deploy. Without its lease it stops, and another may take over.
+    leased = tables.artifacts.update().where(tables.artifacts.c.builder == row.id)
+    connection.execute(leased.values(builder=None, builder_epoch=None, lease_expires_at=None))
+
+
+def _update(connection: sa.Connection, submission_id: str, **values: Any) -> None:
+    connection.execute(submissions.update().where(submissions.c.id == submission_id).values(values))
+
+
+def _note_change(
+    connection: sa.Connection, submission_id: str, status: Status, actor: str, reason: str
+) -> None:
+    change = {"submission_id": submission_id, "timestamp": now()}
+    connection.execute(
+        tables.status_changes.insert().values(**change, status=status, actor=actor, reason=reason)
+    )
+    message = f"Status is {status}: {reason} (by {actor})."
+    connection.execute(tables.log_entries.insert().values(**change, level="INFO", message=message))

@@ -1,0 +1,97 @@
+"""Submissions as whole records, in a fixed number of queries however many there are."""
+
+from collections import defaultdict
+from typing import Any
+
+import sqlalchemy as sa
+
+from audition.records import Record, Records, Status
+from audition.registry.database import Database
+from audition.registry.submissions import not_found
+from audition.registry.tables import artifacts, references, stages, status_changes, submissions
+
+_Rows = dict[str, list[dict[str, Any]]]
+
+
+class Views:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, submission_id: str) -> Record:
+        with self._database.reading() as connection:
+            if found := _records(connection, submissions.c.id == submission_id):
+                return found[0]
+            raise not_found(connection, submission_id)
+
+    def find(
+        self,
+        *,
+        status: Status | None = None,
+        developer: str | None = None,
+        error: str | None = None,
+    ) -> Records:
+        """Oldest first. `error` matches any of a failure's codes."""
+        wanted: list[sa.ColumnElement[bool]] = [sa.true()]
+        if error:
+            wanted.append(submissions.c.error.is_not(None))
+        if status:
+            wanted.append(submissions.c.status == status)
+        if developer:
+            wanted.append(submissions.c.developer_uid == developer)
+        with self._database.reading() as connection:
+            records = _records(connection, sa.and_(*wanted))
+        return Records(
+            record
+            for record in records
+            if not error or (record.error and error in {p.code for p in record.error.problems})
+        )
+
+
+def _records(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[Record]:
+    def by_submission(query: sa.Select[Any]) -> _Rows:
+        grouped: _Rows = defaultdict(list)
+        for row in connection.execute(query.where(wanted)).mappings():
+            grouped[row["submission_id"]].append(dict(row))
+        return grouped
+
+    history = by_submission(status_changes.select().join(submissions).order_by(status_changes.c.id))
+    this_epoch = stages.select().join(submissions).where(stages.c.epoch == submissions.c.epoch)
+    timed = by_submission(this_epoch.order_by(stages.c.started_at))
+    stored = by_submission(
+        sa.select(
+            references.c.submission_id, references.c.role, artifacts.c.uri, artifacts.c.quality
+        )
+        .join_from(references, artifacts)
+        .join(submissions, submissions.c.id == references.c.submission_id)
+    )
+    rows = connection.execute(submissions.select().where(wanted).order_by(submissions.c.created_at))
+    return [_record(row, history[row.id], timed[row.id], stored[row.id]) for row in rows]
+
+
+def _record(row: sa.Row[Any], history: Any, timed: Any, stored: list[dict[str, Any]]) -> Record:
+    submission, commits = row.fitted or row.submitted, row.commits or {}
+    by_role = {artifact["role"]: artifact for artifact in stored}
+    model, reward = by_role.get("model", {}), by_role.get("reward", {})
+    return Record(
+        submission_id=row.id,
+        status=row.status,
+        timestamp=row.created_at,
+        model_name=submission["model_name"] or row.id,
+        model_repo=submission["model_repo"],
+        developer_uid=row.developer_uid,
+        commit=commits.get("model", {}).get(submission["model_repo"]),
+        reward_commit=commits.get("reward", {}).get(submission["reward_repo"]),
+        error=row.error,
+        endpoint=row.endpoint,
+        artifact_uri=model.get("uri"),
+        reward_artifact_uri=reward.get("uri"),
+        quantized_share=row.quantized_share,
+        quality=model.get("quality"),
+        stress=row.stress,
+        notes=row.notes or [],
+        stages=timed,
+        history=history,
+        submission=submission,
+        epoch=row.epoch,
+        flow_run_id=row.flow_run_id,
+    )

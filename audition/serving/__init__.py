@@ -1,0 +1,1 @@
+"""The chat server: format a request, sample N candidates, rank them, answer."""

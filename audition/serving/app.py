@@ -1,0 +1,127 @@
+"""The service's routes: /health, /ready and /chat."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Coroutine
+from dataclasses import asdict
+from typing import Any, Protocol
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+from starlette.requests import ClientDisconnect
+
+from audition.errors import AuditionError, RefusedError, TransientError, explain
+from audition.prompting.chat import ChatRequest, Reply
+from audition.serving.spec import MAX_REQUEST_BYTES, SUBMISSION_HEADER, ServiceSpec
+from audition.submission.fields import validated
+
+logger = logging.getLogger(__name__)
+
+_HUNG_UP = 499  # For the access log; nobody is left to read it.
+_STATUS = {
+    "request_too_large": 413,
+    "wrong_service": 421,
+    "overloaded": 429,
+    "not_ready": 503,
+}
+
+
+class Replier(Protocol):
+    @property
+    def alive(self) -> bool: ...
+
+    def reply(self, request: ChatRequest) -> Coroutine[Any, Any, Reply]: ...
+
+
+class ChatApp:
+    """Answers /health from the start, and the rest once `replier` is set."""
+
+    def __init__(self, spec: ServiceSpec) -> None:
+        self.replier: Replier | None = None
+        self._spec = spec
+        self._free_slots = spec.max_running_requests + spec.max_queued_requests
+        self.asgi = FastAPI(openapi_url=None, exception_handlers={AuditionError: _error_response})
+        self.asgi.get("/health")(self.health)
+        self.asgi.get("/ready")(self.ready)
+        self.asgi.post("/chat")(self.chat)
+
+    async def health(self) -> Response:
+        alive = self.replier is None or self.replier.alive
+        return JSONResponse({"alive": alive}, 200 if alive else 503)
+
+    async def ready(self, request: Request) -> Response:
+        self._replier(request)
+        return JSONResponse({"submission_id": self._spec.submission_id, "epoch": self._spec.epoch})
+
+    async def chat(self, request: Request) -> Response:
+        replier = self._replier(request)
+        if not self._free_slots:
+            raise TransientError(
+                "overloaded", f"{self._spec.submission_id}'s queue is full.", "Try again shortly."
+            )
+        self._free_slots -= 1
+        try:
+            reply = await _unless_hung_up(request, replier.reply(await _chat_request(request)))
+        except ClientDisconnect:
+            return Response(status_code=_HUNG_UP)
+        except AuditionError:
+            raise
+        except Exception as error:
+            logger.exception("A request failed")
+            raise explain(error) from error
+        finally:
+            self._free_slots += 1
+        return Response(reply.model_dump_json(), media_type="application/json")
+
+    def _replier(self, request: Request) -> Replier:
+        served = self._spec.submission_id
+        # A stopped service's port can pass to another.
+        if request.headers.get(SUBMISSION_HEADER, served) != served:
+            raise TransientError(
+                "wrong_service",
+                f"This address now serves {served}.",
+                "Run `audition up`, and read the endpoint from `audition show`.",
+            )
+        if self.replier is None or not self.replier.alive:
+            raise TransientError("not_ready", f"{served} is not ready.", "Try again shortly.")
+        return self.replier
+
+
+async def _chat_request(request: Request) -> ChatRequest:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_REQUEST_BYTES:
+            raise RefusedError(
+                "request_too_large",
+                f"The request is larger than {MAX_REQUEST_BYTES >> 20} MiB.",
+                "Send only the recent part of the chat history.",
+            )
+    try:
+        document = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise RefusedError(
+            "request_malformed", f"The body is not JSON: {error}.", "Send a chat request as JSON."
+        ) from None
+    return validated(ChatRequest, document)
+
+
+async def _unless_hung_up(request: Request, replying: Coroutine[Any, Any, Reply]) -> Reply:
+    # Once the body is read, the next message can only be the disconnect.
+    work, hang_up = asyncio.ensure_future(replying), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait((work, hang_up), return_when=asyncio.FIRST_COMPLETED)
+        if work.done():
+            return work.result()
+        raise ClientDisconnect
+    finally:
+        work.cancel()
+        hang_up.cancel()
+
+
+async def _error_response(request: Request, error: AuditionError) -> Response:
+    status = _STATUS.get(error.code, 422 if isinstance(error, RefusedError) else 500)
+    headers = {"Retry-After": "1"} if status in (429, 503) else None
+    body = json.dumps({"error": asdict(error.failure)})
+    return Response(body, status, headers, media_type="application/json")

@@ -1,0 +1,55 @@
+"""The calling side of a service's routes."""
+
+from types import TracebackType
+from urllib.parse import urlsplit
+
+import httpx
+from pydantic import TypeAdapter
+
+from audition.errors import Failure, TransientError, summary
+from audition.processes import LOOPBACK
+from audition.prompting.chat import ChatRequest, Reply
+from audition.serving.spec import SUBMISSION_HEADER
+
+
+class ServiceCaller:
+    def __init__(self, endpoint: str, submission_id: str) -> None:
+        self._submission_id = submission_id
+        # A proxy named in the environment could not reach this machine's loopback.
+        local = urlsplit(endpoint).hostname == LOOPBACK
+        headers = {SUBMISSION_HEADER: submission_id}
+        self._http = httpx.Client(base_url=endpoint, headers=headers, trust_env=not local)
+
+    def __enter__(self) -> "ServiceCaller":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._http.close()
+
+    def is_ready(self, timeout: float = 2) -> bool:
+        try:
+            return self._http.get("/ready", timeout=timeout).status_code == 200
+        except httpx.HTTPError:
+            return False
+
+    def chat(self, request: ChatRequest, timeout: float) -> Reply:
+        try:
+            response = self._http.post("/chat", json=request.model_dump(), timeout=timeout)
+            if response.status_code == 200:
+                return Reply.model_validate_json(response.content)
+            failure = TypeAdapter(Failure).validate_python(response.json()["error"])
+        except httpx.ReadTimeout:
+            raise TransientError(
+                "chat_timeout",
+                f"{self._submission_id} did not answer within {timeout:g} s.",
+                "Try again when it is less busy, or resubmit with a lower best_of.",
+            ) from None
+        except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
+            raise TransientError(
+                "service_unreachable",
+                f"The service of {self._submission_id} does not answer ({summary(error, 120)}).",
+                "Run `audition up`, which brings deployed models back.",
+            ) from None
+        raise failure.exception()

@@ -1,0 +1,112 @@
+"""The step loop: admit requests, run one forward pass for all of them, sample, retire."""
+
+import contextlib
+import logging
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, InvalidStateError
+from typing import Any, TypeVar
+
+import torch
+
+from audition.serving.decoders import Decoder
+from audition.serving.generation import Completion, Ending, Generation
+from audition.submission import GenerationParams
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class TorchEngine:
+    def __init__(self, decoder: Decoder[Any], ending: Ending, max_batch_candidates: int) -> None:
+        self._decoder, self._ending, self._capacity = decoder, ending, max_batch_candidates
+        self._inbox: queue.SimpleQueue[Generation | Callable[[], None] | None] = queue.SimpleQueue()
+        self._waiting: deque[Generation] = deque()
+        self._running: list[Generation] = []
+        self._thread = threading.Thread(target=self._loop, name="engine", daemon=True)
+        self._thread.start()
+
+    @property
+    def alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def generate(
+        self, prompt: Sequence[int], params: GenerationParams, seed: int | None
+    ) -> Future[list[Completion]]:
+        """`best_of` completions. Cancelling the future takes the request out of the batch."""
+        generation = Generation(prompt, params, seed, self._ending, self._decoder.new_cache())
+        self._inbox.put(generation)
+        return generation.future
+
+    def between_steps(self, work: Callable[[], T]) -> Future[T]:
+        """Run other torch work on this thread. A second thread's OpenMP team would slow both."""
+        future: Future[T] = Future()
+
+        def run() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(work())
+                except Exception as error:
+                    future.set_exception(error)
+
+        self._inbox.put(run)
+        return future
+
+    def close(self) -> None:
+        self._inbox.put(None)
+        self._thread.join()
+
+    @torch.inference_mode()
+    def _loop(self) -> None:
+        while self._receive():
+            self._schedule()
+            if self._running:
+                self._step()
+        for generation in (*self._running, *self._waiting):
+            generation.future.cancel()
+
+    def _receive(self) -> bool:
+        """Take in new requests, waiting for one only when idle. False once closed."""
+        while not (self._inbox.empty() and (self._running or self._waiting)):
+            if (item := self._inbox.get()) is None:
+                return False
+            if isinstance(item, Generation):
+                self._waiting.append(item)
+            else:
+                item()
+        return True
+
+    def _schedule(self) -> None:
+        """Admit one request a step at most, so that those under way wait for one prefill only."""
+        self._running = [g for g in self._running if not g.future.done()]
+        self._waiting = deque(g for g in self._waiting if not g.future.done())
+        room = self._capacity - sum(generation.width for generation in self._running)
+        if self._waiting and (self._waiting[0].width <= room or not self._running):
+            self._running.append(self._waiting.popleft())
+
+    def _step(self) -> None:
+        try:
+            logits = self._decoder.step([(g.cache, g.next_input) for g in self._running])
+        except Exception as error:
+            logger.exception("A forward pass failed")
+            for generation in self._running:
+                _settle(generation, error)
+            return
+        for generation, rows in zip(self._running, logits, strict=True):
+            try:
+                generation.advance(rows)
+            except Exception as error:
+                _settle(generation, error)
+            if not generation.width:
+                _settle(generation)
+
+
+def _settle(generation: Generation, error: Exception | None = None) -> None:
+    with contextlib.suppress(InvalidStateError):  # The caller has just hung up.
+        if error:
+            generation.future.set_exception(error)
+        else:
+            generation.future.set_result(generation.completions())

@@ -1,0 +1,103 @@
+"""One request's candidates, from its prompt until the last of them stops."""
+
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+import torch
+
+from audition.errors import PermanentError
+from audition.serving.decoders import Cache
+from audition.serving.sampling import Tensor, sample
+from audition.submission import GenerationParams
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str
+    mean_log_probability: float
+
+
+@dataclass(frozen=True)
+class Ending:
+    """When a reply is over."""
+
+    decode: Callable[[Sequence[int]], str]
+    stop_ids: Collection[int]
+    stop_words: Sequence[str]
+
+    def reply(self, ids: list[int], *, out_of_tokens: bool) -> str | None:
+        """The finished reply, or None if it goes on. Words are sought in the decoded text."""
+        ended = ids[-1] in self.stop_ids
+        if not (ended or out_of_tokens or self.stop_words):
+            return None
+        text = self.decode(ids[:-1] if ended else ids)
+        if found := [at for word in self.stop_words if (at := text.find(word)) >= 0]:
+            return text[: min(found)]
+        # The budget can run out between the bytes of one character.
+        return text.rstrip("\ufffd") if ended or out_of_tokens else None
+
+
+class Generation:
+    def __init__(
+        self,
+        prompt: Sequence[int],
+        params: GenerationParams,
+        seed: int | None,
+        ending: Ending,
+        cache: Cache,
+    ) -> None:
+        self.future: Future[list[Completion]] = Future()
+        self.cache = cache
+        self.next_input = torch.tensor([prompt])
+        self._params, self._ending = params, ending
+        # Its own generator, drawn from for every candidate at every step, so that a seed gives the
+        # same reply whatever else is in the batch.
+        self._random = torch.Generator()
+        self._random.seed() if seed is None else self._random.manual_seed(seed)
+        self._live = torch.arange(params.best_of)
+        self._generated = torch.empty(params.best_of, 0, dtype=torch.long)
+        self._log_probability = torch.zeros(params.best_of, dtype=torch.float64)
+        self._completions: dict[int, Completion] = {}
+
+    @property
+    def width(self) -> int:
+        """The candidates that are still being generated."""
+        return len(self._live)
+
+    def completions(self) -> list[Completion]:
+        return [completion for _, completion in sorted(self._completions.items())]
+
+    def advance(self, logits: Tensor) -> None:
+        """Sample a token for each live candidate, and drop those that it finishes."""
+        device, normaliser = logits.device, logits.logsumexp(-1)
+        if not normaliser.isfinite().all():
+            raise PermanentError(
+                "weights_not_finite",
+                "The model's outputs overflow to NaN or infinity.",
+                "Training or merging diverged. Use an earlier checkpoint.",
+            )
+        logits = logits.expand(self.width, -1)
+        draws = torch.rand(self._params.best_of, generator=self._random)[self._live]
+        tokens = sample(logits, self._generated.to(device), draws.to(device), self._params)[:, None]
+        self._log_probability[self._live] += (logits.gather(1, tokens)[:, 0] - normaliser).cpu()
+        self._generated = torch.cat((self._generated, tokens.cpu()), 1)
+        self._drop_finished()
+        self.next_input = self._generated[:, -1:]
+
+    def _drop_finished(self) -> None:
+        length = self._generated.shape[1]
+        last_step = length >= self._params.output_tokens
+        going_on = []
+        candidates = zip(self._live.tolist(), self._generated.tolist(), strict=True)
+        for row, (candidate, ids) in enumerate(candidates):
+            if (text := self._ending.reply(ids, out_of_tokens=last_step)) is None:
+                going_on.append(row)
+            else:
+                mean = self._log_probability[candidate].item() / length
+                self._completions[candidate] = Completion(text, mean)
+        if len(going_on) < self.width:
+            rows = torch.tensor(going_on, dtype=torch.long)
+            self._live, self._generated = self._live[rows], self._generated[rows]
+            if going_on:
+                self.cache.keep(rows)

@@ -1,0 +1,63 @@
+"""Loads an artifact with transformers, and refuses one that would leave any weight random."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from audition.checkpoint.architecture import model_class
+from audition.checkpoint.packing import best_device
+from audition.checkpoint.recipe import Role
+from audition.errors import PermanentError, listed
+
+
+def load_model(folder: Path, role: Role) -> Any:
+    """The stored weights, unpacked once: float32 on a CPU, the checkpoint's own type on a GPU."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    device = best_device()
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    if quantized := hasattr(config, "quantization_config"):
+        config.quantization_config["dequantize"] = True
+    model, report = model_class(config, role).from_pretrained(
+        folder,
+        config=config,
+        dtype=torch.float32 if device.type == "cpu" else "auto",
+        # Not the repo's own: the submission alone decides how to sample.
+        **({"generation_config": transformers.GenerationConfig()} if role == "model" else {}),
+        output_loading_info=True,
+    )
+    if missing := report["missing_keys"]:
+        raise PermanentError(
+            "tensor_missing",
+            f"The stored {role} lacks tensors: {listed(sorted(missing))}.",
+            "Save the model again with `save_pretrained`, and submit that.",
+        )
+    if quantized:
+        _unwrap(model)
+    return model.to(device).eval().requires_grad_(False)
+
+
+def _unwrap(model: torch.nn.Module) -> None:
+    """Take compressed-tensors' wrappers off layers whose weights are plain again."""
+    from compressed_tensors.offload import remove_dispatch
+
+    remove_dispatch(model)
+    for module in model.modules():
+        scheme = getattr(module, "quantization_scheme", None)
+        if scheme and not (scheme.input_activations or scheme.output_activations):
+            vars(module).pop("forward", None)
+
+
+def end_of_text_ids(folder: Path) -> set[int]:
+    """The tokens that the model's config files say end a reply."""
+    ids: set[int] = set()
+    for name in ("config.json", "generation_config.json"):
+        if (folder / name).is_file():
+            named = json.loads((folder / name).read_bytes()).get("eos_token_id")
+            ids |= {
+                n for n in (named if isinstance(named, list) else [named]) if isinstance(n, int)
+            }
+    return ids

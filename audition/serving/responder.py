@@ -1,0 +1,83 @@
+"""A chat request's way to its reply: prompt, candidates, ranking."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from audition.errors import PermanentError
+from audition.prompting.chat import Candidate, ChatRequest, Reply
+from audition.prompting.prompt import build_prompt
+from audition.prompting.rendering import Renderer
+from audition.prompting.vocabulary import Vocabulary
+from audition.serving.decoders import decoder_for
+from audition.serving.engine import TorchEngine
+from audition.serving.generation import Ending
+from audition.serving.loading import end_of_text_ids, load_model
+from audition.serving.reward import RewardModel
+from audition.serving.spec import ServiceSpec
+from audition.storage.folder import folder_of
+from audition.storage.manifest import verify
+
+
+class Responder:
+    def __init__(self, spec: ServiceSpec) -> None:
+        self._params = spec.generation_params
+        folder = _verified(spec.model_uri)
+        self._vocabulary = vocabulary = Vocabulary.load(folder)
+        self._renderer = Renderer.of(spec.formatter, vocabulary.chat_template)
+        stop_words = [*self._params.stopping_words, *filter(None, [self._renderer.end_of_turn])]
+        stop_ids = vocabulary.control_ids | end_of_text_ids(folder)
+        ending = Ending(vocabulary.continuation, stop_ids, stop_words)
+        decoder = decoder_for(load_model(folder, "model"))
+        self._reward = _reward_model(spec) if spec.reward_uri else None
+        self._engine = TorchEngine(decoder, ending, spec.max_batch_candidates)
+
+    @property
+    def alive(self) -> bool:
+        return self._engine.alive
+
+    async def reply(self, request: ChatRequest) -> Reply:
+        prompt = await asyncio.to_thread(
+            build_prompt, request, self._renderer, self._vocabulary, self._params.input_tokens
+        )
+        generating = self._engine.generate(prompt.ids, self._params, request.seed)
+        completions = await asyncio.wrap_future(generating)
+        texts = [completion.text for completion in completions]
+        scores = [completion.mean_log_probability for completion in completions]
+        if self._reward:
+            scoring = self._engine.between_steps(partial(self._reward.score, request, texts))
+            scores = await asyncio.wrap_future(scoring)
+        candidates = ranked(texts, scores)
+        return Reply(
+            model_input=prompt.text, model_output=candidates[0].text, candidates=candidates
+        )
+
+    def close(self) -> None:
+        self._engine.close()
+
+
+def ranked(texts: Sequence[str], scores: Sequence[float]) -> list[Candidate]:
+    """Best first. A blank reply is likely, so it scores well, but it never beats a real one."""
+    if not all(map(math.isfinite, scores)):
+        raise PermanentError(
+            "weights_not_finite",
+            "The reward model's scores overflow to NaN or infinity.",
+            "Choose another reward model.",
+        )
+    candidates = (Candidate(text=t, score=s) for t, s in zip(texts, scores, strict=True))
+    return sorted(candidates, key=lambda c: (not c.text.strip(), -c.score))
+
+
+def _verified(uri: str) -> Path:
+    verify(folder := folder_of(uri))
+    return folder
+
+
+def _reward_model(spec: ServiceSpec) -> RewardModel:
+    assert spec.reward_uri
+    folder = _verified(spec.reward_uri)
+    vocabulary = Vocabulary.load(folder)
+    renderer = Renderer.of(spec.reward_formatter, vocabulary.chat_template)
+    return RewardModel(load_model(folder, "reward"), vocabulary, renderer)

@@ -1,0 +1,33 @@
+"""From logits to tokens, in vLLM's order: penalties, temperature, min-p, top-k, top-p."""
+
+import torch
+
+from audition.submission import GenerationParams
+
+Tensor = torch.Tensor
+
+# Below this, dividing by the temperature overflows, and the result is greedy anyway.
+_GREEDY_BELOW = 1e-5
+
+
+def sample(logits: Tensor, generated: Tensor, draws: Tensor, params: GenerationParams) -> Tensor:
+    """A token for each row, given the row's tokens so far and a uniform draw from [0, 1)."""
+    logits = _penalised(logits, generated, params)
+    if params.temperature < _GREEDY_BELOW or params.top_k == 1:
+        return logits.argmax(-1)
+    top, tokens = logits.topk(min(params.top_k, logits.shape[-1]))
+    weights = ((top - top[:, :1]) / params.temperature).exp()
+    weights = weights * (weights >= params.min_p)
+    if params.top_p < 1:
+        before = weights.cumsum(-1) - weights
+        weights[:, 1:] *= (before < params.top_p * weights.sum(-1, keepdim=True))[:, 1:]
+    running = weights.cumsum(-1)
+    picks = (running < draws[:, None] * running[:, -1:]).sum(-1, keepdim=True)
+    return tokens.gather(-1, picks)[:, 0]
+
+
+def _penalised(logits: Tensor, generated: Tensor, params: GenerationParams) -> Tensor:
+    if not (params.presence_penalty or params.frequency_penalty):
+        return logits
+    counts = torch.zeros_like(logits).scatter_add_(1, generated, logits.new_ones(generated.shape))
+    return logits - params.frequency_penalty * counts - params.presence_penalty * (counts > 0)

@@ -1,0 +1,116 @@
+"""The few calls that the client makes to a Prefect server.
+
+Plain HTTP, because importing Prefect takes seconds and fixes its settings for the whole process,
+which may be a notebook with other plans for them.
+"""
+
+import base64
+import os
+import time
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx
+
+from audition.errors import TransientError, summary
+from audition.processes import LOOPBACK
+
+_FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+# Prefect answers 503 when its SQLite database is locked, and expects the caller to try again.
+_BUSY = (429, 502, 503)
+_RETRY_SECONDS = (0.1, 0.3, 1, 2, 4, 8, 0)
+
+
+@dataclass(frozen=True)
+class RunState:
+    type: str
+    message: str
+
+    @property
+    def is_final(self) -> bool:
+        return self.type in _FINAL
+
+
+class PrefectApi:
+    def __init__(self, url: str) -> None:
+        self.url = url.rstrip("/")
+        self._headers: dict[str, str] = {}
+        if auth := os.environ.get("PREFECT_API_AUTH_STRING"):
+            self._headers["Authorization"] = f"Basic {base64.b64encode(auth.encode()).decode()}"
+        elif key := os.environ.get("PREFECT_API_KEY"):
+            self._headers["Authorization"] = f"Bearer {key}"
+
+    def is_healthy(self) -> bool:
+        try:
+            return self.call("GET", "/health", timeout=3) is not None
+        except TransientError:
+            return False
+
+    def deployment(self, flow: str) -> Any:
+        """The deployment that has its flow's name, or None."""
+        return self.call("GET", f"/deployments/name/{flow}/{flow}")
+
+    def start_run(self, flow: str, name: str, parameters: Mapping[str, Any]) -> str:
+        if not (deployment := self.deployment(flow)):
+            raise self._unavailable(f"it has no deployment {flow}/{flow}")
+        body = {"name": name, "parameters": parameters, "idempotency_key": str(uuid.uuid4())}
+        return str(
+            self.call("POST", f"/deployments/{deployment['id']}/create_flow_run", body)["id"]
+        )
+
+    def run_state(self, run_id: str) -> RunState:
+        if not (run := self.call("GET", f"/flow_runs/{run_id}")):
+            return RunState("CRASHED", "The flow run was deleted.")
+        return RunState(run["state"]["type"], run["state"].get("message") or "")
+
+    def block(self, slug: str, name: str = "default") -> dict[str, Any]:
+        """A block's values; none if it is not saved."""
+        path = f"/block_types/slug/{slug}/block_documents/name/{name}?include_secrets=true"
+        return dict((self.call("GET", path) or {}).get("data", {}))
+
+    @cached_property
+    def _http(self) -> httpx.Client:
+        # No idle connection is kept, so there is nothing to close.
+        return httpx.Client(
+            limits=httpx.Limits(max_keepalive_connections=0),
+            trust_env=urlsplit(self.url).hostname != LOOPBACK,
+        )
+
+    def call(self, method: str, path: str, body: Any = None, timeout: float = 30) -> Any:
+        """The answer's JSON, or None for 404 or no content. Only for calls that can be repeated."""
+        try:
+            response = self._send(method, path, body, timeout)
+            if response.status_code == 404:
+                return None
+            if response.is_error:
+                raise self._unavailable(f"HTTP {response.status_code}, {response.text[:300]}")
+            return response.json() if response.content else None
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+            raise self._unavailable(summary(error)) from None
+
+    def _send(self, method: str, path: str, body: Any, timeout: float) -> httpx.Response:
+        for pause in _RETRY_SECONDS:
+            response = self._http.request(
+                method, self.url + path, json=body, headers=self._headers, timeout=timeout
+            )
+            if response.status_code == 403 and "CSRF" in response.text:
+                client = str(uuid.uuid4())
+                token = self.call("GET", f"/csrf-token?client={client}")["token"]
+                self._headers |= {"Prefect-Csrf-Client": client, "Prefect-Csrf-Token": token}
+            elif response.status_code in _BUSY:
+                time.sleep(pause)
+            else:
+                break
+        return response
+
+    def _unavailable(self, reason: str) -> TransientError:
+        return TransientError(
+            "prefect_unavailable",
+            f"The Prefect server at {self.url} cannot be used: {reason}.",
+            "Run `audition up`. If PREFECT_API_URL is set, check it and its credentials, or unset "
+            "it to use the embedded server.",
+        )

@@ -1,0 +1,37 @@
+"""A deploy's preflight in the caller's process, with the operator's blocks if a server is up."""
+
+from audition.checkpoint.inspection import collecting
+from audition.checkpoint.preflight import preflight, refuse_without_room
+from audition.checkpoint.source import HubAccess
+from audition.errors import RefusedError
+from audition.home import Home
+from audition.policy import Policy
+from audition.records import CheckReport
+from audition.stack.control import Stack
+from audition.submission import Source, read_source
+
+
+def check(source: Source, changes: dict[str, object], home: Home, stack: Stack) -> CheckReport:
+    try:
+        parsed = read_source(source, changes)
+        token_block = parsed.submission.hub_token_block
+        api = stack.start() if token_block else stack.api()
+        block = api.block if api else lambda *_: {}
+        hub = block("audition-hub-credentials")
+        token = block("secret", token_block).get("value") if token_block else hub.get("token")
+        access = HubAccess.of(hub.get("endpoint"), token, token_block)
+    except RefusedError as error:
+        return CheckReport(ok=False, problems=list(error.problems), notes=[], submission=None)
+    policy = Policy.model_validate(block("audition-policy"))
+    found = preflight(parsed.submission, access, policy, fingerprint=False)
+    with collecting(found.problems):
+        scratch = home.folder(block("audition-folder-storage").get("scratch_path") or "scratch")
+        refuse_without_room(list(found.recipes.values()), scratch)
+    return CheckReport(
+        ok=not found.problems,
+        problems=found.problems,
+        notes=[*parsed.notes, *found.notes],
+        submission=found.submission,
+        estimate=found.estimate,
+        quantized_share=found.quantized_share,
+    )

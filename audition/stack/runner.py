@@ -1,0 +1,79 @@
+"""Serves the deployments of prefect.yaml on this machine: `python -m audition.stack.runner`."""
+
+import argparse
+import asyncio
+from importlib import resources
+from pathlib import Path
+from uuid import UUID
+
+import yaml
+from prefect import get_client
+from prefect.client.schemas import StateType
+from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
+from prefect.deployments.runner import RunnerDeployment
+from prefect.flows import load_flow_from_entrypoint
+from prefect.runner import Runner
+from prefect.states import Crashed
+from prefect.types.entrypoint import EntrypointType
+
+from audition.blocks import BLOCK_TYPES
+from audition.blocks.settings import DEFAULT
+
+POLL_SECONDS = 0.5
+
+
+def declared_deployments() -> list[RunnerDeployment]:
+    declared = yaml.safe_load(resources.files("audition").joinpath("prefect.yaml").read_bytes())
+    return [
+        RunnerDeployment.from_flow(
+            load_flow_from_entrypoint(entry["entrypoint"], use_placeholder_flow=False),
+            name=entry["name"],
+            concurrency_limit=entry.get("concurrency_limit"),
+            tags=entry.get("tags"),
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        )
+        for entry in declared["deployments"]
+    ]
+
+
+def save_default_blocks() -> None:
+    """So that the UI has each of them to edit. A block that exists is left as it is."""
+    for kind in BLOCK_TYPES:
+        kind.register_type_and_schema()
+        if kind.saved() is None:
+            kind().save(DEFAULT)
+
+
+def crash_leftover_runs(deployments: list[UUID]) -> None:
+    """Runs that were under way when the machine went down. They still hold concurrency slots."""
+    under_way = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
+    with get_client(sync_client=True) as client:
+        for run in client.read_flow_runs(
+            deployment_filter=DeploymentFilter.model_validate({"id": {"any_": deployments}}),
+            flow_run_filter=FlowRunFilter.model_validate({"state": {"type": {"any_": under_way}}}),
+        ):
+            client.set_flow_run_state(run.id, Crashed(message="The stack stopped."), force=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--ready-file", type=Path, required=True)
+    parser.add_argument("--cold", action="store_true", help="no run of this home is still alive")
+    arguments = parser.parse_args()
+
+    save_default_blocks()
+    # No limit of its own: the deployments have theirs.
+    runner = Runner("audition", query_seconds=POLL_SECONDS, limit=None, pause_on_shutdown=False)
+
+    async def serve() -> None:
+        ids = [await runner.aadd_deployment(deployment) for deployment in declared_deployments()]
+        if arguments.cold:
+            await asyncio.to_thread(crash_leftover_runs, ids)
+        arguments.ready_file.touch()
+        await runner.start()
+
+    asyncio.run(serve())
+
+
+if __name__ == "__main__":
+    main()

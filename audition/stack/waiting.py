@@ -1,0 +1,98 @@
+"""Follows a flow run until its submission has settled."""
+
+import time
+from collections.abc import Callable
+
+from audition.errors import TransientError
+from audition.records import Record, Status
+from audition.registry import Registry, Ticket
+from audition.stack.api import PrefectApi, RunState
+from audition.stack.control import Stack
+
+OnUpdate = Callable[[Record], None]
+
+_POLL_SECONDS = 0.2
+_POLLS_PER_RUN_CHECK = 10
+# How long a server may be away, and how long a dead run's hook has to record the failure itself.
+_OUTAGE_SECONDS = 90
+_HOOK_SECONDS = 20
+# How long to give a run that has settled its submission to publish its report.
+_REPORT_SECONDS = 10
+
+
+class Waiter:
+    def __init__(self, stack: Stack, registry: Registry, timeout: float | None) -> None:
+        self._stack, self._registry, self._timeout = stack, registry, timeout
+        self._started = self._last_answer = time.monotonic()
+        self._api: PrefectApi | None = None
+
+    def until_settled(self, submission_id: str, on_update: OnUpdate | None) -> Record:
+        """Wait for the submission to leave `pending`."""
+        polls, ended_at = 0, None
+        while (record := self._registry.records.get(submission_id)).status == Status.PENDING:
+            if on_update:
+                on_update(record)
+            if record.flow_run_id and polls % _POLLS_PER_RUN_CHECK == 0:
+                state = self._state(record.flow_run_id)
+                ended_at = ended_at or time.monotonic() if state and state.is_final else None
+                if state and ended_at and time.monotonic() - ended_at > _HOOK_SECONDS:
+                    self._fail(record, state)
+            polls += 1
+            self._pause(submission_id)
+        if polls and record.flow_run_id:
+            self._let_finish(record.flow_run_id)
+        if on_update:
+            on_update(record)
+        return record
+
+    def until_finished(self, submission_id: str, run_id: str) -> RunState:
+        while not ((state := self._state(run_id)) and state.is_final):
+            self._pause(submission_id)
+        return state
+
+    def _let_finish(self, run_id: str) -> None:
+        deadline = time.monotonic() + _REPORT_SECONDS
+        try:
+            while (
+                time.monotonic() < deadline
+                and (state := self._state(run_id))
+                and not state.is_final
+            ):
+                time.sleep(_POLL_SECONDS)
+        except TransientError:
+            return  # The submission has settled, which is all that the caller asked.
+
+    def _state(self, run_id: str) -> RunState | None:
+        """None during a short outage."""
+        self._api = self._api or self._stack.api()
+        if self._api is None or self._stack.has_lost_its_runner():
+            raise TransientError(
+                "stack_failed",
+                "The stack has stopped, so nothing is running.",
+                "Run `audition up`.",
+            )
+        try:
+            state = self._api.run_state(run_id)
+        except TransientError:
+            if time.monotonic() - self._last_answer > _OUTAGE_SECONDS:
+                raise
+            return None
+        self._last_answer = time.monotonic()
+        return state
+
+    def _fail(self, record: Record, state: RunState) -> None:
+        error = TransientError(
+            "run_crashed",
+            f"The flow run ended as {state.type} without settling the deploy. {state.message}",
+            "Read the run's log in the Prefect UI, then redeploy.",
+        )
+        ticket = Ticket(record.submission_id, record.epoch)
+        self._registry.journal.close_stages(ticket)
+        self._registry.submissions.fail(ticket, error.failure, actor="a waiting client")
+
+    def _pause(self, submission_id: str) -> None:
+        if self._timeout is not None and time.monotonic() - self._started > self._timeout:
+            raise TimeoutError(
+                f"{submission_id} has not settled in {self._timeout:g} s; it goes on."
+            )
+        time.sleep(_POLL_SECONDS)

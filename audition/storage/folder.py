@@ -1,0 +1,66 @@
+"""An artifact store in a folder."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+
+class FolderStore:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def put(self, prefix: str, file: Path) -> None:
+        folder = self._folder(prefix)
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = folder / f".{file.name}.draft"
+        draft.unlink(missing_ok=True)
+        try:
+            try:
+                draft.hardlink_to(file)
+            except OSError:  # Another file system, or one without links.
+                shutil.copyfile(file, draft)
+            draft.chmod(0o644)
+            with draft.open("rb") as written:
+                os.fsync(written.fileno())
+            draft.replace(folder / file.name)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def read(self, prefix: str, name: str) -> bytes | None:
+        try:
+            return (self._folder(prefix) / name).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def sizes(self, prefix: str) -> Mapping[str, int]:
+        return {path.name: path.stat().st_size for path in self._folder(prefix).glob("[!.]*")}
+
+    def delete(self, prefix: str) -> None:
+        folder = self._folder(prefix)
+        remove_folder(folder)
+        for parent in folder.relative_to(self._root).parents[:-1]:
+            with contextlib.suppress(OSError):  # Not empty: another build is in there.
+                (self._root / parent).rmdir()
+
+    def uri(self, prefix: str) -> str:
+        return self._folder(prefix).as_uri()
+
+    def _folder(self, prefix: str) -> Path:
+        if {"", ".", ".."} & set(prefix.split("/")):
+            raise ValueError(f"{prefix!r} is not a prefix within the store")
+        return self._root / prefix
+
+
+def folder_of(uri: str) -> Path:
+    return Path(unquote(urlsplit(uri).path))
+
+
+def remove_folder(folder: Path) -> None:
+    """Remove a tree that may be gone already, or that another process is removing too."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        with contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(folder)

@@ -1,0 +1,106 @@
+"""From what a user hands over (a repo id, a folder, a file or fields) to a submission."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from audition.errors import RefusedError
+from audition.submission.document import read_document
+from audition.submission.fields import validated
+from audition.submission.formatter import PRESETS
+from audition.submission.generation import GenerationParams
+from audition.submission.schema import REVISION_FIELDS, Submission
+
+Source = str | os.PathLike[str] | Mapping[str, Any] | Submission
+
+# Shown on a submission's page, and so pasted back with it, but set by the platform.
+_READ_ONLY = ("submission_id", "status", "timestamp")
+
+
+@dataclass(frozen=True)
+class Parsed:
+    submission: Submission
+    notes: list[str]
+
+
+def read_source(source: Source, changes: Mapping[str, Any] | None = None) -> Parsed:
+    """Read a source and apply `changes`, keyed by dotted path or generation parameter."""
+    fields, base = _fields(source)
+    notes: list[str] = []
+    for field in REVISION_FIELDS:
+        if field in fields:
+            fields[field] = _anchored(fields[field], base, notes)
+    for path, value in (changes or {}).items():
+        value = _anchored(value, Path.cwd(), notes) if path in REVISION_FIELDS else value
+        prefix = ["generation_params"] if path in GenerationParams.model_fields else []
+        fields = _changed(fields, [*prefix, *path.split(".")], value)
+    parsed = parse_submission(fields)
+    return Parsed(parsed.submission, notes + parsed.notes)
+
+
+def parse_submission(fields: Mapping[str, Any]) -> Parsed:
+    """Check the fields alone, without looking at the disk."""
+    ignored = [name for name in _READ_ONLY if name in fields]
+    notes = [f"Ignored the read-only fields {', '.join(ignored)}."] if ignored else []
+    given = {name: value for name, value in fields.items() if name not in ignored}
+    if given.get("model_name") == fields.get("submission_id"):
+        # That name was only the old id, shown in place of a name.
+        given.pop("model_name", None)
+    return Parsed(validated(Submission, given), notes)
+
+
+def _fields(source: Source) -> tuple[dict[str, Any], Path]:
+    """The source's fields, and the folder that relative paths in them start from."""
+    if isinstance(source, Submission):
+        return source.model_dump(), Path.cwd()
+    if isinstance(source, Mapping):
+        return dict(source), Path.cwd()
+    text = os.fspath(source).strip()
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises on "~nobody")
+    named_as_file = path.suffix.lower() in (".yaml", ".yml", ".json") and "://" not in text
+    if not text or _is_dir(path) or not (named_as_file or os.access(path, os.F_OK)):
+        return {"model_repo": text}, Path.cwd()
+    document = read_document(path)
+    if not isinstance(document, dict):
+        raise RefusedError(
+            "file_malformed",
+            f"{path.name} is empty." if document is None else f"{path.name} does not hold fields.",
+            "Write one `field: value` on each line, starting with `model_repo: owner/name`.",
+        )
+    return document, path.parent
+
+
+def _anchored(location: Any, base: Path, notes: list[str]) -> Any:
+    """A folder's path made absolute, since flows run in another directory."""
+    if not isinstance(location, str | os.PathLike) or not (text := os.fspath(location).strip()):
+        return location
+    for start in (base, Path.cwd()):
+        if _is_dir(path := start / os.path.expanduser(text)):  # noqa: PTH111
+            if isinstance(location, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", text):
+                notes.append(
+                    f"Read {text} as the folder {path}. For the Hub's, write hf.co/{text}."
+                )
+            return os.path.abspath(path)  # noqa: PTH100 (a link keeps the name that it was given)
+    return text
+
+
+def _is_dir(path: Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+
+
+def _changed(fields: Any, path: list[str], value: Any) -> dict[str, Any]:
+    if isinstance(fields, str) and fields in PRESETS:
+        fields = PRESETS[fields].model_dump()
+    fields = dict(fields) if isinstance(fields, Mapping) else {}
+    head, *rest = path
+    if rest:
+        value = _changed(fields.get(head), rest, value)
+    elif isinstance(value, Mapping):
+        merged = fields.get(head)
+        for key, inner in value.items():
+            merged = _changed(merged, [key], inner)
+        value = merged
+    return {**fields, head: value}

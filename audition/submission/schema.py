@@ -1,0 +1,102 @@
+"""A submission's fields. Their descriptions are the labels of the run form in the Prefect UI."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from audition.submission.fields import Text, Typed, mistake
+from audition.submission.formatter import Formatter, FormatterChoice
+from audition.submission.generation import GenerationParams
+from audition.submission.location import checked_location, split_hub_url
+
+Quantization = Literal["w8", "w4", "gptq-w4", "none"]
+
+REVISION_FIELDS = {"model_repo": "revision", "reward_repo": "reward_revision"}
+
+
+def _one_line(text: str) -> str:
+    if not text.isprintable():
+        raise mistake("holds a line break or a control character", "Keep it to one plain line.")
+    return text
+
+
+_Name = Annotated[Text, Field(max_length=200), AfterValidator(_one_line)]
+_Location = Annotated[Text, Field(max_length=1000), AfterValidator(checked_location)]
+_Lowered = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+
+class Submission(Typed):
+    """A chat model, and how to serve it."""
+
+    model_repo: _Location = Field(
+        description="A Hub repo id such as owner/name, its Hub address, or a folder's full path."
+    )
+    revision: _Name = Field("main", description="Branch, tag or commit; pinned at preflight.")
+    model_name: _Name | None = Field(None, description="A name to show. Left out: the id.")
+    developer_uid: _Name | None = Field(None, description="Who submits it. Left out: the caller.")
+    hub_token_block: _Name | None = Field(
+        None, description="For a private repo: the name of a Secret block that holds a Hub token."
+    )
+    gpu_class: _Name | None = Field(
+        None, description="One of the operator's GPU classes. A local service does not use it."
+    )
+    gpu_count: int | None = Field(
+        None, ge=1, le=64, description="GPUs for each replica. A local service does not use it."
+    )
+    reward_repo: _Location | None = Field(
+        None,
+        description="A sequence classifier with one or two labels that ranks the candidates. "
+        "Left out: the best mean log-probability wins.",
+    )
+    reward_revision: _Name = Field("main", description="The reward model's branch, tag or commit.")
+    quantization: Annotated[Quantization, _Lowered] = Field(
+        "w8",
+        description="Store the weights in 8 bits, in 4, in 4 with calibration, or as they are.",
+    )
+    formatter: FormatterChoice = Field(
+        default_factory=Formatter,
+        description="How a conversation becomes the model's input: a preset, or five templates. "
+        "`tokenizer` is the model's own chat template. Left out: pygmalion.",
+    )
+    reward_formatter: FormatterChoice = Field(
+        default_factory=Formatter, description="The same, for the reward model."
+    )
+    generation_params: GenerationParams = Field(
+        default_factory=GenerationParams, description="Sampling, stopping and token budgets."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, data: Any) -> Any:
+        """Trim spaces, treat empty text as left out, and take a pasted Hub address apart."""
+        if not isinstance(data, dict):
+            return data
+        data = {k: v.strip() or None if isinstance(v, str) else v for k, v in data.items()}
+        # How Python prints a field that is not set.
+        data = {k: None if v == "None" and k != "quantization" else v for k, v in data.items()}
+        for field, revision_field in REVISION_FIELDS.items():
+            if isinstance(data.get(field), str) and (pasted := split_hub_url(data[field])):
+                data[field], revision = pasted
+                given = data.get(revision_field)
+                if given in (None, "main"):
+                    data[revision_field] = revision
+                elif revision not in (None, "main", given):
+                    raise mistake(
+                        f"names two revisions: {revision!r} in `{field}` and {given!r}",
+                        f"Remove `{revision_field}`, or paste the address without a revision.",
+                    )
+        return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
+
+    @field_validator("hub_token_block")
+    @classmethod
+    def _is_not_a_token(cls, name: str | None) -> str | None:
+        if name and not all(char in "abcdefghijklmnopqrstuvwxyz0123456789-" for char in name):
+            raise mistake(
+                "is not a block's name, which has lower-case letters, digits and dashes",
+                "Save the token as a Secret block in Prefect and give that block's name here.",
+            )
+        return name
+
+    def fitted(self, context: int | None) -> "Submission":
+        params = self.generation_params.fitted(context)
+        return self.model_copy(update={"generation_params": params})

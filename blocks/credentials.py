@@ -1,0 +1,28 @@
+from prefect.blocks.core import Block
+from prefect.blocks.system import Secret
+from pydantic import Field, SecretStr
+
+from audition.blocks.settings import Settings, load_if_saved
+from audition.checkpoint.source import HubAccess
+
+
+class HubCredentials(Settings, Block):
+    """The operator's access to the Hugging Face Hub."""
+
+    _block_type_name = "Audition Hub Credentials"
+    _block_type_slug = "audition-hub-credentials"
+
+    endpoint: str | None = Field(
+        default=None, description="A mirror's address. Left out: HF_ENDPOINT, or the Hub itself."
+    )
+    token: SecretStr | None = Field(
+        default=None, description="A read token. Left out: HF_TOKEN, or that of `hf auth login`."
+    )
+
+    def access(self, token_block: str | None) -> HubAccess:
+        """With the token in the named Secret block, or else with the operator's."""
+        if token_block is None:
+            return HubAccess.of(self.endpoint, self.token and self.token.get_secret_value())
+        secret = load_if_saved(Secret, token_block)
+        token = secret.get() if isinstance(secret, Secret) else None
+        return HubAccess.of(self.endpoint, token, token_block)

@@ -1,0 +1,33 @@
+from prefect import flow
+from prefect.task_runners import ThreadPoolTaskRunner
+
+from audition.checkpoint.recipe import Role
+from audition.tasks.download import AT_ONCE, wait_for_files
+from audition.tasks.job import building
+from audition.tasks.quality import measure_quality
+from audition.tasks.quantize import calibrate, describe, quantize
+from audition.tasks.report import reporting
+from audition.tasks.upload import publish, upload
+
+
+@flow(flow_run_name="{submission_id}-{role}", task_runner=ThreadPoolTaskRunner(2 * AT_ONCE))
+def convert(submission_id: str, role: Role, build_id: str) -> str:
+    """Download, quantize and store one model, overlapping shard by shard. A deploy starts this.
+
+    Args:
+        submission_id: The submission whose deploy holds the build's lease.
+        role: Its model, or its reward model.
+        build_id: The build, as leased in the registry.
+    """
+    with reporting(submission_id), building(submission_id, role, build_id) as job:
+        recipe, calibrated = job.recipe, None
+        wait_for_files(job, [file.digest for file in recipe.side_files])
+        job.uploads.append(upload.submit(job, describe(job)))
+        if recipe.scheme.calibrated:
+            wait_for_files(job)
+            calibrated = calibrate(job)
+        for number, shard in enumerate(recipe.shards):
+            wait_for_files(job, shard.needs())
+            job.uploads.append(upload.submit(job, [quantize(job, number, calibrated)]))
+        quality = measure_quality(job) if recipe.quantizes else None
+        return publish(job, [file for done in job.uploads for file in done.result()], quality)

@@ -1,0 +1,20 @@
+from prefect import flow
+
+from audition.records import Status
+from audition.tasks.report import reporting
+from audition.tasks.service import delete_service
+from audition.tasks.status import mark
+
+
+@flow(flow_run_name="{submission_id}")
+def deactivate(submission_id: str, reason: str = "deactivated", actor: str | None = None) -> None:
+    """Stop a submission's service. Its artifacts are kept for a redeploy.
+
+    Args:
+        submission_id: A deployed submission.
+        reason: Why, for its status history.
+        actor: Who asks, for its status history. Left out: this flow run.
+    """
+    ticket = mark(submission_id, Status.INACTIVE, reason, actor)
+    with reporting(submission_id):
+        delete_service(ticket)

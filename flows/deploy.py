@@ -1,0 +1,50 @@
+from prefect import flow
+
+from audition.registry import Ticket
+from audition.submission import Submission
+from audition.tasks.abandon import abandon, abandon_interrupted
+from audition.tasks.follow_ups import trigger_follow_ups
+from audition.tasks.obtain import obtain_artifacts
+from audition.tasks.preflight import preflight
+from audition.tasks.quality import quality_gate
+from audition.tasks.report import name_run, reporting
+from audition.tasks.service import create_service, render_service, wait_until_ready
+from audition.tasks.stage import explained
+from audition.tasks.status import mark_deployed, register
+from audition.tasks.stress import stress_check
+
+
+@flow(on_cancellation=[abandon_interrupted], on_crashed=[abandon_interrupted])
+def deploy(
+    submission: Submission | None = None, follow_ups: bool = True, submission_id: str | None = None
+) -> str:
+    """Check a chat model, quantize it, serve it and stress-check it.
+
+    Args:
+        submission: The model, and how to serve it. Only model_repo is required.
+        follow_ups: Afterwards, start the deployments that are tagged audition-follow-up.
+        submission_id: For front ends that have registered the submission. Leave it empty.
+    """
+    ticket = register(submission, submission_id)
+    name_run(ticket.submission_id, return_state=True)
+    bring_up(ticket)
+    if follow_ups:
+        trigger_follow_ups(ticket, return_state=True)
+    return ticket.submission_id
+
+
+def bring_up(ticket: Ticket) -> None:
+    """From `pending` to `deployed`, or to `failed` with no service left."""
+    with reporting(ticket.submission_id):
+        try:
+            roles = preflight(ticket)
+            obtain_artifacts(ticket, roles)
+            quality_gate(ticket)
+            spec = render_service(ticket)
+            endpoint = create_service(ticket, spec)
+            wait_until_ready(ticket, endpoint)
+            stress_check(ticket, endpoint)
+            mark_deployed(ticket, endpoint)
+        except Exception as error:
+            abandon(ticket, explained(error).failure)
+            raise

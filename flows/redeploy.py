@@ -1,0 +1,19 @@
+from prefect import flow
+
+from audition.flows.deploy import bring_up
+from audition.tasks.abandon import abandon_interrupted
+from audition.tasks.status import reopen
+
+
+@flow(
+    flow_run_name="{submission_id}",
+    on_cancellation=[abandon_interrupted],
+    on_crashed=[abandon_interrupted],
+)
+def redeploy(submission_id: str) -> None:
+    """Start a submission's service again, on the commit and the artifacts that it had.
+
+    Args:
+        submission_id: A submission that is inactive, failed or deployed.
+    """
+    bring_up(reopen(submission_id))

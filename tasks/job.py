@@ -1,0 +1,104 @@
+"""A convert run's working state, which its tasks share, and the clean-up when it ends."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from prefect.futures import PrefectFuture
+
+from audition.blocks import FolderStorage, HubCredentials
+from audition.checkpoint.recipe import Role
+from audition.checkpoint.source import HubAccess
+from audition.errors import SupersededError, TransientError
+from audition.registry import Build, Ticket
+from audition.storage import StoredFile
+from audition.storage.folder import remove_folder
+from audition.tasks.stage import Stage, explained, registry, stage
+
+_REPORT_SECONDS = 0.5
+
+
+def stage_name(name: str, role: Role) -> str:
+    return name if role == "model" else f"{name}_{role}"
+
+
+# Not a dataclass: Prefect would walk the whole recipe each time that it is passed to a task.
+class Job:
+    def __init__(self, ticket: Ticket, build: Build, role: Role) -> None:
+        self.ticket, self.build, self.role = ticket, build, role
+        self.recipe = registry().artifacts.recipe(ticket.submission_id, role)
+        storage = FolderStorage.current()
+        self.store = storage.store()
+        self.scratch = storage.scratch() / build.build_id
+        self.output = self.scratch / "artifact"
+        self.paths: dict[str, Path] = {}
+        self.downloads: dict[str, PrefectFuture[None]] = {}
+        self.uploads: list[PrefectFuture[list[StoredFile]]] = []
+        self.stopping = threading.Event()
+        self._lock = threading.Lock()
+        self._done: dict[str, dict[str, int]] = defaultdict(dict)
+        self._finished: dict[str, set[str]] = defaultdict(set)
+        self._reported_at = 0.0
+
+    def hub_access(self) -> HubAccess:
+        submission = registry().submissions.submitted(self.ticket.submission_id)
+        return HubCredentials.current().access(submission.hub_token_block)
+
+    @contextmanager
+    def step(self, name: str, part: str = "", parts: int = 1) -> Iterator[Stage]:
+        """One task of a stage that has `parts` of them."""
+        self.keep_lease()
+        with stage(self.ticket, stage_name(name, self.role)) as current:
+            yield current
+            with self._lock:
+                self._finished[name].add(part)
+                current.finished = len(self._finished[name]) >= parts
+
+    def advance(
+        self, current: Stage, part: str, done: int, total: int, *, now: bool = False
+    ) -> None:
+        """Note the bytes done of one part. This is also where a build that is not wanted stops."""
+        with self._lock:
+            self._done[current.name][part] = done
+            if not now and time.monotonic() - self._reported_at < _REPORT_SECONDS:
+                return
+            self._reported_at = time.monotonic()
+            done = min(total, sum(self._done[current.name].values()))
+        self.keep_lease()
+        registry().journal.update_stage(self.ticket, current.name, done=done, total=total)
+
+    def keep_lease(self) -> None:
+        if self.stopping.is_set():
+            raise SupersededError.of(f"The build {self.build.build_id}")
+        registry().artifacts.renew(self.build)
+
+
+@contextmanager
+def building(submission_id: str, role: Role, build_id: str) -> Iterator[Job]:
+    """A build that fails leaves nothing in the store, and its error where its deploy looks."""
+    artifacts = registry().artifacts
+    job = Job(*artifacts.leased(submission_id, role, build_id), role)
+    try:
+        remove_folder(job.output)
+        job.output.mkdir(parents=True)
+        yield job
+    except BaseException as cause:
+        job.stopping.set()
+        running: list[PrefectFuture[Any]] = [*job.downloads.values(), *job.uploads]
+        for future in running:
+            future.wait()
+        if (state := artifacts.state(job.build)) != "ready":
+            job.store.delete(job.build.prefix)
+        error = explained(cause)
+        # Downloads are kept for as long as another try could use them.
+        resumable = isinstance(error, TransientError | SupersededError) or not isinstance(
+            cause, Exception
+        )
+        remove_folder(job.output if resumable and state == "building" else job.scratch)
+        if isinstance(cause, Exception):
+            artifacts.give_up(job.build, error.failure)
+        raise

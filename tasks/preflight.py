@@ -1,0 +1,104 @@
+"""Pins the submission's repos, checks them from their metadata, and references their artifacts."""
+
+import hashlib
+from datetime import timedelta
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from audition import checkpoint
+from audition.blocks import DeployPolicy, FolderStorage, HubCredentials
+from audition.checkpoint import preflight as checks
+from audition.checkpoint.inspection import Inspection, inspect
+from audition.checkpoint.recipe import Role
+from audition.checkpoint.snapshot import Snapshot
+from audition.checkpoint.source import HubAccess
+from audition.errors import RefusedError
+from audition.registry import Ticket
+from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient, registry, stage
+
+
+@task(
+    retries=5,
+    retry_delay_seconds=BACKOFF,
+    retry_jitter_factor=JITTER,
+    retry_condition_fn=if_transient,
+    cache_policy=NO_CACHE,
+    timeout_seconds=60 * MINUTE,
+)
+def preflight(ticket: Ticket) -> list[Role]:
+    """Never cached itself: it proves that this submitter can read the repos."""
+    submissions, artifacts = registry().submissions, registry().artifacts
+    with stage(ticket, "preflight") as current:
+        if roles := artifacts.roles(ticket.submission_id):
+            current.cached = True
+            current.log("Keeping the commits and the artifacts of the earlier deploy.")
+            return roles
+        submission = submissions.submitted(ticket.submission_id)
+        access = HubCredentials.current().access(submission.hub_token_block)
+        found = checks.preflight(
+            submission,
+            access,
+            DeployPolicy.current(),
+            commits=submissions.commits(ticket.submission_id),
+            inspector=_inspection,
+        )
+        for note in found.notes:
+            current.log(note)
+        if found.problems:
+            raise RefusedError.of(found.problems)
+        to_build = [
+            recipe for recipe in found.recipes.values() if not artifacts.is_ready(recipe.key)
+        ]
+        checks.refuse_without_room(to_build, FolderStorage.current().scratch())
+        artifacts.reference(
+            ticket,
+            found.recipes,
+            fitted=found.submission.model_dump(mode="json"),
+            commits=found.commits,
+            notes=found.notes,
+            quantized_share=found.quantized_share,
+        )
+        for pinned in found.commits.values():
+            for repo, commit in pinned.items():
+                current.log(f"Pinned {repo} to {commit}.")
+        return list(found.recipes)
+
+
+def _by_commit(context: Any, parameters: dict[str, Any]) -> str:
+    """The task's name, the pinned files, and the code that judges them. Not the token."""
+    inputs = (parameters["snapshot"].model_dump_json(), parameters["role"], parameters["profile"])
+    return "inspect-" + hashlib.sha256(repr((inputs, _code_version())).encode()).hexdigest()
+
+
+@task(
+    retries=0,  # The preflight around it retries.
+    cache_key_fn=_by_commit,
+    cache_expiration=timedelta(days=30),
+    persist_result=True,
+    result_serializer="json",
+    timeout_seconds=30 * MINUTE,
+)
+def inspect_checkpoint(snapshot: Snapshot, role: Role, profile: str, access: HubAccess) -> str:
+    return inspect(snapshot, role, profile, access).model_dump_json()
+
+
+def _inspection(snapshot: Snapshot, role: Role, profile: str, access: HubAccess) -> Inspection:
+    state = inspect_checkpoint(snapshot, role, profile, access, return_state=True)
+    inspection = Inspection.model_validate_json(state.result())
+    if inspection.problems and state.name == "Cached":
+        # The operator may have installed what was missing since.
+        afresh = inspect_checkpoint.with_options(refresh_cache=True)
+        return Inspection.model_validate_json(afresh(snapshot, role, profile, access))
+    return inspection
+
+
+@cache
+def _code_version() -> str:
+    sources = sorted(Path(checkpoint.__file__).parent.glob("*.py"))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    return f"{digest} {metadata.version('transformers')}"

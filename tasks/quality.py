@@ -1,0 +1,46 @@
+"""The quality gate: measured once for each artifact, judged at every deploy."""
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from audition.blocks import DeployPolicy
+from audition.records import Quality
+from audition.registry import Ticket
+from audition.tasks.job import Job
+from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient, registry, stage
+
+
+@task(
+    retries=1,
+    retry_delay_seconds=BACKOFF,
+    retry_jitter_factor=JITTER,
+    retry_condition_fn=if_transient,
+    cache_policy=NO_CACHE,
+    timeout_seconds=240 * MINUTE,
+)
+def measure_quality(job: Job) -> Quality:
+    from audition.checkpoint.quality import measure
+
+    with job.step("measure_quality") as current:
+        quality = measure(job.recipe, job.paths, job.output)
+        current.log(f"On {quality.tokens:,} held-out tokens: {quality.summary()}.")
+        return quality
+
+
+@task(
+    retries=5,
+    retry_delay_seconds=BACKOFF,
+    retry_jitter_factor=JITTER,
+    retry_condition_fn=if_transient,
+    cache_policy=NO_CACHE,
+    timeout_seconds=MINUTE,
+)
+def quality_gate(ticket: Ticket) -> None:
+    """Against today's limit, also for an artifact that was stored under another."""
+    record = registry().records.get(ticket.submission_id)
+    with stage(ticket, "quality_gate") as current:
+        if record.quality is None:
+            current.log("Nothing to compare: Audition did not quantize these weights.")
+        else:
+            profile = record.submission.quantization
+            DeployPolicy.current().enforce_quality(profile, record.quality.mean_kl)

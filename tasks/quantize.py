@@ -1,0 +1,72 @@
+"""Turns source files into the artifact's files. torch is imported only when these run."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from audition.checkpoint.recipe import Planned
+from audition.tasks.job import Job
+from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient
+
+if TYPE_CHECKING:
+    from audition.checkpoint.shards import Packed
+
+
+@task(
+    retries=1,
+    retry_delay_seconds=BACKOFF,
+    retry_jitter_factor=JITTER,
+    retry_condition_fn=if_transient,
+    cache_policy=NO_CACHE,
+    timeout_seconds=720 * MINUTE,
+)
+def calibrate(job: Job) -> "Packed":
+    from audition.checkpoint import gptq
+
+    with job.step("calibrate") as current:
+        current.log(f"Running GPTQ on {len(job.recipe.calibration)} conversations.")
+        return gptq.calibrate(job.recipe, job.paths, job.output)
+
+
+@task(
+    task_run_name="quantize-shard-{number}",
+    retries=1,
+    retry_delay_seconds=BACKOFF,
+    retry_jitter_factor=JITTER,
+    retry_condition_fn=if_transient,
+    cache_policy=NO_CACHE,
+    timeout_seconds=120 * MINUTE,
+)
+def quantize(job: Job, number: int, calibrated: "Packed | None") -> Path:
+    from audition.checkpoint.shards import write_shard
+
+    recipe, shard = job.recipe, job.recipe.shards[number]
+    total = sum(map(recipe.scheme.stored_bytes, recipe.tensors))
+    name = "quantize" if recipe.quantizes else "copy"
+    with job.step(name, shard.name, len(recipe.shards)) as current:
+
+        def on_tensor(tensor: Planned) -> None:
+            last = tensor is shard.tensors[-1]
+            job.advance(current, tensor.name, recipe.scheme.stored_bytes(tensor), total, now=last)
+
+        path = write_shard(
+            shard, recipe.scheme, job.paths, job.output, calibrated=calibrated, on_tensor=on_tensor
+        )
+        current.log(f"Wrote {shard.name}.")
+        return path
+
+
+@task(
+    retries=1,
+    retry_delay_seconds=BACKOFF,
+    retry_jitter_factor=JITTER,
+    retry_condition_fn=if_transient,
+    cache_policy=NO_CACHE,
+    timeout_seconds=10 * MINUTE,
+)
+def describe(job: Job) -> list[Path]:
+    from audition.checkpoint.shards import write_description
+
+    return write_description(job.recipe, job.paths, job.output)

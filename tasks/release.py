@@ -1,0 +1,33 @@
+"""Gives up a submission's artifacts, and deletes those that nobody else uses."""
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from audition.blocks import FolderStorage
+from audition.registry import Build, Ticket
+from audition.storage.folder import remove_folder
+from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient, registry, stage
+
+
+@task(
+    retries=5,
+    retry_delay_seconds=BACKOFF,
+    retry_jitter_factor=JITTER,
+    retry_condition_fn=if_transient,
+    cache_policy=NO_CACHE,
+    timeout_seconds=30 * MINUTE,
+)
+def release_artifacts(ticket: Ticket) -> None:
+    with stage(ticket, "release_artifacts") as current:
+        builds = registry().artifacts.release(ticket.submission_id)
+        delete_builds(builds)
+        deleted = ", ".join(build.key for build in builds)
+        current.log(f"Deleted {deleted}." if builds else "No artifact is left without a user.")
+
+
+def delete_builds(builds: list[Build]) -> None:
+    storage = FolderStorage.current()
+    for build in builds:
+        storage.store().delete(build.prefix)
+        remove_folder(storage.scratch() / build.build_id)
+        registry().artifacts.forget(build)

@@ -1,0 +1,59 @@
+"""What a run leaves in the Prefect UI: its name, its stage times and the stress report."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from prefect import get_client, runtime, task
+from prefect.artifacts import create_table_artifact
+from prefect.cache_policies import NO_CACHE
+
+from audition.naming import service_name
+from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient, registry
+
+
+@contextmanager
+def reporting(submission_id: str) -> Iterator[None]:
+    """Publish the report however the run ends. Failing to publish does not fail the run."""
+    try:
+        yield
+    finally:
+        publish_report(submission_id, return_state=True)
+
+
+@task(
+    retries=1,
+    retry_delay_seconds=BACKOFF,
+    retry_jitter_factor=JITTER,
+    retry_condition_fn=if_transient,
+    cache_policy=NO_CACHE,
+    timeout_seconds=MINUTE,
+)
+def name_run(submission_id: str) -> None:
+    """A run that registers its own submission learns the id only after it has started."""
+    with get_client(sync_client=True) as client:
+        client.update_flow_run(runtime.flow_run.id, name=submission_id)
+
+
+@task(
+    retries=1,
+    retry_delay_seconds=BACKOFF,
+    retry_jitter_factor=JITTER,
+    retry_condition_fn=if_transient,
+    cache_policy=NO_CACHE,
+    timeout_seconds=MINUTE,
+)
+def publish_report(submission_id: str) -> None:
+    record, key = registry().records.get(submission_id), service_name(submission_id)
+    flow = runtime.flow_run.flow_name
+    times = [stage.model_dump(exclude={"started_at", "done", "total"}) for stage in record.stages]
+    create_table_artifact(times, f"{key}-stages", f"Stage times of `{submission_id}`.")
+    if (stress := record.stress) and flow in ("deploy", "redeploy"):
+        figures = {
+            "answered": len(stress.latencies),
+            "failed": stress.failed,
+            "empty": stress.empty,
+        }
+        seconds = {"mean": stress.mean, **{f"p{p}": v for p, v in stress.percentiles.items()}}
+        rows = figures | {f"{name} (s)": round(v, 3) for name, v in seconds.items() if v}
+        table = [{"measure": name, "value": value} for name, value in rows.items()]
+        create_table_artifact(table, f"{key}-stress", f"Stress check of `{submission_id}`.")

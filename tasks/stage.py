@@ -1,0 +1,93 @@
+"""What every stage shares: the retry rule, the registry, and its entry in the record."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import httpx
+from prefect import runtime
+from prefect.client.schemas import State
+from prefect.exceptions import MissingContextError
+from prefect.logging import get_logger, get_run_logger
+
+from audition.errors import AuditionError, TransientError, explain, redact, summary
+from audition.home import Home
+from audition.registry import Database, Registry, Ticket
+
+MINUTE = 60
+
+# Seconds before each retry, and how far each may stray. Together they outlast a minute's outage.
+BACKOFF: list[float] = [1, 3, 10, 20, 40]
+JITTER = 0.3
+
+# Prefect warns for each submitted task that a deadline cannot interrupt a blocking call. Every such
+# call in these tasks has a timeout of its own.
+get_logger("task_runs").addFilter(lambda entry: "in a worker thread" not in str(entry.msg))
+
+
+def if_transient(task: Any, task_run: Any, state: State[Any]) -> bool:
+    return isinstance(state.data, Exception) and isinstance(explained(state.data), TransientError)
+
+
+def explained(error: BaseException) -> AuditionError:
+    if isinstance(error, httpx.HTTPError):  # The Hub's and the services' are translated already.
+        return TransientError(
+            "prefect_unavailable",
+            f"The Prefect server did not answer as it should: {summary(error)}",
+            "Check that it is running (`audition up`), then try again.",
+        )
+    return explain(error)
+
+
+@cache
+def registry() -> Registry:
+    return Registry(Database.of(Home.locate()))
+
+
+def this_run() -> str:
+    """The flow run, as the actor of a status change."""
+    return f"{runtime.flow_run.flow_name} run {str(runtime.flow_run.id)[:8]}"
+
+
+def log(ticket: Ticket, stage: str | None, message: str, level: int = logging.INFO) -> None:
+    """Write to the run's log in Prefect, and to the submission's."""
+    try:
+        get_run_logger().log(level, "%s", redact(message))
+    except MissingContextError:  # A hook, or a library's own thread.
+        get_logger("audition").log(level, "%s", redact(message))
+    registry().journal.log(ticket.submission_id, logging.getLevelName(level), stage, message)
+
+
+@dataclass
+class Stage:
+    ticket: Ticket
+    name: str
+    cached: bool = False
+    finished: bool = True
+    """False for a task that leaves others of its stage to run."""
+
+    def log(self, message: str) -> None:
+        log(self.ticket, self.name, message)
+
+
+@contextmanager
+def stage(ticket: Ticket, name: str) -> Iterator[Stage]:
+    """Time an attempt, and log its error if it fails."""
+    journal, attempt = registry().journal, runtime.task_run.run_count or 1
+    journal.begin_stage(ticket, name, attempt)
+    current = Stage(ticket, name)
+    try:
+        yield current
+    except Exception as cause:
+        error = explained(cause)
+        with suppress(TransientError):  # The registry may be what has failed.
+            journal.update_stage(ticket, name, state="failed")
+            log(ticket, name, f"Attempt {attempt} failed: {error.message}", logging.WARNING)
+        if error is cause:
+            raise
+        raise error from cause
+    state = {"state": "done"} if current.finished else {}
+    journal.update_stage(ticket, name, cached=current.cached, **state)

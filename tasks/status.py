@@ -1,0 +1,99 @@
+"""The stages that change a submission's status."""
+
+from prefect import runtime, task
+from prefect.cache_policies import NO_CACHE
+
+from audition.errors import RefusedError
+from audition.records import Status
+from audition.registry import Ticket
+from audition.registry.submissions import caller
+from audition.submission import Submission
+from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient, registry, stage, this_run
+
+
+@task(
+    retries=5,
+    retry_delay_seconds=BACKOFF,
+    retry_jitter_factor=JITTER,
+    retry_condition_fn=if_transient,
+    cache_policy=NO_CACHE,
+    timeout_seconds=MINUTE,
+)
+def register(submission: Submission | None, submission_id: str | None) -> Ticket:
+    """Once for each flow run, so that a run which is started again keeps its id."""
+    submissions, run_id = registry().submissions, str(runtime.flow_run.id)
+    if submission and not submission_id:
+        key = f"flow-run:{run_id}"
+        submission_id = submissions.register(
+            submission, actor=caller(), idempotency_key=key
+        ).submission_id
+    elif submission or not submission_id:
+        raise RefusedError(
+            "missing_field",
+            "A deploy takes either `submission` or `submission_id`.",
+            "Fill in `submission` and leave `submission_id` empty.",
+        )
+    if not (ticket := submissions.assign(submission_id, run_id)):
+        raise RefusedError(
+            "wrong_status",
+            f"{submission_id} is not waiting for this run to deploy it.",
+            "Run the redeploy flow to start it again.",
+        )
+    with stage(ticket, "register") as current:
+        current.log(f"Flow run {run_id} is deploying {submission_id}.")
+    return ticket
+
+
+@task(
+    retries=5,
+    retry_delay_seconds=BACKOFF,
+    retry_jitter_factor=JITTER,
+    retry_condition_fn=if_transient,
+    cache_policy=NO_CACHE,
+    timeout_seconds=MINUTE,
+)
+def reopen(submission_id: str) -> Ticket:
+    """Back to `pending`, unless the front end that started this run has seen to that."""
+    submissions, run_id = registry().submissions, str(runtime.flow_run.id)
+    return submissions.assign(submission_id, run_id) or submissions.reopen(
+        submission_id, actor=this_run(), run_id=run_id
+    )
+
+
+@task(
+    retries=5,
+    retry_delay_seconds=BACKOFF,
+    retry_jitter_factor=JITTER,
+    retry_condition_fn=if_transient,
+    cache_policy=NO_CACHE,
+    timeout_seconds=MINUTE,
+)
+def mark_deployed(ticket: Ticket, endpoint: str) -> None:
+    registry().submissions.succeed(ticket, endpoint, actor=this_run())
+
+
+@task(
+    task_run_name="mark-{status}",
+    retries=5,
+    retry_delay_seconds=BACKOFF,
+    retry_jitter_factor=JITTER,
+    retry_condition_fn=if_transient,
+    cache_policy=NO_CACHE,
+    timeout_seconds=MINUTE,
+)
+def mark(submission_id: str, status: Status, reason: str, actor: str | None = None) -> Ticket:
+    return registry().submissions.move(
+        submission_id, status, actor=actor or this_run(), reason=reason
+    )
+
+
+@task(
+    retries=5,
+    retry_delay_seconds=BACKOFF,
+    retry_jitter_factor=JITTER,
+    retry_condition_fn=if_transient,
+    cache_policy=NO_CACHE,
+    timeout_seconds=MINUTE,
+)
+def is_torn_down(submission_id: str) -> bool:
+    return registry().records.get(submission_id).status == Status.TORNDOWN

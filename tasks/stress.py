@@ -1,0 +1,43 @@
+"""The stress check."""
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from audition.blocks import DeployPolicy
+from audition.policy import MAX_STRESS_SECONDS
+from audition.prompting.chat import ChatRequest, Reply
+from audition.registry import Ticket
+from audition.scoring.stress import enforce, run_stress
+from audition.serving.caller import ServiceCaller
+from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient, registry, stage
+
+
+# A verdict is permanent. The retries are for the registry and Prefect.
+@task(
+    retries=2,
+    retry_delay_seconds=BACKOFF,
+    retry_jitter_factor=JITTER,
+    retry_condition_fn=if_transient,
+    cache_policy=NO_CACHE,
+    timeout_seconds=MAX_STRESS_SECONDS,
+)
+def stress_check(ticket: Ticket, endpoint: str) -> None:
+    submissions, policy = registry().submissions, DeployPolicy.current()
+    # Long enough that a slow model is reported as slow, with figures, and not as broken.
+    timeout = max(MINUTE, 3 * policy.max_latency_seconds)
+    with (
+        stage(ticket, "stress_check") as current,
+        ServiceCaller(endpoint, ticket.submission_id) as service,
+    ):
+
+        def chat(request: ChatRequest) -> Reply:
+            return service.chat(request, timeout)
+
+        def before_each(done: int, total: int) -> None:
+            submissions.check(ticket)
+            registry().journal.update_stage(ticket, current.name, done=done, total=total)
+
+        report = run_stress(chat, policy.stress_requests, before_each)
+        submissions.update(ticket, stress=report.to_dict())
+        current.log(f"{report.summary()}.")
+        enforce(report, policy.max_latency_seconds)

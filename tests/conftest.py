@@ -1,0 +1,48 @@
+import os
+import shutil
+import tempfile
+
+# Before anything imports the libraries that read these.
+_STATE = tempfile.mkdtemp(prefix="audition-tests-")
+for name in [name for name in os.environ if name.startswith(("PREFECT_", "AUDITION_"))]:
+    del os.environ[name]
+os.environ.update(
+    AUDITION_HOME=f"{_STATE}/home",
+    AWS_EC2_METADATA_DISABLED="true",
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    PREFECT_HOME=f"{_STATE}/prefect",
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    PREFECT_SERVER_EPHEMERAL_ENABLED="false",
+    TOKENIZERS_PARALLELISM="false",
+)
+
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+from tests.support.hub import LoopbackHub  # noqa: E402
+from tests.support.stack import RunningStack  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=150
+)
+settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_STATE, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def hub():
+    with LoopbackHub() as hub:
+        yield hub
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory, hub):
+    """One embedded stack for the whole run, pointed at the loopback hub."""
+    with RunningStack(tmp_path_factory.mktemp("stack") / "a home") as stack:
+        stack.set_block("audition-hub-credentials", endpoint=hub.url)
+        stack.set_block("audition-policy", stress_requests=3)
+        yield stack

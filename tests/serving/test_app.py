@@ -1,0 +1,133 @@
+"""The routes, on a real server, in front of a replier that answers when told to."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+import uvicorn
+
+from audition.errors import TransientError
+from audition.processes import bind_loopback
+from audition.prompting.chat import ChatRequest, Reply
+from audition.serving.app import ChatApp
+from audition.serving.caller import ServiceCaller
+from audition.serving.spec import ServiceSpec
+from audition.submission import GenerationParams
+from tests.support.stack import eventually
+
+SPEC = ServiceSpec(
+    submission_id="m_v1",
+    epoch=1,
+    model_uri="",
+    reward_uri=None,
+    formatter="pygmalion",
+    reward_formatter="pygmalion",
+    generation_params=GenerationParams(best_of=4),
+    max_batch_candidates=8,
+    max_queued_requests=1,
+)
+
+
+class HeldReplier:
+    alive = True
+
+    def __init__(self):
+        self.released, self.held = threading.Event(), 0
+
+    async def reply(self, request):
+        self.held += 1
+        try:
+            while not self.released.is_set():
+                await asyncio.sleep(0.01)
+        finally:
+            self.held -= 1
+        return Reply(
+            model_input=request.memory, model_output=str(1 // len(request.bot_name)), candidates=[]
+        )
+
+
+@pytest.fixture
+def app():
+    app = ChatApp(SPEC)
+    app.replier = HeldReplier()
+    return app
+
+
+@pytest.fixture
+def http(app):
+    server = uvicorn.Server(
+        uvicorn.Config(app.asgi, log_level="critical", timeout_graceful_shutdown=1)
+    )
+    with bind_loopback() as listener:
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+            yield client
+        server.should_exit = True
+        thread.join()
+
+
+def test_health_answers_while_loading_and_readiness_only_after(app, http):
+    def statuses():
+        return http.get("/health").status_code, http.get("/ready").status_code
+
+    assert statuses() == (200, 200)
+    app.replier.alive = False
+    assert statuses() == (503, 503)
+    app.replier = None
+    assert statuses() == (200, 503)
+    assert http.post("/chat", json={}).json()["error"]["code"] == "not_ready"
+
+
+def test_a_full_queue_answers_429_and_those_in_it_are_served(app, http):
+    with ThreadPoolExecutor(3) as pool:
+        admitted = [pool.submit(http.post, "/chat", json={"memory": str(n)}) for n in range(3)]
+        eventually(lambda: app.replier.held == 3)
+        refused = http.post("/chat", json={})
+        assert http.get("/ready").status_code == 200
+        app.replier.released.set()
+    assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
+    assert [answer.result().json()["model_input"] for answer in admitted] == ["0", "1", "2"]
+    assert http.post("/chat", json={}).status_code == 200
+
+
+def test_callers_who_hang_up_free_their_slots(app, http):
+    for _ in range(4):
+        with pytest.raises(httpx.ReadTimeout):
+            http.post("/chat", json={}, timeout=0.3)
+        eventually(lambda: app.replier.held == 0)
+    app.replier.released.set()
+    assert http.post("/chat", json={}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "code"),
+    [
+        (b"{", 422, "request_malformed"),
+        (b"[" * 100_000, 422, "request_malformed"),
+        (b"[]", 422, "invalid_field"),
+        (b'{"chat_histroy": []}', 422, "unknown_field"),
+        (b'{"chat_history": [{"sender": "a"}]}', 422, "missing_field"),
+        (b'{"memory": "\\ud83d"}', 422, "invalid_field"),
+        (b'{"seed": 1e30}', 422, "invalid_field"),
+        (b'{"memory": "%s"}' % (b"x" * (1 << 20)), 413, "request_too_large"),
+        (b'{"bot_name": ""}', 500, "internal_error"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_an_error_has_a_code_and_a_fix_and_costs_no_slot(app, http, body, status, code):
+    app.replier.released.set()
+    for _ in range(4):
+        response = http.post("/chat", content=body)
+        error = response.json()["error"]
+        assert (response.status_code, error["code"], bool(error["fix"])) == (status, code, True)
+
+
+def test_a_stale_endpoint_never_reaches_another_model(http):
+    with ServiceCaller(str(http.base_url), "other_v1") as service:
+        assert not service.is_ready()
+        with pytest.raises(TransientError, match=r"wrong_service.*m_v1"):
+            service.chat(ChatRequest(), timeout=60)

@@ -1,0 +1,76 @@
+import asyncio
+from contextlib import closing
+
+import pytest
+import torch
+
+from audition.prompting.chat import ChatRequest
+from audition.serving.responder import Responder
+from audition.serving.spec import ServiceSpec
+from audition.storage import Manifest, StoredFile
+from audition.submission import GenerationParams
+from tests.support.models import conversion, edit_json, save, tiny, tokenizer
+
+REQUEST = ChatRequest(seed=1).followed_by("User", "Hello")
+
+
+def stored(repo, work):
+    folder = conversion(repo, work, "w8").write()
+    fields = {
+        "format_version": 1,
+        "key": "",
+        "role": "model",
+        "quantization": None,
+        "quality": None,
+    }
+    Manifest(**fields, sources=[], files=[StoredFile.of(p) for p in folder.iterdir()]).write(folder)
+    return folder.as_uri()
+
+
+def reply(uri, formatter="pygmalion", **params):
+    spec = ServiceSpec(
+        submission_id="m_v1",
+        epoch=1,
+        model_uri=uri,
+        reward_uri=None,
+        formatter=formatter,
+        reward_formatter="pygmalion",
+        generation_params=GenerationParams(max_input_tokens=128, max_output_tokens=8, **params),
+    )
+    with closing(Responder(spec)) as responder:
+        return asyncio.run(responder.reply(REQUEST))
+
+
+def reciting(ids):
+    """A model that says `ids` in turn, whatever it is asked."""
+    model = tiny()
+    with torch.no_grad():
+        for weight in (*model.model.layers.parameters(), model.lm_head.weight):
+            weight.zero_()
+        embeddings = model.model.embed_tokens.weight
+        embeddings[:] = torch.eye(64)[0]
+        for place, id_ in enumerate(ids):
+            model.lm_head.weight[id_, place] = 10
+            embeddings[id_] = torch.eye(64)[place + 1]
+    return model
+
+
+@pytest.mark.parametrize("kind", ["llama", "mistral", "qwen2", "qwen3", "gemma", "gpt2", "opt"])
+def test_each_architecture_answers_from_its_artifact(kind, tmp_path):
+    model = tiny(kind, vocab_size=520)
+    answer = reply(stored(save(model, tmp_path / "repo"), tmp_path / "work"), best_of=3)
+    assert answer.model_input.endswith("User: Hello\nBot:")
+    assert answer.model_output == answer.candidates[0].text != ""
+    assert len(answer.candidates) == 3
+
+
+@pytest.mark.parametrize("end", ["<|im_end|>", "</s>", "generation_config", "plain text marker"])
+def test_a_reply_ends_at_the_end_of_its_turn_whether_or_not_that_is_eos(end, tmp_path):
+    ending = {"generation_config": "Z", "plain text marker": "<Z>"}.get(end, end)
+    ids = tokenizer().encode(f"ab{ending}X", add_special_tokens=False)
+    repo = save(reciting(ids), tmp_path / "repo")
+    formatter = {"bot_template": "{message}<Z>\n"} if end == "plain text marker" else "chatml"
+    if end == "generation_config":
+        edit_json(repo / "generation_config.json", eos_token_id=[2, ids[-2]], temperature=-1)
+    answer = reply(stored(repo, tmp_path / "work"), formatter, temperature=0, stopping_words=[])
+    assert answer.model_output == "ab"

@@ -1,0 +1,72 @@
+import pytest
+import torch
+
+from audition.prompting.chat import ChatRequest
+from audition.prompting.rendering import Conversation, Renderer
+from audition.prompting.vocabulary import Vocabulary
+from audition.serving.attention import SHARED_ARCHITECTURES
+from audition.serving.responder import ranked
+from audition.serving.reward import RewardModel
+from tests.support.models import logits, tiny, tokenizer
+
+RENDERER = Renderer.of("pygmalion", None)
+REQUEST = ChatRequest(memory="Sells books.").followed_by("User", "Hello")
+CANDIDATES = [
+    " Good morning to you.",
+    " Good",
+    "",
+    " Good morning to you.",
+    "!? :",
+    " the other one",
+]
+
+
+def reward_model(kind, labels=1, **changes):
+    return RewardModel(tiny(kind, labels=labels, **changes), Vocabulary(tokenizer()), RENDERER)
+
+
+def one_by_one(model, inputs):
+    rows = [logits(model, torch.tensor([ids]))[0].tolist() for ids in inputs]
+    return [row[0] if len(row) == 1 else row[1] - row[0] for row in rows]
+
+
+@pytest.mark.parametrize("labels", [1, 2])
+@pytest.mark.parametrize("kind", [*sorted(SHARED_ARCHITECTURES), "bert", "roberta", "opt"])
+def test_scores_match_transformers_one_by_one(kind, labels):
+    context = RENDERER.render(Conversation.of(REQUEST))
+    inputs = [tokenizer().encode(context + candidate) for candidate in CANDIDATES]
+    reward = reward_model(kind, labels)
+    assert reward.shares_context == (kind in SHARED_ARCHITECTURES)
+    expected = one_by_one(tiny(kind, labels=labels), inputs)
+    assert reward.score(REQUEST, CANDIDATES) == pytest.approx(expected, abs=1e-4)
+    assert reward.score(REQUEST, CANDIDATES[:1]) == pytest.approx(expected[:1], abs=1e-4)
+
+
+def test_a_causal_model_computes_the_context_once():
+    model = tiny("gpt2", labels=1)
+    fed = []
+    model.base_model.wte.register_forward_hook(lambda _, ids, out: fed.append(ids[0].numel()))
+    reward = RewardModel(model, Vocabulary(tokenizer()), RENDERER)
+    request = ChatRequest(memory="Sells books. " * 20)
+    reward.score(request, [f" {n}" for n in range(8)])
+    assert fed == [len(reward.inputs(request, [" 1"])[0]) - 1, 8]
+
+
+@pytest.mark.parametrize(("kind", "limit"), [("gpt2", 256), ("bert", 96), ("roberta", 95)])
+@pytest.mark.parametrize("padding", [0, None])
+def test_a_long_context_is_cut_from_the_left(kind, limit, padding):
+    changes = {"pad_token_id": 0 if kind == "roberta" else padding}
+    request = ChatRequest(memory="Sells books. " * 400).followed_by("User", "The last word")
+    reward = reward_model(kind, **changes)
+    for candidates in (CANDIDATES, [*CANDIDATES, " very long" * 300]):
+        inputs = reward.inputs(request, candidates)
+        assert max(map(len, inputs)) == limit
+        assert {ids[0] for ids in inputs} == {1}
+        assert tokenizer().decode(inputs[1]).endswith("The last word\nBot: Good")
+        expected = one_by_one(tiny(kind, labels=1, **changes), inputs)
+        assert reward.score(request, candidates) == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_best_score_wins_but_a_blank_reply_never_does():
+    candidates = ranked(["a", " ", "b", ""], [1.0, 5.0, 2.0, 4.0])
+    assert [(c.text, c.score) for c in candidates] == [("b", 2), ("a", 1), (" ", 5), ("", 4)]

@@ -1,0 +1,142 @@
+"""The Hub's HTTP protocol, as far as huggingface_hub needs it, with faults to order."""
+
+import hashlib
+import json
+import re
+import threading
+from collections import Counter
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+_API = re.compile(r"/api/models/([^/]+/[^/]+)(?:/(revision|tree)/([^/]+))?")
+_FILE = re.compile(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
+
+
+@dataclass
+class Repo:
+    commits: dict
+    head: str = ""
+    token: str | None = None
+    gated: bool = False
+
+
+class LoopbackHub(ThreadingHTTPServer):
+    daemon_threads = True
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.repos = {}
+        # All by (repo, file name).
+        self.downloads = Counter()
+        self.bytes_sent = Counter()
+        self.faults = {}
+        self.listings = Counter()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        """Clients hang up on purpose here."""
+
+    def publish(self, repo, folder, **access):
+        files = {
+            path.relative_to(folder).as_posix(): path.read_bytes()
+            for path in sorted(folder.rglob("*"))
+            if path.is_file()
+        }
+        commit = hashlib.sha1(repr((repo, files)).encode()).hexdigest()
+        entry = self.repos.setdefault(repo, Repo({}, **access))
+        entry.commits[commit], entry.head = files, commit
+        return commit
+
+    def downloaded(self, repo):
+        """How often each weights file was asked for whole, rather than for its header."""
+        counts = self.downloads.items()
+        return {name: count for (r, name), count in counts if r == repo and _is_weights(name)}
+
+
+def _is_weights(name):
+    return name.endswith((".safetensors", ".bin", ".pt", ".gguf", ".onnx"))
+
+
+def _oid(data):
+    return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def do_GET(self):
+        path = urlsplit(self.path).path
+        if api := _API.fullmatch(path):
+            name, kind, revision = api.groups()
+        else:
+            name, revision, file = _FILE.fullmatch(path).groups()
+        repo = self.server.repos.get(name)
+        allowed = repo and (
+            not repo.token or self.headers["Authorization"] == f"Bearer {repo.token}"
+        )
+        if not repo or not (allowed or repo.gated):
+            return self._send(401, headers={"X-Error-Code": "RepoNotFound"})
+        commit = repo.head if revision in (None, "main") else unquote(revision)
+        if commit not in repo.commits:
+            return self._send(404, headers={"X-Error-Code": "RevisionNotFound"})
+        files = repo.commits[commit]
+        if api and kind == "tree":
+            return self._send(
+                200, json.dumps([self._entry(*item) for item in files.items()]).encode()
+            )
+        if api:
+            self.server.listings[name] += 1
+            if faults := self.server.faults.get((name, None)):
+                return self._send(faults.pop(0))
+            return self._send(200, json.dumps({"id": name, "sha": commit}).encode())
+        if not allowed:
+            return self._send(403, headers={"X-Error-Code": "GatedRepo"})
+        return self._file((name, unquote(file)), commit, files[unquote(file)])
+
+    def _entry(self, name, data):
+        entry = {"type": "file", "path": name, "size": len(data), "oid": _oid(data)}
+        if _is_weights(name):
+            digest = hashlib.sha256(data).hexdigest()
+            entry["lfs"] = {"oid": digest, "size": len(data), "pointerSize": 130}
+        return entry
+
+    def _file(self, key, commit, data):
+        headers = {"X-Repo-Commit": commit, "ETag": f'"{_oid(data)}"'}
+        if self.command == "HEAD":
+            return self._send(200, data, headers)
+        status, fault = 200, None
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
+        if not (wanted and wanted[2]):
+            self.server.downloads[key] += 1
+            fault = (self.server.faults.get(key) or [None]).pop(0)
+        if wanted:
+            start, end = int(wanted[1]), int(wanted[2] or len(data) - 1)
+            headers["Content-Range"] = f"bytes {start}-{end}/{len(data)}"
+            status, data = 206, data[start : end + 1]
+        if isinstance(fault, threading.Event):
+            fault.wait(120)
+        if fault == "flip":
+            data = data[:-1] + bytes([data[-1] ^ 1])
+        self.server.bytes_sent[key] += len(data)
+        return self._send(status, data, headers, cut=fault == "drop")
+
+    def _send(self, status, body=b"", headers=None, cut=False):
+        self.send_response(status)
+        for name, value in {**(headers or {}), "Content-Length": len(body)}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body[: len(body) // 2] if cut else body)

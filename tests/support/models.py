@@ -1,0 +1,134 @@
+"""Tiny random models of real architectures, and ways to damage their checkpoints."""
+
+import json
+from functools import cache
+
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from audition.checkpoint.direct import DirectConversion
+from audition.checkpoint.preflight import preflight
+from audition.checkpoint.samples import held_out_texts
+from audition.checkpoint.source import HubAccess
+from audition.policy import Policy
+from audition.submission import read_source
+
+VOCABULARY_SIZE = 512
+CHATML = (
+    "{{ bos_token }}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n"
+    "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+IDS = torch.tensor([[1, 40, 300, 7, 99, 250, 18, 411, 65, 123, 77, 8]])
+
+_COMMON = {
+    "vocab_size": VOCABULARY_SIZE,
+    "hidden_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 2048,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "pad_token_id": 0,
+    # Large enough that attention and position matter to the logits.
+    "initializer_range": 0.1,
+}
+_GROUPED = {"intermediate_size": 128, "num_key_value_heads": 2, "head_dim": 16}
+_EXTRAS = {
+    "bert": {"intermediate_size": 128, "max_position_embeddings": 96},
+    "roberta": {"intermediate_size": 128, "max_position_embeddings": 96},
+    "gemma3_text": {
+        **_GROUPED,
+        "sliding_window": 5,
+        "layer_types": ["sliding_attention", "full_attention"],
+    },
+    "gpt2": {"max_position_embeddings": 256},
+    "gpt_neox": {"intermediate_size": 128},
+    "mamba": {},
+    "mistral": {**_GROUPED, "sliding_window": 7},
+    "opt": {"ffn_dim": 128, "word_embed_proj_dim": 64},
+}
+
+
+@cache
+def _backend():
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY_SIZE,
+        special_tokens=["<|endoftext|>", "<s>", "</s>", "<|im_start|>", "<|im_end|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    backend.train_from_iterator(held_out_texts(), trainer)
+    backend.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    return backend.to_str()
+
+
+def tokenizer(chat_template=CHATML):
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer.from_str(_backend()),
+        bos_token="<s>",
+        eos_token="</s>",
+        pad_token="<|endoftext|>",
+        chat_template=chat_template,
+    )
+
+
+def tiny(kind="llama", *, labels=None, seed=0, **changes):
+    """A causal model or, with `labels`, a sequence classifier."""
+    torch.manual_seed(seed)
+    settings = {**_COMMON, **_EXTRAS.get(kind, _GROUPED), **changes}
+    config = transformers.AutoConfig.for_model(kind, **settings)
+    if labels:
+        config.num_labels = labels
+        return transformers.AutoModelForSequenceClassification.from_config(config).eval()
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def save(model, folder, **options):
+    model.save_pretrained(folder, **options)
+    tokenizer().save_pretrained(folder)
+    return folder
+
+
+def edit_tensors(folder, change, name="model.safetensors"):
+    """`change` alters the dict in place, or returns another."""
+    tensors = {key: value.clone() for key, value in load_file(folder / name).items()}
+    changed = change(tensors)
+    save_file(changed if isinstance(changed, dict) else tensors, folder / name, {"format": "pt"})
+
+
+def edit_json(path, *removed, **changes):
+    document = {**json.loads(path.read_text()), **changes}
+    path.write_text(json.dumps({k: v for k, v in document.items() if k not in removed}))
+
+
+def checked(source, access=None, policy=None, **changes):
+    submission = read_source(source, changes).submission
+    return preflight(submission, access or HubAccess(), policy or Policy())
+
+
+def conversion(source, scratch, quantization="none", role="model", access=None, **changes):
+    found = checked(source, access, quantization=quantization, **changes)
+    assert not found.problems
+    return DirectConversion(found.recipes[role], access or HubAccess(), scratch)
+
+
+def load(folder, auto=transformers.AutoModelForCausalLM):
+    """With plain transformers, which must find every weight and no other."""
+    model, report = auto.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+    assert not any(report.values()), report
+    return model
+
+
+@torch.no_grad()
+def logits(model, ids=IDS):
+    return model(input_ids=ids).logits.float()
+
+
+def mean_kl(source_logits, other_logits):
+    wanted = source_logits.log_softmax(-1)
+    return (wanted.exp() * (wanted - other_logits.log_softmax(-1))).sum(-1).mean().item()

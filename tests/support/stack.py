@@ -1,0 +1,101 @@
+"""A real embedded stack, driven through the CLI and the client."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+
+from audition import Client
+from audition.home import OWNER_VARIABLE
+from audition.processes import marked
+from audition.stack.api import PrefectApi
+
+
+def run_cli(*arguments, home, program=None, env=None, **options):
+    program = program or Path(sys.executable).with_name("audition")
+    env = {**os.environ, "AUDITION_HOME": str(home), **(env or {})}
+    command = [str(program), *map(str, arguments)]
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=400, **options)
+
+
+def eventually(condition, seconds=90):
+    """The condition's first true value. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.1)
+    return value
+
+
+class RunningStack:
+    def __init__(self, home):
+        self.home = home
+        self.client = Client(home=home)
+
+    def __enter__(self):
+        try:
+            self.url = self.client.up().prefect_url
+        except BaseException:
+            self.client.down()
+            raise
+        self.http = httpx.Client(base_url=f"{self.url}/api", trust_env=False, timeout=30)
+        self.api = PrefectApi(f"{self.url}/api")
+        return self
+
+    def __exit__(self, *_):
+        self.http.close()
+        self.client.down()
+
+    def cli(self, *arguments, status=0, **options):
+        """Run a command with --json, and return its one document."""
+        done = run_cli(*arguments, "--json", home=self.home, **options)
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return json.loads(done.stdout)
+
+    def post(self, path, body=None):
+        return self.api.call("POST", path, body or {})
+
+    def set_block(self, slug, **values):
+        block = self.api.call("GET", f"/block_types/slug/{slug}/block_documents/name/default")
+        self.api.call("PATCH", f"/block_documents/{block['id']}", {"data": values})
+        return {name: block["data"][name] for name in values}
+
+    @contextmanager
+    def policy(self, **values):
+        before = self.set_block("audition-policy", **values)
+        try:
+            yield
+        finally:
+            self.set_block("audition-policy", **before)
+
+    @contextmanager
+    def as_prefect_user(self):
+        """For calls made with Prefect's own library."""
+        from prefect.settings import PREFECT_API_URL, temporary_settings
+
+        with temporary_settings({PREFECT_API_URL: f"{self.url}/api"}):
+            yield
+
+    def runs(self, name):
+        return self.post("/flow_runs/filter", {"flow_runs": {"name": {"any_": [name]}}})
+
+    def processes(self):
+        return marked(OWNER_VARIABLE, str(self.home))
+
+    def services(self, submission_id):
+        folder = f"/services/{submission_id}/"
+        return [
+            p
+            for p in self.processes()
+            if folder in " ".join(p.as_dict(["cmdline"])["cmdline"] or ())
+        ]
+
+    def files(self):
+        """Everything in the store and in scratch."""
+        return {path for name in ("artifacts", "scratch") for path in (self.home / name).rglob("*")}
