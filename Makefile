@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-faults test-browser test-install lint format lock
+.PHONY: install demo test test-slow test-browser test-install bench-quantization lint format lock
 
 install: $(INSTALLED)
 
@@ -17,10 +17,10 @@ demo: $(INSTALLED)
 	@$(BIN)/python examples/demo.py
 
 test: $(INSTALLED)
-	$(BIN)/pytest -m 'not faults and not browser and not install'
+	$(BIN)/pytest -m 'not slow and not browser and not install'
 
-test-faults: $(INSTALLED)
-	$(BIN)/pytest -m faults
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -m slow
 
 # Needs Chromium on the PATH, or named in CHROMIUM.
 test-browser: $(INSTALLED)
@@ -28,6 +28,9 @@ test-browser: $(INSTALLED)
 
 test-install: $(INSTALLED)
 	$(BIN)/pytest -m install
+
+bench-quantization: $(INSTALLED)
+	@$(BIN)/python benchmarks/quantization.py $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

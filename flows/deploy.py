@@ -1,4 +1,5 @@
 from prefect import flow
+from pydantic.json_schema import SkipJsonSchema
 
 from audition.registry import Ticket
 from audition.submission import Submission
@@ -16,7 +17,10 @@ from audition.tasks.stress import stress_check
 
 @flow(on_cancellation=[abandon_interrupted], on_crashed=[abandon_interrupted])
 def deploy(
-    submission: Submission | None = None, follow_ups: bool = True, submission_id: str | None = None
+    # With None in its schema, the run form would open with the fields folded away.
+    submission: Submission | SkipJsonSchema[None] = None,
+    follow_ups: bool = True,
+    submission_id: str | None = None,
 ) -> str:
     """Check a chat model, quantize it, serve it and stress-check it.
 

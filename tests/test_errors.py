@@ -42,7 +42,7 @@ def test_other_exceptions_get_a_code_and_only_io_is_retried():
 
 
 def test_the_docs_list_exactly_the_codes_that_the_source_raises():
-    raised = re.compile(r'(?:Error|Problem|cls|error)\(\s*"([a-z_]+)",|code="([a-z_]+)"')
+    raised = re.compile(r'(?:(?<!Custom)Error|Problem|cls|error)\(\s*"([a-z_]+)",|code="([a-z_]+)"')
     sources = (
         p for top in ("audition", "flows", "tasks", "blocks") for p in (ROOT / top).rglob("*.py")
     )

@@ -7,8 +7,7 @@ from audition.errors import RefusedError
 from audition.prompting.chat import ChatRequest
 from audition.prompting.rendering import Conversation, Renderer
 from audition.submission import Formatter
-from audition.submission.document import read_text
-from audition.submission.fields import validated
+from audition.submission.text import read_text
 
 MAX_CALIBRATION_BYTES = 8 << 20
 
@@ -42,9 +41,11 @@ def _rendered(path: Path, renderer: Renderer) -> list[str]:
         if not line.strip():
             continue
         try:
-            request = validated(ChatRequest, json.loads(line))
+            request = ChatRequest.from_file(json.loads(line))
         except (ValueError, RecursionError, RefusedError) as error:
-            reason = error.message if isinstance(error, RefusedError) else f"{error}."
+            reason = (
+                error.message if isinstance(error, RefusedError) else "It is not one JSON object."
+            )
             raise RefusedError(
                 "file_malformed", f"Line {number} of {path}: {reason}", fix
             ) from None

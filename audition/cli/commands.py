@@ -116,10 +116,10 @@ def chat(
     """Get a reply with its ranked candidates, or hold a conversation."""
     from audition.cli.conversation import converse
     from audition.prompting.chat import ChatRequest
-    from audition.submission.document import read_document
+    from audition.submission.document import read_fields
     from audition.submission.fields import validated
 
-    opening = validated(ChatRequest, read_document(request) if request else {})
+    opening = ChatRequest.from_file(read_fields(request) if request else {})
     given = {"memory": memory, "bot_name": bot_name, "seed": seed}
     opening = validated(
         ChatRequest, dict(opening) | {k: v for k, v in given.items() if v is not None}
@@ -242,6 +242,6 @@ def _state(record: "Record", json: bool) -> int:
 
 
 def _parsed(changes: list[str] | None) -> dict[str, Any]:
-    from audition.submission.document import parse_change
+    from audition.cli.changes import parse_change
 
     return dict(map(parse_change, changes or ()))

@@ -1,7 +1,10 @@
 """A chat request and its reply."""
 
+import unicodedata
+
 from pydantic import ConfigDict, Field
 
+from audition.errors import RefusedError
 from audition.records import Data, html_table
 from audition.submission.fields import Text, Typed, validated
 
@@ -21,9 +24,28 @@ class ChatRequest(Typed):
     chat_history: list[Message] = Field(default_factory=list, description="Oldest first.")
     seed: int | None = Field(None, ge=-(2**63), lt=2**63, description="Repeats a reply.")
 
+    @classmethod
+    def from_file(cls, fields: object) -> "ChatRequest":
+        """For a request that a person wrote, where a sender close to the bot's name is a slip."""
+        request = validated(cls, fields)
+        names = (request.bot_name, request.user_name)
+        for sender in {message.sender for message in request.chat_history}.difference(names):
+            if _letters(sender) == _letters(request.bot_name):
+                raise RefusedError(
+                    "file_ambiguous",
+                    f"The sender {sender!r:.80} is nearly the bot's name, {request.bot_name!r}, "
+                    "but would count as the user.",
+                    "Spell the sender exactly as bot_name or user_name.",
+                )
+        return request
+
     def followed_by(self, sender: str, message: str) -> "ChatRequest":
         history = [*self.chat_history, validated(Message, {"sender": sender, "message": message})]
         return self.model_copy(update={"chat_history": history})
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name))).casefold()
 
 
 class Candidate(Data):

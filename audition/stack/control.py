@@ -52,7 +52,7 @@ class Stack:
         self._home.create()
         with self._lock():
             self._registry.database.migrate()
-            cold = not marked(OWNER_VARIABLE, str(self._home.root))
+            cold = not self._runs_anything()
             api = self.api() or self._start_server()
             if (server := self._recorded("server")) and not self._external_url():
                 self._await("server", server, api.is_healthy)
@@ -78,6 +78,13 @@ class Stack:
             if self._recorded("runner"):
                 self._fail_pending()
         return len(stopped)
+
+    def _runs_anything(self) -> bool:
+        """Whether the runner is alive, or a flow run that has outlived it."""
+        if (runner := self._recorded("runner")) and runner.alive:
+            return True
+        processes = marked(OWNER_VARIABLE, str(self._home.root))
+        return any("PREFECT__FLOW_RUN_ID" in process.info["environ"] for process in processes)
 
     def _start_server(self) -> PrefectApi:
         logger.info("Starting the Prefect server in %s", self._home.root)

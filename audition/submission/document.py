@@ -1,8 +1,6 @@
-"""YAML and JSON files, as editors save them and people paste them."""
+"""YAML and JSON, read as their writer meant or refused with the reason."""
 
 import ast
-import codecs
-import contextlib
 import json
 import re
 import textwrap
@@ -13,54 +11,44 @@ from typing import Any
 import yaml
 
 from audition.errors import RefusedError
+from audition.submission.text import over_limit, read_text
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 16
 MAX_VALUES = 10_000
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 # `name: {'key': …}` on one line: how Python prints a dict, and so how the predecessor shows one.
 _PYTHON_DICT = re.compile(r"^(\w+[ \t]*:[ \t]+)(\{\s*'.*\})[ \t]*$", re.MULTILINE)
-_ESCAPE = re.compile(r"\\[nrt]")
+_LINE_START = re.compile(r"^[ \t\xa0]*(\w+:[ \t\xa0]*)?", re.MULTILINE)
+ESCAPE = re.compile(r"\\[nrt]")
 _NULLS = ("", "~", "null", "Null", "NULL")
 _BOOLEANS = {"true": True, "false": False}
 
 
-def read_document(path: Path) -> Any:
+def read_fields(path: Path) -> dict[str, Any]:
     """The file's content as dicts, lists and text. The fields that take numbers parse them."""
-    return parse_document(read_text(path, MAX_BYTES), path.name)
-
-
-def read_text(path: Path, max_bytes: int) -> str:
-    """The file in any Unicode encoding, with any line ending turned into a line feed."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(max_bytes + 1)
-    except OSError as error:
+    document = _parse(read_text(path, MAX_BYTES), path.name)
+    if not isinstance(document, dict):
         raise RefusedError(
-            "file_unreadable", f"Cannot read {path}: {error.strerror}.", "Check the path."
-        ) from None
-    if len(data) > max_bytes:
-        raise _over_limit(f"{path.name} is larger than {max_bytes >> 20} MiB")
-    return re.sub(r"\r\n?", "\n", _decode(data, path.name))
+            "file_malformed",
+            f"{path.name} is empty." if document is None else f"{path.name} does not hold fields.",
+            "Write one `field: value` on each line, or a JSON object.",
+        )
+    return document
 
 
-def parse_document(text: str, name: str) -> Any:
+def _parse(text: str, name: str) -> Any:
     text = textwrap.dedent(text)
     try:
-        return _bounded(json.loads(text, object_pairs_hook=lambda pairs: _mapping(pairs, name)))
+        # No JSON string spans lines, so a line that starts with // can only be a comment.
+        bare = re.sub(r"^[ \t]*//.*$", "", text, flags=re.MULTILINE)
+        return _bounded(json.loads(bare, object_pairs_hook=lambda pairs: _mapping(pairs, name)))
     except RecursionError:
-        raise _over_limit(f"{name} nests deeper than {MAX_DEPTH} levels") from None
+        raise over_limit(f"{name} nests deeper than {MAX_DEPTH} levels") from None
     except ValueError as error:
         not_json = error
     try:
-        return _from_yaml(_PYTHON_DICT.sub(_python_to_json, text), name)
+        return _from_yaml(_PYTHON_DICT.sub(_python_to_json, _respaced(text)), name)
     except yaml.YAMLError as error:
         reason = str(not_json) if text.lstrip().startswith("{") else _yaml_reason(error)
         raise RefusedError(
@@ -70,40 +58,20 @@ def parse_document(text: str, name: str) -> Any:
         ) from None
 
 
-def parse_change(change: str) -> tuple[str, Any]:
-    """`FIELD=VALUE` from a command line. The value is text, unless it is written as JSON."""
-    field, equals, value = change.partition("=")
-    if not equals or field.strip() in ("", "self", "source", "subject", "follow_ups"):
-        raise RefusedError("usage", f"--set {change!r} names no field.", "Write --set FIELD=VALUE.")
-    if value.startswith(("[", "{", '"')):
-        with contextlib.suppress(ValueError, RecursionError):
-            return field.strip(), json.loads(value)
-    if _ESCAPE.search(value):
-        raise RefusedError(
-            "file_ambiguous",
-            f"--set {field} has a backslash escape outside double quotes, where it is not read.",
-            """Write the value as JSON, as in --set 'stopping_words=["\\n"]'.""",
-        )
-    return field.strip(), value or None
-
-
-def _decode(data: bytes, name: str) -> str:
-    encoding = next((encoding for bom, encoding in _BOMS if data.startswith(bom)), None)
-    try:
-        # Without a mark, the zero bytes among the first ASCII characters give UTF-16 away.
-        return data.decode(encoding or json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise RefusedError(
-            "file_encoding",
-            f"Line {line} of {name} is not UTF-8 or UTF-16, and a legacy encoding cannot be told "
-            "from the bytes.",
-            "Save the file as UTF-8.",
-        ) from None
+def _respaced(text: str) -> str:
+    """Tabs and no-break spaces as spaces, in indentation and after a key, where YAML has no use
+    for them. In a block of text (`|` or `>`) they could be meant, so such a file is left alone.
+    """
+    if re.search(r"[|>][+-]?\d?[ \t]*(#.*)?$", text, flags=re.MULTILINE):
+        return text
+    return _LINE_START.sub(lambda match: match[0].replace("\xa0", " ").replace("\t", "    "), text)
 
 
 def _python_to_json(match: re.Match[str]) -> str:
     """Respell a Python dict for YAML, which would read its '\\n' as a backslash and an n."""
+    # Without a backslash the two agree, but for 'it''s', which only YAML's writers mean.
+    if "\\" not in match[2] or re.search(r"\w''\w", match[2]):
+        return match[0]
     try:
         with warnings.catch_warnings(action="ignore"):
             return match[1] + json.dumps(ast.literal_eval(match[2]))
@@ -146,7 +114,7 @@ class _Builder:
             own = _mapping(pairs, self.name)
             return {**own.pop("<<"), **own} if isinstance(own.get("<<"), dict) else own
         assert isinstance(node, yaml.ScalarNode)
-        if node.style in (None, "'") and _ESCAPE.search(node.value):
+        if node.style != '"' and ESCAPE.search(node.value):
             raise RefusedError(
                 "file_ambiguous",
                 f"Line {node.start_mark.line + 1} of {self.name} has {node.value:.60} outside "
@@ -161,12 +129,13 @@ class _Builder:
 def _mapping(pairs: list[tuple[str, Any]], name: str) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
-        if mapping.setdefault(key.strip(), value) != value:
+        if key.strip() in mapping and mapping[key.strip()] != value:
             raise RefusedError(
                 "file_ambiguous",
                 f"{name} gives `{key}` twice, with different values.",
                 "Keep the one that you mean.",
             )
+        mapping[key.strip()] = value
     return mapping
 
 
@@ -186,15 +155,9 @@ def _nests(value: Any) -> bool:
 
 def _within_limits(depth: int, count: int) -> None:
     if depth > MAX_DEPTH:
-        raise _over_limit(f"The document nests deeper than {MAX_DEPTH} levels")
+        raise over_limit(f"The document nests deeper than {MAX_DEPTH} levels")
     if count > MAX_VALUES:
-        raise _over_limit(f"The document has more than {MAX_VALUES:,} values, aliases counted")
-
-
-def _over_limit(reason: str) -> RefusedError:
-    return RefusedError(
-        "file_too_large", f"{reason}.", "Check that this is the right file, and keep it short."
-    )
+        raise over_limit(f"The document has more than {MAX_VALUES:,} values, aliases counted")
 
 
 def _yaml_reason(error: yaml.YAMLError) -> str:

@@ -1,7 +1,7 @@
 """The templates that turn a conversation into a model's input."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, ValidationInfo, field_validator
@@ -45,6 +45,15 @@ class Formatter(Typed):
                 f"Put {{message}} in `{info.field_name}`.",
             )
         return template
+
+    def oddities(self) -> Iterator[str]:
+        """What is allowed, but more often a slip than meant."""
+        for name, template in self:
+            if isinstance(template, str) and "\xa0" in template:
+                yield f"{name} has no-break spaces, as text from a web page does; they are kept."
+        for part, template in (("memory", self.memory_template), ("prompt", self.prompt_template)):
+            if template and f"{{{part}}}" not in template:
+                yield f"{part}_template has no {{{part}}}, so the model never sees the {part}."
 
 
 PRESETS: Mapping[str, Formatter] = {

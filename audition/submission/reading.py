@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from audition.errors import RefusedError
-from audition.submission.document import read_document
+from audition.submission.document import read_fields
 from audition.submission.fields import validated
-from audition.submission.formatter import PRESETS
+from audition.submission.formatter import PRESETS, Formatter
 from audition.submission.generation import GenerationParams
 from audition.submission.schema import REVISION_FIELDS, Submission
 
@@ -49,7 +48,11 @@ def parse_submission(fields: Mapping[str, Any]) -> Parsed:
     if given.get("model_name") == fields.get("submission_id"):
         # That name was only the old id, shown in place of a name.
         given.pop("model_name", None)
-    return Parsed(validated(Submission, given), notes)
+    submission = validated(Submission, given)
+    for field in ("formatter", "reward_formatter"):
+        if isinstance(formatter := getattr(submission, field), Formatter):
+            notes += [f"{field}.{oddity}" for oddity in formatter.oddities()]
+    return Parsed(submission, notes)
 
 
 def _fields(source: Source) -> tuple[dict[str, Any], Path]:
@@ -63,14 +66,7 @@ def _fields(source: Source) -> tuple[dict[str, Any], Path]:
     named_as_file = path.suffix.lower() in (".yaml", ".yml", ".json") and "://" not in text
     if not text or _is_dir(path) or not (named_as_file or os.access(path, os.F_OK)):
         return {"model_repo": text}, Path.cwd()
-    document = read_document(path)
-    if not isinstance(document, dict):
-        raise RefusedError(
-            "file_malformed",
-            f"{path.name} is empty." if document is None else f"{path.name} does not hold fields.",
-            "Write one `field: value` on each line, starting with `model_repo: owner/name`.",
-        )
-    return document, path.parent
+    return read_fields(path), path.parent
 
 
 def _anchored(location: Any, base: Path, notes: list[str]) -> Any:

@@ -1,5 +1,6 @@
 """A submission's fields. Their descriptions are the labels of the run form in the Prefect UI."""
 
+import unicodedata
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -15,7 +16,7 @@ REVISION_FIELDS = {"model_repo": "revision", "reward_repo": "reward_revision"}
 
 
 def _one_line(text: str) -> str:
-    if not text.isprintable():
+    if any(unicodedata.category(char) in ("Cc", "Zl", "Zp") for char in text):
         raise mistake("holds a line break or a control character", "Keep it to one plain line.")
     return text
 

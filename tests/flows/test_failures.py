@@ -91,7 +91,7 @@ def test_bad_numbers_fail_after_one_attempt_and_leave_nothing(stack, hub, publis
     assert (hub.downloaded("bad/numbers"), stack.files()) == ({WEIGHTS: 1}, before)
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_the_gate_and_the_stress_check_go_by_todays_limits_and_damage_is_rebuilt(
     stack, hub, publish
 ):
@@ -119,7 +119,7 @@ def test_the_gate_and_the_stress_check_go_by_todays_limits_and_damage_is_rebuilt
     assert hub.downloaded("strict/model") == {WEIGHTS: 2}
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_model_that_says_nothing_fails_and_its_service_is_removed(stack, publish):
     # Equal logits: the first token wins, and that is <|endoftext|>.
     publish(
@@ -132,7 +132,7 @@ def test_a_model_that_says_nothing_fails_and_its_service_is_removed(stack, publi
     assert stack.services(record.submission_id) == []
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_teardown_during_a_shared_build_wins_and_the_other_deploy_takes_over(
     stack, hub, publish, stall
 ):
@@ -159,7 +159,7 @@ def test_a_teardown_during_a_shared_build_wins_and_the_other_deploy_takes_over(
     assert client.chat(waiting, "Hello").candidates
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_conversion_past_its_deadline_is_stopped(stack, hub, publish, stall):
     publish("slow/model")
     resume = stall("slow/model")
@@ -172,7 +172,7 @@ def test_a_conversion_past_its_deadline_is_stopped(stack, hub, publish, stall):
     stack.client.teardown(record)
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 @pytest.mark.parametrize(("how", "code"), [("cancel", "cancelled"), ("kill", "run_crashed")])
 def test_a_run_that_is_cancelled_or_killed_leaves_a_failure_and_no_service(
     how, code, stack, publish

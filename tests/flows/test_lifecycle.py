@@ -148,7 +148,7 @@ def test_plain_run_deployment_deploys_a_private_repo_and_starts_follow_ups(stack
     assert [path for path in files if token.encode() in path.read_bytes()] == []
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_down_stops_every_process_and_up_brings_the_models_back(stack, publish):
     publish("life/restarted")
     deployed = stack.client.wait(

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from audition.cli.changes import parse_change
 from audition.errors import RefusedError
 from audition.submission import Formatter, read_source
-from audition.submission.document import parse_change
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CLEAN = """\
@@ -57,6 +57,10 @@ def as_json(**params):
         pytest.param(CLEAN.replace("owner/name", '" hf.co/owner/name "'), id="address"),
         pytest.param("".join(f"   {line}  \n" for line in CLEAN.splitlines()), id="stray spaces"),
         pytest.param(f"---\n# note\n{CLEAN}revision:\n---\n", id="markers and blanks"),
+        pytest.param(f"```yaml\n{CLEAN}```\n", id="markdown fence"),
+        pytest.param(CLEAN.replace("  ", "\t"), id="tabs"),
+        pytest.param(CLEAN.replace(" ", "\xa0").replace(",\xa0", ", "), id="no-break spaces"),
+        pytest.param("// note\n" + as_json(), id="json with a comment"),
         pytest.param(as_json(), id="json with tabs"),
         pytest.param(as_json(best_of=4.0, temperature="7e-1").encode("utf-16"), id="json utf-16"),
     ],
@@ -80,6 +84,20 @@ def test_text_that_yaml_would_convert_stays_as_typed(read, text):
     assert read(f"model_repo: a/b\nrevision: {text}\n").submission.revision == text
 
 
+def test_yamls_doubled_quote_is_not_read_as_two_python_strings(read):
+    parsed = read("model_repo: a/b\nformatter: {'response_template': 'It''s me:'}\n")
+    assert parsed.submission.formatter.response_template == "It's me:"
+
+
+def test_a_template_that_is_probably_a_slip_is_kept_with_a_note(read):
+    parsed = read(
+        'model_repo: a/b\nmodel_name: 👨\u200d🔬\nformatter:\n  memory_template: "A\xa0{memroy}"\n'
+    )
+    assert parsed.submission.formatter.memory_template == "A\xa0{memroy}"
+    assert ["no-break" in note for note in parsed.notes] == [True, False]
+    assert "never sees the memory" in parsed.notes[1]
+
+
 def test_anchors_and_merges_work(read):
     text = "model_repo: a/b\nformatter: &f\n  response_template: A\nreward_formatter:\n  <<: *f\n"
     assert read(text).submission.reward_formatter.response_template == "A"
@@ -94,11 +112,17 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
         (CLEAN.replace('"\\n"', "'\\n'"), "file_ambiguous", "Line 6"),
         (CLEAN + "model_repo: other/name\n", "file_ambiguous", "`model_repo` twice"),
         ('{"model_repo": "a/b", "model_repo": "c/d"}', "file_ambiguous", "`model_repo` twice"),
+        (
+            "model_repo: a/b\nformatter:\n  response_template: |\n    A\\n\n",
+            "file_ambiguous",
+            "Line 3",
+        ),
+        ('{"model_repo": "a/b", "generation_params": {"top_p": NaN}}', "invalid_field", "finite"),
         (f"{CLEAN}---\n{CLEAN}", "file_ambiguous", "2 documents"),
         (CLEAN.encode("cp1252"), "file_encoding", "Line 2"),
         ("", "file_malformed", "empty"),
         ("- a\n- b\n", "file_malformed", "does not hold fields"),
-        ("model_repo: a/b\n\tbest_of: 2\n", "file_malformed", "line 2"),
+        ("model_repo: a/b\n  best_of: 2\n", "file_malformed", "line 2"),
         ('{"model_repo": "a/b"', "file_malformed", "line 1"),
         (BOMB, "file_too_large", "aliases counted"),
         ("a: &a [*a]\n", "file_too_large", "deeper than 16"),

@@ -1,0 +1,64 @@
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from audition.submission import Submission
+from tests.support.stack import eventually
+
+CHROMIUM = (
+    os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+)
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+]
+
+pytestmark = [
+    pytest.mark.browser,
+    pytest.mark.skipif(
+        not CHROMIUM and not os.environ.get("CI"), reason="Chromium is not installed"
+    ),
+    pytest.mark.usefixtures("leaves_nothing"),
+]
+
+
+@pytest.fixture
+def page(stack):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
+        page = browser.new_page(base_url=stack.url)
+        page.route(lambda url: not url.startswith(f"{stack.url}/"), lambda route: route.abort())
+        yield page
+        browser.close()
+
+
+def test_a_deploy_from_the_run_form_reaches_deployed_and_shows_its_reports(stack, publish, page):
+    publish("form/model")
+    page.goto(f"/v2/deployments/deployment/{stack.api.deployment('deploy')['id']}/run")
+    expect(page.get_by_text("Candidates to sample and rank per reply.")).to_be_visible(
+        timeout=60_000
+    )
+    page.get_by_role("textbox", name="Model Repo").fill("https://huggingface.co/form/model")
+    page.get_by_label("Best Of").fill("2")
+    # The form hands its fields on after a short delay.
+    page.wait_for_timeout(1000)
+    with page.expect_response("**/create_flow_run") as created:
+        page.get_by_role("button", name="Submit").click()
+    assert created.value.ok
+
+    eventually(lambda: [r for r in stack.client.list() if r.model_repo == "form/model"])
+    record = stack.client.wait("form-model_v1")
+    assert record.status == "deployed"
+    # The fields that were left alone mean their defaults.
+    assert record.submission == Submission(
+        model_repo="form/model", generation_params={"best_of": 2}
+    ).fitted(None)
+    assert len(stack.client.chat(record, "Hello").candidates) == 2
+
+    page.goto(f"/v2/runs/flow-run/{record.flow_run_id}?tab=Artifacts")
+    for key in ("form-model-v1-stages", "form-model-v1-stress"):
+        expect(page.get_by_text(key).first).to_be_visible(timeout=60_000)
