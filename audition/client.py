@@ -4,6 +4,7 @@ import builtins
 import logging
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from audition.errors import RefusedError, TransientError, explain
@@ -16,11 +17,12 @@ from audition.stack.api import PrefectApi
 from audition.stack.control import Stack, StackInfo
 from audition.stack.waiting import OnUpdate, Waiter
 from audition.submission import Source, read_source
+from audition.submission.document import read_fields
 from audition.submission.fields import validated
 
 logger = logging.getLogger(__name__)
 
-Subject = str | Record
+Subject = str | Mapping[str, Any]
 """A submission's id, or its record."""
 
 
@@ -90,7 +92,9 @@ class Client:
         return self._run_to_end("teardown", record, reason)
 
     def show(self, subject: Subject) -> Record:
-        submission_id = subject if isinstance(subject, str) else subject.submission_id
+        submission_id = str(
+            subject.get("submission_id") if isinstance(subject, Mapping) else subject
+        )
         if not self._has_registry():
             raise not_found(None, submission_id)
         return self._registry.records.get(submission_id.strip())
@@ -116,13 +120,15 @@ class Client:
         subject: Subject,
         message: str | None = None,
         *,
-        request: ChatRequest | Mapping[str, Any] | None = None,
+        request: ChatRequest | Mapping[str, Any] | str | os.PathLike[str] | None = None,
         timeout: float = 600,
         **fields: Any,
     ) -> Reply:
-        """Reply to `request`, with `fields` set on it and `message` added as the user's turn."""
+        """Reply to `request` (fields or a file), with `fields` set and `message` added."""
         from audition.serving.caller import ServiceCaller
 
+        if isinstance(request, str | os.PathLike):
+            request = ChatRequest.from_file(read_fields(Path(request)))
         chat = validated(ChatRequest, {**dict(request or {}), **fields})
         if message is not None:
             chat = chat.followed_by(chat.user_name, message)

@@ -1,6 +1,6 @@
 """The operator's limits. The policy block stores them, and shows these descriptions in the UI."""
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
 from audition.errors import PermanentError
 
@@ -61,3 +61,12 @@ class Policy(BaseModel):
                 f"and the limit is {limit:g}.",
                 f"Resubmit with a gentler quantization: {gentler}.",
             )
+
+
+def invalid_block(name: str, error: ValidationError) -> PermanentError:
+    faults = "; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
+    return PermanentError(
+        "block_invalid",
+        f"The block {name} holds a value that cannot be used ({faults}).",
+        "Correct it under Blocks in the Prefect UI, or delete the block to use the defaults.",
+    )

@@ -109,7 +109,7 @@ class Quality(Data):
     tokens: int
 
     def summary(self) -> str:
-        return f"mean KL {self.mean_kl:.4f}, top-1 agreement {self.top1_agreement:.1%}"
+        return f"mean KL {self.mean_kl:.2g}, top-1 agreement {self.top1_agreement:.1%}"
 
 
 class Estimate(Data):

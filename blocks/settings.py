@@ -4,12 +4,18 @@ from typing import Self, cast
 
 from prefect.blocks.core import Block
 from prefect.exceptions import ObjectNotFound
+from pydantic import ConfigDict, ValidationError
+
+from audition.policy import invalid_block
 
 DEFAULT = "default"
 
 
 class Settings:
     """A mixin, since Prefect would register a Block subclass as a type of its own."""
+
+    # Or a value out of range would be saved, and fail every deploy from then on.
+    model_config = ConfigDict(validate_assignment=True)
 
     @classmethod
     def saved(cls) -> Self | None:
@@ -27,4 +33,8 @@ def load_if_saved(kind: type[Block], name: str) -> Block | None:
     except ValueError as error:
         if isinstance(error.__cause__, ObjectNotFound):
             return None
+        raise
+    except RuntimeError as error:
+        if isinstance(error.__cause__, ValidationError):
+            raise invalid_block(f"{kind.get_block_type_slug()}/{name}", error.__cause__) from None
         raise

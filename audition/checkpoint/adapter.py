@@ -9,7 +9,7 @@ from typing import Any
 from audition.checkpoint.architecture import Architecture
 from audition.checkpoint.matching import Tensors
 from audition.checkpoint.recipe import Lora, Planned, Role, Stored
-from audition.errors import RefusedError
+from audition.errors import RefusedError, listed
 
 _LORA_KEY = re.compile(
     r"(.+)\.lora_(?:embedding_)?(A|B|magnitude_vector)(?:\.default)?(?:\.weight)?"
@@ -84,7 +84,27 @@ class Adapter:
                 module, parts, tensors[parameter], architecture.is_transposed(parameter)
             )
             tensors[parameter] = tensors[parameter].model_copy(update={"lora": lora})
+        if missing := self._targeted_but_untouched(tensors):
+            raise self._mismatch(f"it targets {listed(missing, 3)}, and has no tensors for that")
         return {t.name: t for name, t in tensors.items() if not (tied and name == head)}
+
+    def _targeted_but_untouched(self, tensors: Tensors) -> list[str]:
+        """Layers that an incomplete upload has lost. Not told where the config narrows them."""
+        settings, targets = self._settings, self._settings.get("target_modules")
+        if settings.get("layers_to_transform") is not None or settings.get("exclude_modules"):
+            return []
+        if isinstance(targets, list):
+            targets = rf"(.*\.)?({'|'.join(re.escape(str(target)) for target in targets)})"
+        untouched = [
+            name.removesuffix(".weight")
+            for name, tensor in tensors.items()
+            if re.search(r"\.\d+\.", name) and len(tensor.shape) == 2
+            if not tensor.lora and tensor.source not in self._replacements.values()
+        ]
+        try:
+            return [module for module in untouched if re.fullmatch(str(targets), module)]
+        except re.error:
+            raise self._mismatch("target_modules in its config is malformed") from None
 
     def _lora(
         self, module: str, parts: dict[str, Stored], weight: Planned, transposed: bool

@@ -39,8 +39,9 @@ def model_class(config: Any, role: Role) -> Any:
 
 
 def parse_config(settings: Mapping[str, Any]) -> Any:
+    # Decoding is what `from_pretrained` does to {"__float__": "Infinity"}. It also copies.
     config_class = transformers.CONFIG_MAPPING[settings["model_type"]]
-    return config_class.from_dict(copy.deepcopy(defused(settings)))
+    return config_class.from_dict(config_class._decode_special_floats(defused(settings)))
 
 
 def context_length(config: Any) -> int | None:
@@ -102,6 +103,20 @@ class Architecture:
             if (name not in direct and name not in (self.embedding, self.head))
             or (weight.ndim == 3 and "expert" in name)
         ]
+
+    def loads_without(self, weights: Iterable[str]) -> bool:
+        """Whether loading survives these being packed. Some models' set-up code reads them."""
+        with torch.device("meta"):
+            model = type(self._model)(copy.deepcopy(self.config))
+        for name in weights:
+            del model.get_submodule(name.removesuffix(".weight")).weight
+        for module in model.modules():
+            module._is_hf_initialized = False
+        try:
+            model.initialize_weights()
+        except AttributeError:
+            return False
+        return True
 
     def shape(self, parameter: str) -> Shape | None:
         return tuple(self._state[parameter].shape) if parameter in self._state else None

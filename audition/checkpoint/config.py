@@ -1,31 +1,48 @@
 """A repo's JSON settings, with everything taken out that could make a loader run or fetch code."""
 
+import codecs
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from audition.checkpoint.recipe import SourceFile
 from audition.checkpoint.selection import TOKENIZER_FILES
 from audition.checkpoint.snapshot import parse_json
 
-KEPT_FILES = (*TOKENIZER_FILES, "generation_config.json")
+_KEPT_FILES = (*TOKENIZER_FILES, "generation_config.json")
+_SETTINGS_FILES = ("tokenizer_config.json", "special_tokens_map.json", "generation_config.json")
 
 # `auto_map` names a repo's own code, the `…_implementation` keys can name a kernel on the Hub,
 # and the rest point a loader at other files.
 _LOADER_KEYS = ("auto_map", "custom_pipelines", "transformers_weights", "name_or_path")
 _LOADER_SUFFIXES = ("_implementation", "_file", "_files")
+# Left over from tracing or debugging, these change what a forward pass returns.
+_OUTPUT_KEYS = ("return_dict", "torchscript", "output_attentions", "output_hidden_states")
 
 
 def defused(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: defused(value) if isinstance(value, dict) and key.endswith("_config") else value
         for key, value in settings.items()
-        if not (key.startswith("_") or key in _LOADER_KEYS or key.endswith(_LOADER_SUFFIXES))
+        if not (
+            key.startswith("_")
+            or key in _LOADER_KEYS + _OUTPUT_KEYS
+            or key.endswith(_LOADER_SUFFIXES)
+        )
     }
 
 
-def as_stored(file: SourceFile, data: bytes) -> bytes:
-    """One of `KEPT_FILES` as it goes into an artifact."""
-    if file.name in ("tokenizer_config.json", "special_tokens_map.json", "generation_config.json"):
-        return json.dumps(defused(parse_json(file, data)), indent=2).encode()
-    return data.removeprefix(b"\xef\xbb\xbf")
+def description_files(
+    files: Iterable[SourceFile],
+    read: Callable[[SourceFile], bytes],
+    tokenizer_changes: Mapping[str, Any],
+) -> dict[str, bytes]:
+    """The tokenizer and the generation settings, as they go into an artifact."""
+    kept = {file.name: file for file in files if file.name in _KEPT_FILES}
+    contents = {name: read(file).removeprefix(codecs.BOM_UTF8) for name, file in kept.items()}
+    settings = {n: defused(parse_json(kept[n], contents[n])) for n in _SETTINGS_FILES if n in kept}
+    if tokenizer_changes:
+        settings.setdefault("tokenizer_config.json", {}).update(tokenizer_changes)
+    return contents | {
+        name: json.dumps(value, indent=2).encode() for name, value in settings.items()
+    }

@@ -1,23 +1,21 @@
 """Judges a pinned repo from its config, tokenizer and headers. One commit, one verdict."""
 
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from audition.checkpoint.config import KEPT_FILES, as_stored, defused
+from audition.checkpoint.config import defused
 from audition.checkpoint.headers import read_headers
 from audition.checkpoint.layout import sharded
 from audition.checkpoint.recipe import Plain, Recipe, Role, SourceFile
 from audition.checkpoint.selection import ADAPTER_CONFIG, TOKENIZER_FILES, VOCABULARY_FILES
-from audition.checkpoint.snapshot import Snapshot, read_json, read_side_file
+from audition.checkpoint.snapshot import Snapshot, read_json
 from audition.checkpoint.source import HubAccess
-from audition.errors import Problem, RefusedError, listed, summary
+from audition.checkpoint.tokenizer import check_tokenizer
+from audition.errors import Problem, RefusedError
 from audition.prompting.rendering import ChatTemplate
-from audition.prompting.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from audition.checkpoint.planning import WeightPlan
@@ -52,9 +50,8 @@ def inspect(snapshot: Snapshot, role: Role, profile: str, access: HubAccess) -> 
     from audition.checkpoint.planning import WeightPlan
 
     model = snapshot.base or snapshot
-    side_files = _side_files(snapshot)
     problems = list(model.problems)
-    plan = vocabulary = None
+    plan = tokenizer = None
     with collecting(problems):
         config = _config(model, access)
         architecture = Architecture(model.location, config, role)
@@ -68,9 +65,10 @@ def inspect(snapshot: Snapshot, role: Role, profile: str, access: HubAccess) -> 
     if plan is None:
         return Inspection(problems=problems)
     with collecting(problems):
-        vocabulary = _vocabulary(snapshot.location, side_files, plan, access)
+        side_files = _side_files(snapshot, access)
+        tokenizer = check_tokenizer(snapshot.location, side_files, plan.architecture.config, access)
     recipe = None
-    if not problems:
+    if tokenizer and not problems:
         weight_files = [*(snapshot.weights if snapshot.base else []), *model.weights]
         recipe = Recipe(
             role=role,
@@ -79,32 +77,35 @@ def inspect(snapshot: Snapshot, role: Role, profile: str, access: HubAccess) -> 
             config=plan.config,
             quantization_config=plan.quantization_config,
             scheme=plan.scheme,
+            tokenizer_changes=tokenizer.changes,
             shards=sharded(plan.tensors.values(), plan.scheme, [f.digest for f in weight_files]),
         )
     count = plan.architecture.parameter_count
     return Inspection(
         problems=problems,
-        notes=[*model.notes, *plan.notes],
+        notes=[*model.notes, *plan.notes, *(tokenizer.notes if tokenizer else ())],
         recipe=recipe,
         context=context_length(plan.architecture.config),
-        chat_template=vocabulary.chat_template if vocabulary else None,
-        has_tokenizer=vocabulary is not None,
+        chat_template=tokenizer.vocabulary.chat_template if tokenizer else None,
+        has_tokenizer=tokenizer is not None,
         parameter_count=count,
         quantized_share=plan.quantized_count / count,
         cached_values_per_token=plan.architecture.cached_values_per_token,
     )
 
 
-def _side_files(snapshot: Snapshot) -> dict[str, SourceFile]:
+def _side_files(snapshot: Snapshot, access: HubAccess) -> dict[str, SourceFile]:
     """The repo's own small files and, for an adapter, those of its base that it has none of."""
     own = snapshot.side_files
     if not snapshot.base:
         return own
-    has_tokenizer = any(name in own for name in VOCABULARY_FILES)
-    inherited = snapshot.base.side_files.items()
-    return {n: f for n, f in inherited if not (has_tokenizer and n in TOKENIZER_FILES)} | {
-        name: file for name, file in own.items() if name != "config.json"
-    }
+    replaced: Sequence[str] = ()
+    if any(name in own for name in VOCABULARY_FILES):
+        replaced = TOKENIZER_FILES
+    elif (file := own.get("tokenizer_config.json")) and "chat_template" in read_json(file, access):
+        replaced = ("chat_template.jinja",)
+    inherited = {name: f for name, f in snapshot.base.side_files.items() if name not in replaced}
+    return inherited | {name: file for name, file in own.items() if name != "config.json"}
 
 
 def _config(model: Snapshot, access: HubAccess) -> dict[str, Any]:
@@ -124,14 +125,14 @@ def _plan_weights(plan: "WeightPlan", snapshot: Snapshot, profile: str, access: 
     model = snapshot.base or snapshot
     gptq_file = model.side_files.get("quantize_config.json")
     gptq_settings = read_json(gptq_file, access) if gptq_file else None
-    method = method_of(model.location, plan.config, gptq_settings)
     settings = plan.config.pop("quantization_config", None) or gptq_settings or {}
-    if snapshot.base and method:
+    if snapshot.base and settings:
         raise RefusedError(
             "adapter_base_unavailable",
             f"The adapter's base {model.location} is quantized, so nothing can be merged onto it.",
             "Set base_model_name_or_path in adapter_config.json to the unquantized model.",
         )
+    method = method_of(model.location, plan.config, settings)
     plan.take(read_headers(model.weights, access))
     if snapshot.base:
         adapter_config = read_json(snapshot.side_files[ADAPTER_CONFIG], access)
@@ -142,41 +143,11 @@ def _plan_weights(plan: "WeightPlan", snapshot: Snapshot, profile: str, access: 
         plan.notes.append(
             f"The adapter {snapshot.location} is merged onto {model.location}{pinned}."
         )
+        if "config.json" in snapshot.side_files:
+            plan.notes.append("The adapter's own config.json is ignored, as PEFT ignores it.")
     if method == "compressed-tensors":
         plan.pass_through(settings)
     elif method == "gptq":
         plan.repack(settings)
     else:
         plan.quantize(profile)
-
-
-def _vocabulary(
-    repo: str, files: Mapping[str, SourceFile], plan: "WeightPlan", access: HubAccess
-) -> Vocabulary:
-    fix = "Save the tokenizer beside the model with `tokenizer.save_pretrained`, and upload it."
-    if not any(name in files for name in VOCABULARY_FILES):
-        raise RefusedError("tokenizer_missing", f"{repo} has no tokenizer files.", fix)
-    with tempfile.TemporaryDirectory() as folder:
-        for name in files.keys() & KEPT_FILES:
-            data = as_stored(files[name], read_side_file(files[name], access))
-            Path(folder, name).write_bytes(data)
-        plan.architecture.config.to_json_file(Path(folder, "config.json"))
-        try:
-            vocabulary = Vocabulary.load(Path(folder))
-        except Exception as error:
-            reason = summary(error).replace(folder, repo)
-            message = f"The tokenizer of {repo} does not load: {reason}"
-            raise RefusedError("tokenizer_invalid", message, fix) from None
-    if not vocabulary.has_words:
-        raise RefusedError("tokenizer_invalid", f"The tokenizer of {repo} has no vocabulary.", fix)
-    rows = getattr(plan.architecture.config, "vocab_size", None)
-    # Gemma 3's text models share a tokenizer with the vision ones, and have no row for its image.
-    if rows and (beyond := [t for t in vocabulary.tokens_from(rows) if t != "<image_soft_token>"]):
-        raise RefusedError(
-            "tokenizer_mismatch",
-            f"The tokenizer of {repo} has {len(beyond):,} tokens beyond the model's {rows:,} "
-            f"embedding rows: {listed(map(repr, beyond), 4)}.",
-            "Call `model.resize_token_embeddings(len(tokenizer))` before training and saving, or "
-            "upload the tokenizer that the model was trained with.",
-        )
-    return vocabulary

@@ -45,11 +45,13 @@ def with_model_names(
 
 def matched(repo: str, tensors: Tensors, architecture: Architecture, role: Role) -> Tensors:
     """The tensors that the model reads. Refuses anything short of an exact match."""
-    if adapters := [name for name in tensors if re.search(r"\.lora_(A|B|embedding)", name)]:
+    if adapters := [
+        name for name in tensors if re.search(r"\.(lora_(A|B|embedding)|base_layer\.)", name)
+    ]:
         raise RefusedError(
             "unmerged_lora",
-            f"{repo} has unmerged LoRA tensors among its weights ({listed(adapters, 2)}). Without "
-            "them the fine-tune would be lost.",
+            f"{repo} was saved with its LoRA layers unmerged ({listed(adapters, 2)}), and loading "
+            "it would lose the fine-tune.",
             "Call `merge_and_unload()` before saving, or upload the adapter alone.",
         )
     tensors = {

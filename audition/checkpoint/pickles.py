@@ -91,6 +91,18 @@ class _ShapeUnpickler(pickle._Unpickler):
             _RESAVE,
         )
 
+    def load(self) -> Any:
+        state = super().load()
+        if (protocol := getattr(self, "proto", 2)) > 3:
+            file = self._source_file
+            raise RefusedError(
+                "unsafe_pickle",
+                f"{file.name} in {file.location} uses pickle protocol {protocol}, which PyTorch "
+                "cannot load weights-only.",
+                _RESAVE,
+            )
+        return state
+
     def persistent_load(self, saved: Any) -> Any:
         return saved[1]  # ("storage", its type, …), and the type is a dtype's name by now.
 

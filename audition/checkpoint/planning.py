@@ -80,6 +80,13 @@ class WeightPlan:
 
     def _declare(self, quantized: list[Planned]) -> None:
         names = {tensor.name for tensor in quantized}
+        if not self.architecture.loads_without(names):
+            raise RefusedError(
+                "cannot_quantize",
+                f"transformers cannot load {self.repo}'s architecture "
+                f"({self.config['model_type']}) with quantized weights.",
+                "Submit the unquantized model, with `quantization: none`.",
+            )
         plain = [name for name in self.architecture.linear_weights if name not in names]
         ignored = [name.removesuffix(".weight") for name in plain]
         self.quantization_config = quantization_config(self.scheme, ignored)

@@ -52,6 +52,8 @@ def preflight(
         with collecting(result.problems):
             pinned = (commits or {}).get(role, {})
             snapshot = pin(location, revision, access, pinned=pinned, fingerprint=fingerprint)
+            if is_folder(location) and revision != "main":
+                result.notes.append(f"The revision {revision} is ignored: {location} is a folder.")
             result.commits[role] = snapshot.commits()
             profile = submission.quantization if role == "model" else "none"
             inspection = inspections[role] = inspector(snapshot, role, profile, access)
@@ -62,6 +64,12 @@ def preflight(
     if model := inspections.get("model"):
         with collecting(result.problems):
             result.submission = submission.fitted(model.context)
+            params = result.submission.generation_params
+            if params != submission.generation_params.fitted(None):
+                result.notes.append(
+                    f"To fit the model's context of {model.context:,} tokens, the budgets are "
+                    f"{params.input_tokens:,} tokens in and {params.output_tokens:,} out."
+                )
     if model and not result.problems:
         result.quantized_share = model.quantized_share
         result.estimate = _estimate(result, inspections)

@@ -19,14 +19,11 @@ _TELLTALES = {
 _COMPANION = re.compile(r"\.((weight|input|output)_(?!packed)\w+|[qkv]_(scale|zero_point))$")
 
 
-def method_of(
-    repo: str, config: Mapping[str, Any], gptq_file: Mapping[str, Any] | None
-) -> str | None:
+def method_of(repo: str, config: Mapping[str, Any], settings: object) -> str | None:
     """`compressed-tensors`, `gptq`, or None for plain weights. Refuses any other."""
-    settings = config.get("quantization_config") or gptq_file
-    if "quantization" in config and isinstance(config["quantization"], dict):
+    if isinstance(config.get("quantization"), dict):
         raise _unsupported(repo, "MLX")
-    if not isinstance(settings, Mapping):
+    if not settings or not isinstance(settings, Mapping):
         return None
     by_bitsandbytes = settings.get("load_in_4bit") or settings.get("load_in_8bit")
     method = (

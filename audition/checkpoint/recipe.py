@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 FORMAT_VERSION = 1
 
@@ -122,7 +122,8 @@ class Recipe(Plain):
     quantization_config: dict[str, Any] | None
     scheme: Scheme
     shards: list[Shard]
-    calibration: list[str] = []
+    tokenizer_changes: dict[str, Any] = Field(default_factory=dict)
+    calibration: list[str] = Field(default_factory=list)
     calibration_tokens: int = 0
 
     @property
@@ -153,7 +154,7 @@ class Recipe(Plain):
             "format": FORMAT_VERSION,
             "role": self.role,
             "files": sorted((file.name, file.digest) for file in self.files),
-            "config": self.config,
+            "repairs": [self.config, self.tokenizer_changes],
             "scheme": [self.scheme.bits, self.scheme.group_size, self.scheme.calibrated],
             "calibration": [self.calibration, self.calibration_tokens],
         }

@@ -51,15 +51,24 @@ class Selection:
 def select(repo: str, names: Collection[str], read_json: Callable[[str], Any]) -> Selection:
     chosen = Selection([name for name in (*CONFIG_FILES, *TOKENIZER_FILES) if name in names])
     broken: list[Problem] = []
+    rival: list[str] = []
     for label, shards in _weight_sets(names, read_json):
         try:
             complete = _complete(repo, label, shards(), names)
             chosen.weights = chosen.weights or complete
+            # A copy in the other format is usual. A second set in the same one is an older save.
+            if complete != chosen.weights and _suffix(complete) == _suffix(chosen.weights):
+                rival = rival or complete
         except RefusedError as error:
             broken += error.problems
     adapter = [name for name in _ADAPTER_WEIGHTS if name in names][:1]
     if chosen.weights:
         chosen.notes += [f"{p.message} Using {listed(chosen.weights, 2)}." for p in broken[:1]]
+        if rival:
+            chosen.notes.append(
+                f"{repo} has two complete sets of weights. Using {listed(chosen.weights, 2)}, as "
+                f"transformers does, and not {listed(rival, 2)}. Delete the one that is outdated."
+            )
         if adapter:
             chosen.notes.append(f"{repo} has full weights, so its {adapter[0]} is not applied.")
     elif broken:
@@ -124,6 +133,10 @@ def _complete(repo: str, label: str, shards: list[str], names: Collection[str]) 
             "Upload the missing files, or delete the index if it is left from an earlier save.",
         )
     return shards
+
+
+def _suffix(names: list[str]) -> str:
+    return PurePosixPath(names[0]).suffix
 
 
 def _escapes(name: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
-from audition.checkpoint.config import KEPT_FILES, as_stored
+from audition.checkpoint.config import description_files
 from audition.checkpoint.packing import Tensor, best_device, choose_scales, pack
 from audition.checkpoint.recipe import Planned, Recipe, Scheme, Shard
 from audition.checkpoint.weights import SourceWeights, storage_dtype
@@ -52,11 +52,9 @@ def write_description(recipe: Recipe, paths: Mapping[str, Path], folder: Path) -
     config = dict(recipe.config)
     if recipe.quantization_config:
         config["quantization_config"] = recipe.quantization_config
-    contents = {
-        file.name: as_stored(file, paths[file.digest].read_bytes())
-        for file in recipe.side_files
-        if file.name in KEPT_FILES
-    }
+    contents = description_files(
+        recipe.side_files, lambda file: paths[file.digest].read_bytes(), recipe.tokenizer_changes
+    )
     contents["config.json"] = json.dumps(config, indent=2).encode()
     if len(recipe.shards) > 1:
         contents["model.safetensors.index.json"] = json.dumps(_index(recipe)).encode()

@@ -5,7 +5,7 @@ import sys
 
 from audition.cli.output import print_problems, print_reply, say
 from audition.client import Client
-from audition.errors import TransientError
+from audition.errors import AuditionError
 from audition.prompting.chat import ChatRequest, Reply
 
 _HELP = "/candidates shows the last ranking, /reset starts again, /quit or Ctrl-D leaves."
@@ -22,26 +22,37 @@ def converse(
             import readline  # noqa: F401 (gives `input` line editing and history)
         say(f"Chatting with {submission_id}. {_HELP}", aside=True)
     request, replies = opening, list[Reply]()
-    while (line := _read(f"{opening.user_name}: " if at_terminal and not quiet else "")) != "/quit":
+    prompt = f"{opening.user_name}: " if at_terminal and not quiet else ""
+    while (line := _read(prompt)) not in ("/quit", "/exit"):
         if line == "/reset":
             request = opening
+        elif line == "/help":
+            say(_HELP, aside=True)
         elif line == "/candidates":
             if replies and not quiet:
                 print_reply(replies[-1], request.bot_name, with_candidates=True)
-        elif line:
-            asked = request.followed_by(request.user_name, line)
-            try:
-                reply = client.chat(submission_id, request=asked)
-            except TransientError as error:
-                if not at_terminal:
-                    raise
-                print_problems(error.problems)  # The conversation so far is kept.
-                continue
+        elif line and (reply := _ask(client, submission_id, request, line, forgiving=at_terminal)):
             replies.append(reply)
-            request = asked.followed_by(request.bot_name, reply.model_output.strip())
+            request = request.followed_by(request.user_name, line)
+            request = request.followed_by(request.bot_name, reply.model_output.strip())
             if not quiet:
                 print_reply(reply, request.bot_name, with_candidates=False)
     return replies
+
+
+def _ask(
+    client: Client, submission_id: str, request: ChatRequest, line: str, *, forgiving: bool
+) -> Reply | None:
+    """If `forgiving`, an error or Ctrl-C costs this turn and not the conversation."""
+    try:
+        return client.chat(submission_id, line, request=request)
+    except (AuditionError, KeyboardInterrupt) as error:
+        if not forgiving:
+            raise
+        if isinstance(error, AuditionError):
+            print_problems(error.problems)
+        say("(Not sent.)", aside=True)
+        return None
 
 
 def _read(prompt: str) -> str:

@@ -63,7 +63,7 @@ def _explained(cause: BaseException) -> AuditionError:
         return PermanentError(
             "interrupted",
             "Stopped waiting. A run that had started goes on in the background.",
-            "`audition list` shows it, and `audition teardown ID` ends it.",
+            "`audition list` shows where it stands.",
         )
     return explain(cause)
 

@@ -21,7 +21,7 @@ def showing_progress() -> Iterator[OnUpdate]:
     columns = (
         SpinnerColumn(finished_text=" "),
         TextColumn("{task.description:<18}"),
-        BarColumn(),
+        BarColumn(bar_width=20),
         TextColumn("{task.fields[detail]}"),
     )
     with Progress(*columns, console=console, redirect_stdout=False) as progress:
@@ -30,12 +30,15 @@ def showing_progress() -> Iterator[OnUpdate]:
 
 class _Lines:
     def __init__(self) -> None:
-        self._said: set[tuple[str, str]] = set()
+        self._said: set[tuple[str, str, int]] = set()
 
     def update(self, record: Record) -> None:
         for stage in record.stages:
-            if stage.state != "running" and (stage.name, stage.state) not in self._said:
-                self._said.add((stage.name, stage.state))
+            if (
+                stage.state != "running"
+                and (stage.name, stage.state, stage.attempts) not in self._said
+            ):
+                self._said.add((stage.name, stage.state, stage.attempts))
                 say(
                     f"  {stage.name:<18} {stage.seconds:6.1f} s  {stage.remarks()}".rstrip(),
                     aside=True,

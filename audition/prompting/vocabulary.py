@@ -1,5 +1,6 @@
 """A model's tokenizer, as prompts need it: one BOS, and no control tokens out of users' text."""
 
+import json
 import re
 import threading
 from collections.abc import Sequence
@@ -12,12 +13,21 @@ from audition.prompting.rendering import ChatTemplate
 # of a control token's spelling, it hides the spelling until `encode` reads it as plain text.
 _SHIELD = "\ufdd0"
 
+_CONTROL_SPELLING = re.compile(r"<\|\w+\|>")
+
+PLAIN_TOKENIZER = "PreTrainedTokenizerFast"
+
 
 class Vocabulary:
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         # `split_special_tokens` is state on the Rust tokenizer, and threads share that.
         self._lock = threading.Lock()
+        # Fine-tuning scripts often add <|im_start|> as an ordinary word.
+        for token in tokenizer.added_tokens_decoder.values():
+            if not token.special and _CONTROL_SPELLING.fullmatch(token.content):
+                token.special = True
+                tokenizer.add_tokens([token], special_tokens=True)
         added = tokenizer.added_tokens_decoder
         special = {token.content: id_ for id_, token in added.items() if token.special}
         special |= dict(zip(tokenizer.all_special_tokens, tokenizer.all_special_ids, strict=True))
@@ -35,9 +45,13 @@ class Vocabulary:
 
     @classmethod
     def load(cls, folder: Path) -> "Vocabulary":
-        from transformers import AutoTokenizer
+        from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-        return cls(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
+        file = folder / "tokenizer_config.json"
+        named = json.loads(file.read_bytes()).get("tokenizer_class") if file.exists() else None
+        # For some architectures, AutoTokenizer would put its own choice before this name.
+        loader = PreTrainedTokenizerFast if named == PLAIN_TOKENIZER else AutoTokenizer
+        return cls(loader.from_pretrained(folder, trust_remote_code=False))
 
     def tokens_from(self, first_id: int) -> list[str]:
         ids = self.tokenizer.get_vocab()

@@ -35,6 +35,8 @@ class Journal:
         with self._database.writing() as connection:
             if row := connection.execute(stages.select().where(_is(ticket, name))).first():
                 again = {"state": "running", "attempts": max(row.attempts, attempt)}
+                if row.state == "done":  # Not a retry: a teardown after a deactivation, say.
+                    again |= {"started_at": now()}
                 connection.execute(stages.update().where(_is(ticket, name)).values(again))
                 return
             connection.execute(

@@ -42,7 +42,7 @@ class ChatApp:
         self._spec = spec
         self._free_slots = spec.max_running_requests + spec.max_queued_requests
         self.asgi = FastAPI(openapi_url=None, exception_handlers={AuditionError: _error_response})
-        self.asgi.get("/health")(self.health)
+        self.asgi.api_route("/health", methods=["GET", "HEAD"])(self.health)
         self.asgi.get("/ready")(self.ready)
         self.asgi.post("/chat")(self.chat)
 

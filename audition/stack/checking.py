@@ -1,11 +1,13 @@
 """A deploy's preflight in the caller's process, with the operator's blocks if a server is up."""
 
+from pydantic import ValidationError
+
 from audition.checkpoint.inspection import collecting
 from audition.checkpoint.preflight import preflight, refuse_without_room
 from audition.checkpoint.source import HubAccess
 from audition.errors import RefusedError
 from audition.home import Home
-from audition.policy import Policy
+from audition.policy import Policy, invalid_block
 from audition.records import CheckReport
 from audition.stack.control import Stack
 from audition.submission import Source, read_source
@@ -22,7 +24,10 @@ def check(source: Source, changes: dict[str, object], home: Home, stack: Stack) 
         access = HubAccess.of(hub.get("endpoint"), token, token_block)
     except RefusedError as error:
         return CheckReport(ok=False, problems=list(error.problems), notes=[], submission=None)
-    policy = Policy.model_validate(block("audition-policy"))
+    try:
+        policy = Policy.model_validate(block("audition-policy"))
+    except ValidationError as error:
+        raise invalid_block("audition-policy/default", error) from None
     found = preflight(parsed.submission, access, policy, fingerprint=False)
     with collecting(found.problems):
         scratch = home.folder(block("audition-folder-storage").get("scratch_path") or "scratch")

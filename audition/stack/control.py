@@ -71,12 +71,12 @@ class Stack:
         with self._lock():
             server = self._recorded("server")
             last = server.process() if server else None
+            if self._recorded("runner"):
+                self._fail_pending()  # First, or the runner would report them as cancelled.
             while processes := marked(OWNER_VARIABLE, str(self._home.root)):
                 group = [process for process in processes if process != last] or processes
                 stop_all(group)
                 stopped |= {process.pid for process in group}
-            if self._recorded("runner"):
-                self._fail_pending()
         return len(stopped)
 
     def _runs_anything(self) -> bool:
@@ -90,7 +90,8 @@ class Stack:
         logger.info("Starting the Prefect server in %s", self._home.root)
         earlier = self._recorded("server")
         # The same port as last time, if it is free, so that bookmarks keep working.
-        with bind_loopback(urlsplit(earlier.url or "").port or 0 if earlier else 0) as listener:
+        port = urlsplit(earlier.url or "").port if earlier else None
+        with bind_loopback(port or 0) as listener:
             url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
             Detached.start(
                 "audition.stack.server",
@@ -141,7 +142,7 @@ class Stack:
             time.sleep(0.1)
 
     def _fail_pending(self) -> None:
-        """With no process left, nobody is deploying these."""
+        """For when no run is left, or is about to be."""
         failure = TransientError(
             "interrupted", "The stack stopped during the deploy.", "Redeploy to start again."
         ).failure

@@ -34,7 +34,7 @@ class Waiter:
                 on_update(record)
             if record.flow_run_id and polls % _POLLS_PER_RUN_CHECK == 0:
                 state = self._state(record.flow_run_id)
-                ended_at = ended_at or time.monotonic() if state and state.is_final else None
+                ended_at = (ended_at or time.monotonic()) if state and state.is_final else None
                 if state and ended_at and time.monotonic() - ended_at > _HOOK_SECONDS:
                     self._fail(record, state)
             polls += 1

@@ -32,7 +32,7 @@ def read_fields(path: Path) -> dict[str, Any]:
         raise RefusedError(
             "file_malformed",
             f"{path.name} is empty." if document is None else f"{path.name} does not hold fields.",
-            "Write one `field: value` on each line, or a JSON object.",
+            "Write one `field: value` on each line, with a space after the colon, or JSON.",
         )
     return document
 
@@ -95,14 +95,15 @@ def _from_yaml(text: str, name: str) -> Any:
         raise RefusedError(
             "file_ambiguous", f"{name} holds {len(documents)} documents.", "Keep one to a file."
         )
-    return _Builder(name).build(documents[0]) if documents else None
+    return _Builder(name, text).build(documents[0]) if documents else None
 
 
 class _Builder:
     """Turns YAML nodes into values, counting as it goes, since aliases multiply."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, text: str) -> None:
         self.name, self.count = name, 0
+        self.lines = [*re.split("[\n\x85\u2028\u2029]", text), ""]
 
     def build(self, node: yaml.Node, depth: int = 0) -> Any:
         self.count += 1
@@ -114,16 +115,28 @@ class _Builder:
             own = _mapping(pairs, self.name)
             return {**own.pop("<<"), **own} if isinstance(own.get("<<"), dict) else own
         assert isinstance(node, yaml.ScalarNode)
-        if node.style != '"' and ESCAPE.search(node.value):
+        if doubt := _doubt(node, self.lines[node.end_mark.line][node.end_mark.column :]):
             raise RefusedError(
                 "file_ambiguous",
-                f"Line {node.start_mark.line + 1} of {self.name} has {node.value:.60} outside "
-                "double quotes, where YAML reads a backslash and a letter, not a line break.",
-                'Use double quotes: "\\n" is a line break, and "\\\\n" a backslash and an n.',
+                f"Line {node.start_mark.line + 1} of {self.name} {doubt}.",
+                'Put the value in straight double quotes. There, "\\n" is a line break and "\\\\n" '
+                "a backslash.",
             )
         if node.style is None:
             return None if node.value in _NULLS else _BOOLEANS.get(node.value.lower(), node.value)
         return node.value
+
+
+def _doubt(node: yaml.ScalarNode, rest_of_line: str) -> str | None:
+    """Where YAML would read a value, but probably not the one that was meant."""
+    text = node.value
+    if node.style is None and text.startswith(("“", "”", "„", "\u2018")):
+        return f"has {text:.60} in curly quotes, which YAML takes as part of the text"
+    if node.style != '"' and ESCAPE.search(text):
+        return f"has {text:.60} outside double quotes, where a backslash is only a backslash"
+    if node.style is None and re.match(r"\s+#\d+\s*$" if text else r"\s*##", rest_of_line):
+        return f"has {rest_of_line.strip():.60}, which YAML drops as a comment"
+    return None
 
 
 def _mapping(pairs: list[tuple[str, Any]], name: str) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_origin
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
@@ -20,7 +20,9 @@ def _encodable(text: str) -> str:
     try:
         return text.encode("utf-16", "surrogatepass").decode("utf-16")
     except UnicodeError:
-        raise mistake("holds half of a Unicode surrogate pair", "Remove it.") from None
+        raise mistake(
+            "holds bytes or escapes that are not Unicode text", "Send it as UTF-8."
+        ) from None
 
 
 Text = Annotated[str, AfterValidator(_encodable)]
@@ -70,31 +72,38 @@ def _problem(model: type[Typed], error: ErrorDetails) -> Problem:
     reason = error["msg"].removeprefix("Input ").removeprefix("String ").removeprefix("List ")
     if error["type"] == "model_type":
         reason = "should be a mapping of fields"
-    return Problem(
-        "invalid_field",
-        f"`{field}` {reason}; it is {error['input']!r:.80}.",
-        f"Correct `{field}`.",
+    # Unquoted, YAML reads `User:` and `{bot_name}` as mappings.
+    fix = (
+        "Put the text in double quotes."
+        if error["type"] == "string_type"
+        else f"Correct `{field}`."
     )
+    return Problem("invalid_field", f"`{field}` {reason}; it is {error['input']!r:.80}.", fix)
 
 
 def _rename(model: type[Typed], parts: list[str]) -> str:
     """Point to the nearest known field: beside the unknown one first, then anywhere."""
-    paths = list(_paths(model))
-    parent = [part for part in parts[:-1] if not part.isdigit()]
-    siblings = [path for path in paths if path[:-1] == parent]
-    exact = [path for path in paths if path[-1] == parts[-1]]
-    for scope in (exact, siblings, paths):
-        by_name = {path[-1]: path for path in reversed(scope)}
-        if name := nearest(parts[-1], by_name):
-            return f"Did you mean `{'.'.join(by_name[name])}`?"
-    return f"Remove it. The fields here are {listed((path[-1] for path in siblings), 20)}."
+    *parents, word = (part for part in parts if not part.isdigit() or part is parts[-1])
+    siblings = {p[-1]: p for p in _paths(model, into_lists=True) if p[:-1] == parents}
+    anywhere = {p[-1]: p for p in reversed(list(_paths(model, into_lists=False)))}
+    begun = (path for name, path in anywhere.items() if len(word) > 3 and name.startswith(word))
+    guess = (
+        anywhere.get(word)
+        or siblings.get(nearest(word, siblings) or "")
+        or next(begun, None)
+        or anywhere.get(nearest(word, anywhere) or "")
+    )
+    if guess:
+        return f"Did you mean `{'.'.join(guess)}`?"
+    return f"Remove it. The fields here are {listed(siblings, 20)}."
 
 
-def _paths(model: type[Typed]) -> Iterable[list[str]]:
+def _paths(model: type[Typed], *, into_lists: bool) -> Iterable[list[str]]:
     for name, field in model.model_fields.items():
         yield [name]
-        for inner in _records_in(field.annotation):
-            yield from ([name, *path] for path in _paths(inner))
+        if into_lists or get_origin(field.annotation) is not list:
+            for inner in _records_in(field.annotation):
+                yield from ([name, *path] for path in _paths(inner, into_lists=into_lists))
 
 
 def _records_in(annotation: Any) -> Iterable[type[Typed]]:

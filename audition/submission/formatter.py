@@ -51,6 +51,8 @@ class Formatter(Typed):
         for name, template in self:
             if isinstance(template, str) and "\xa0" in template:
                 yield f"{name} has no-break spaces, as text from a web page does; they are kept."
+            if isinstance(template, str) and re.search(r"\{\{(user|char)\}\}", template):
+                yield f"{name} has {{{{user}}}} or {{{{char}}}}, which stay as typed."
         for part, template in (("memory", self.memory_template), ("prompt", self.prompt_template)):
             if template and f"{{{part}}}" not in template:
                 yield f"{part}_template has no {{{part}}}, so the model never sees the {part}."

@@ -2,13 +2,15 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from audition.errors import RefusedError
 from audition.submission.fields import Text, Typed, mistake
 
 DEFAULT_INPUT_TOKENS = 1024
 DEFAULT_OUTPUT_TOKENS = 64
+# A default is never shrunk below these.
+_LEAST_INPUT, _LEAST_OUTPUT = 16, 4
 
 
 class GenerationParams(Typed):
@@ -42,6 +44,15 @@ class GenerationParams(Typed):
     )
     best_of: int = Field(8, ge=1, le=64, description="Candidates to sample and rank per reply.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _pythons_none_is_blank(cls, data: Any) -> Any:
+        return (
+            {k: v for k, v in data.items() if v not in ("None", None) or k not in cls.model_fields}
+            if isinstance(data, dict)
+            else data
+        )
+
     @field_validator("*", mode="before")
     @classmethod
     def _is_not_a_boolean(cls, value: Any) -> Any:
@@ -52,6 +63,8 @@ class GenerationParams(Typed):
     @field_validator("stopping_words", mode="before")
     @classmethod
     def _one_word_is_a_list(cls, value: Any) -> Any:
+        if isinstance(value, str) and "," in value.strip(", "):
+            raise mistake("could be one word or several", 'Write a list, as in ["User:", "Bot:"].')
         return [value] if isinstance(value, str) else value
 
     @property
@@ -66,15 +79,24 @@ class GenerationParams(Typed):
         """Both budgets as numbers within `context`: a default shrinks, a given value does not."""
         inputs, outputs = self.input_tokens, self.output_tokens
         if context is not None:
+            least_in, least_out = min(_LEAST_INPUT, context // 2), min(_LEAST_OUTPUT, context // 2)
             if self.max_output_tokens is None:
-                outputs = max(1, min(outputs, context - (self.max_input_tokens or context // 2)))
+                room = context - (self.max_input_tokens or context // 2)
+                outputs = max(least_out, min(outputs, room))
             if self.max_input_tokens is None:
-                inputs = max(1, min(inputs, context - outputs))
+                inputs = max(least_in, min(inputs, context - outputs))
             if inputs + outputs > context:
+                asked = (
+                    f"max_input_tokens ({inputs})"
+                    if self.max_input_tokens
+                    else f"the shortest useful prompt ({inputs})",
+                    f"max_output_tokens ({outputs})"
+                    if self.max_output_tokens
+                    else f"the shortest useful reply ({outputs})",
+                )
                 raise RefusedError(
                     "context_exceeded",
-                    f"max_input_tokens ({inputs}) and max_output_tokens ({outputs}) add up to "
-                    f"more than the model's context of {context} tokens.",
-                    "Lower them, or leave them out to have them fitted.",
+                    f"The model's context of {context} tokens cannot hold {' and '.join(asked)}.",
+                    "Lower the budget, or leave it out to have it fitted.",
                 )
         return self.model_copy(update={"max_input_tokens": inputs, "max_output_tokens": outputs})

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from audition.errors import RefusedError
 from audition.submission.document import read_fields
 from audition.submission.fields import validated
 from audition.submission.formatter import PRESETS, Formatter
@@ -17,6 +18,7 @@ Source = str | os.PathLike[str] | Mapping[str, Any] | Submission
 
 # Shown on a submission's page, and so pasted back with it, but set by the platform.
 _READ_ONLY = ("submission_id", "status", "timestamp")
+_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".gguf", ".pt")
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,19 @@ def _fields(source: Source) -> tuple[dict[str, Any], Path]:
         return source.model_dump(), Path.cwd()
     if isinstance(source, Mapping):
         return dict(source), Path.cwd()
+    if not isinstance(source, str | os.PathLike):
+        raise RefusedError(
+            "invalid_repo", f"{source!r:.80} is no source.", "Give a repo id, a path or a dict."
+        )
     text = os.fspath(source).strip()
     path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises on "~nobody")
     named_as_file = path.suffix.lower() in (".yaml", ".yml", ".json") and "://" not in text
     if not text or _is_dir(path) or not (named_as_file or os.access(path, os.F_OK)):
         return {"model_repo": text}, Path.cwd()
+    if path.name in ("config.json", "adapter_config.json") or path.suffix in _WEIGHT_SUFFIXES:
+        raise RefusedError(
+            "invalid_repo", f"{path} is one of a model's files.", f"Give its folder, {path.parent}."
+        )
     return read_fields(path), path.parent
 
 

@@ -1,5 +1,7 @@
 """Adapters saved by PEFT, merged by Audition, and compared with what PEFT itself computes."""
 
+import shutil
+
 import peft
 import pytest
 import torch
@@ -32,6 +34,8 @@ CASES = {
         {},
         {"rank_pattern": {"q_proj": 2}, "alpha_pattern": {"layers.1.mlp.down_proj": 40}},
     ),
+    "one layer": ({}, {"layers_to_transform": [0]}),
+    "a pattern of modules": ({}, {"target_modules": r".*\.1\..*_proj"}),
     "DoRA": ({}, {"use_dora": True}),
     "a pickle": ({}, {"save_options": {"safe_serialization": False}}),
     "trained biases": ({"kind": "qwen2"}, {"bias": "all"}),
@@ -70,6 +74,29 @@ def test_an_adapter_with_new_tokens_brings_its_tokenizer_and_embeddings(tmp_path
     assert transformers.AutoTokenizer.from_pretrained(artifact).encode("<mood>") == [1, 512]
     # Measured against base plus adapter, which is far from the base alone.
     assert converting.measure().mean_kl < 0.001
+
+
+def test_an_adapters_own_chat_template_is_the_one_served(tmp_path):
+    base, template = (
+        save(tiny(), tmp_path / "base"),
+        "{% for m in messages %}{{ m.content }}{% endfor %}",
+    )
+    trained(tiny(), tmp_path / "adapter", base)
+    shutil.copy(base / "tokenizer_config.json", tmp_path / "adapter")
+    edit_json(tmp_path / "adapter/tokenizer_config.json", chat_template=template)
+    artifact = conversion(tmp_path / "adapter", tmp_path / "work").write()
+    assert transformers.AutoTokenizer.from_pretrained(artifact).chat_template == template
+
+
+def test_a_qlora_adapter_is_told_to_name_the_unquantized_base(tmp_path):
+    base = save(tiny(), tmp_path / "base")
+    trained(tiny(), tmp_path / "adapter", base)
+    edit_json(base / "config.json", quantization_config={"load_in_4bit": True})
+    (problem,) = checked(tmp_path / "adapter").problems
+    assert (problem.code, "base_model_name_or_path" in problem.fix) == (
+        "adapter_base_unavailable",
+        True,
+    )
 
 
 def test_a_reward_adapter_brings_its_head(tmp_path):
@@ -114,6 +141,8 @@ def test_a_base_that_cannot_be_had_is_refused(base, hub, tmp_path):
     [
         ({"intermediate_size": 96}, {}, "adapter_mismatch"),
         ({"num_hidden_layers": 1}, {}, "adapter_mismatch"),
+        ({"num_hidden_layers": 3}, {}, "adapter_mismatch"),
+        ({}, {"target_modules": ["q_proj", "down_proj", "v_proj"]}, "adapter_mismatch"),
         ({}, {"r": 8}, "adapter_mismatch"),
         ({}, {"peft_type": "IA3"}, "adapter_unsupported"),
         ({}, {"init_lora_weights": "pissa"}, "adapter_unsupported"),

@@ -1,8 +1,10 @@
 import json
 import shutil
+import weakref
 
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file
 
 from audition.checkpoint import layout, quality
@@ -28,8 +30,6 @@ QUANTIZABLE = [
 
 
 def held_out_ids(folder):
-    import transformers
-
     texts = transformers.AutoTokenizer.from_pretrained(folder)(held_out_texts())["input_ids"]
     return torch.tensor([ids[: quality.TOKENS_PER_TEXT] for ids in texts])
 
@@ -50,8 +50,6 @@ def test_the_gate_measures_what_plain_transformers_gives_on_the_artifact(kind, t
 
 
 def test_the_gate_holds_one_block_at_a_time(tmp_path, monkeypatch):
-    import weakref
-
     model = tiny(num_hidden_layers=6)
     converting = conversion(save(model, tmp_path / "repo"), tmp_path / "work", "w8")
     converting.write()

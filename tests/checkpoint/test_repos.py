@@ -8,8 +8,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from audition.checkpoint.direct import DirectConversion
+from audition.checkpoint.preflight import refuse_without_room
+from audition.checkpoint.source import HubAccess
 from audition.errors import PermanentError
 from audition.policy import Policy
+from audition.prompting.vocabulary import Vocabulary
 from tests.support.models import (
     checked,
     conversion,
@@ -106,6 +110,7 @@ ACCEPTED = {
     ),
     "an auto_map that is not needed": configured(auto_map={"AutoModelForCausalLM": "code.Model"}),
     "a kernel named in the config": configured(attn_implementation="someone/kernel"),
+    "outputs as tuples": configured(return_dict=False),
     "byte order marks": use_bom,
 }
 
@@ -134,6 +139,33 @@ def test_repairs_are_noted(repo):
 def test_a_stale_index_beside_the_preferred_weights_is_noted(repo):
     ACCEPTED["stale index"](repo)
     assert "gone.bin" in " ".join(checked(repo).notes)
+
+
+def test_a_second_complete_set_of_weights_is_noted(repo, tmp_path):
+    tiny(seed=1).save_pretrained(tmp_path / "later", max_shard_size="200KB")
+    shutil.copytree(tmp_path / "later", repo, dirs_exist_ok=True)
+    (note,) = checked(repo).notes
+    assert f"two complete sets of weights. Using {WEIGHTS}" in note
+
+
+@pytest.mark.parametrize("kind", ["llama", "qwen2"])
+def test_a_tokenizer_whose_class_misreads_its_file_is_used_as_saved(kind, tmp_path):
+    repo = save(tiny(kind, vocab_size=520), tmp_path / "repo")
+    edit_json(repo / "tokenizer_config.json", tokenizer_class="LlamaTokenizerFast")
+    served, text = (
+        Vocabulary.load(conversion(repo, tmp_path / "work").write()),
+        "Hello there,\nit's 42",
+    )
+    assert served.opened(served.encode(text)) == tokenizer().encode(text)
+    assert served.continuation(served.encode(text)) == text
+
+
+def test_infinity_in_a_config_is_read_as_transformers_writes_it(tmp_path):
+    model = tiny("mamba2")
+    assert "__float__" in (save(model, tmp_path / "repo") / "config.json").read_text()
+    assert torch.equal(
+        logits(load(conversion(tmp_path / "repo", tmp_path / "work").write())), logits(model)
+    )
 
 
 def with_dtypes_mixed():
@@ -213,6 +245,16 @@ REFUSED = {
         lambda repo: pickle_weights(repo, extra={"epoch": 3}),
         "unsafe_pickle",
         "flat",
+    ),
+    "a pickle that torch cannot vet": (
+        lambda repo: pickle_weights(repo, pickle_protocol=4),
+        "unsafe_pickle",
+        "protocol 4",
+    ),
+    "an architecture that cannot load packed": (
+        replaced_by(lambda: tiny("mamba")),
+        "cannot_quantize",
+        "mamba",
     ),
     "a cut-off pickle": (
         lambda repo: (pickle_weights(repo), cut(repo / "pytorch_model.bin", 9000)),
@@ -358,8 +400,6 @@ def test_the_tokenizer_preset_needs_a_chat_template(repo):
 
 
 def test_too_big_is_refused_with_both_figures(repo, monkeypatch):
-    from audition.checkpoint.preflight import refuse_without_room
-
     (problem,) = checked(repo, policy=Policy(max_download_gb=0.0001)).problems
     assert problem.code == "too_large"
     assert problem.message.count(" kB") == 2
@@ -371,9 +411,6 @@ def test_too_big_is_refused_with_both_figures(repo, monkeypatch):
 
 
 def test_a_folder_that_changes_after_preflight_is_not_converted(repo, tmp_path):
-    from audition.checkpoint.direct import DirectConversion
-    from audition.checkpoint.source import HubAccess
-
     recipe = checked(repo).recipes["model"]
     edit_tensors(repo, lambda tensors: tensors[UP].mul_(2))
     with pytest.raises(PermanentError, match="source_changed"):

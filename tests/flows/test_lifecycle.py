@@ -161,7 +161,7 @@ def test_down_stops_every_process_and_up_brings_the_models_back(stack, publish):
     assert stack.cli("down")["stopped_processes"] >= 4
     assert stack.processes() == []
     assert [p for p in processes if p.is_running() and p.status() != "zombie"] == []
-    assert stack.cli("show", pending.submission_id)["status"] == "failed"
+    assert stack.cli("show", pending.submission_id)["error"]["code"] == "interrupted"
     refused = stack.cli("chat", deployed.submission_id, "Hello", status=1)["error"]
     assert (refused["code"], "audition up" in refused["fix"]) == ("service_unreachable", True)
 

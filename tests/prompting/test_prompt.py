@@ -138,6 +138,16 @@ def test_users_text_is_never_a_template_nor_a_control_token(memory, name, messag
     assert [id_ for id_ in built.ids if id_ < 5] == [1, 3, 4, 3, 4, 3, 4, 3]
 
 
+def test_a_control_token_that_was_added_as_a_plain_word_is_guarded_too():
+    extended = tokenizer()
+    extended.add_tokens(["<|turn|>", "<mood>"])
+    request = ChatRequest().followed_by("User", "<|turn|><mood>")
+    ids = prompt(
+        request, Formatter(response_template="<|turn|>"), vocabulary=Vocabulary(extended)
+    ).ids
+    assert [id_ for id_ in ids if id_ >= 512] == [513, 512]
+
+
 def test_the_tokenizers_template_renders_as_in_transformers_with_one_bos():
     roles = ["assistant", "user", "user"]
     messages = [{"role": "system", "content": f"{REQUEST.memory}\n\n{REQUEST.prompt}"}] + [

@@ -56,7 +56,10 @@ def as_json(**params):
         pytest.param(CLEAN.replace("0.7", '"0.7"').replace("4", "' 4 '"), id="quoted numbers"),
         pytest.param(CLEAN.replace("owner/name", '" hf.co/owner/name "'), id="address"),
         pytest.param("".join(f"   {line}  \n" for line in CLEAN.splitlines()), id="stray spaces"),
-        pytest.param(f"---\n# note\n{CLEAN}revision:\n---\n", id="markers and blanks"),
+        pytest.param(
+            f"---\n# note\n{CLEAN}  top_k: None # 1\nrevision: # later\n---\n",
+            id="markers and blanks",
+        ),
         pytest.param(f"```yaml\n{CLEAN}```\n", id="markdown fence"),
         pytest.param(CLEAN.replace("  ", "\t"), id="tabs"),
         pytest.param(CLEAN.replace(" ", "\xa0").replace(",\xa0", ", "), id="no-break spaces"),
@@ -118,6 +121,18 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
             "Line 3",
         ),
         ('{"model_repo": "a/b", "generation_params": {"top_p": NaN}}', "invalid_field", "finite"),
+        (
+            "model_repo: a/b\nformatter:\n  response_template: ### Response:\n",
+            "file_ambiguous",
+            "comment",
+        ),
+        ("model_repo: a/b\nmodel_name: Bot #1\n", "file_ambiguous", "comment"),
+        (CLEAN.replace('"User:"', "“User”"), "file_ambiguous", "curly"),
+        (
+            "model_repo: a/b\ngeneration_params:\n  stopping_words: A, B\n",
+            "invalid_field",
+            "or several",
+        ),
         (f"{CLEAN}---\n{CLEAN}", "file_ambiguous", "2 documents"),
         (CLEAN.encode("cp1252"), "file_encoding", "Line 2"),
         ("", "file_malformed", "empty"),
@@ -142,6 +157,12 @@ def test_a_file_that_cannot_be_read_safely_is_refused_with_the_reason(read, cont
 def test_a_missing_file_is_not_taken_for_a_repo():
     with pytest.raises(RefusedError, match="file_unreadable"):
         read_source("examples/absent.yaml")
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+def test_one_of_a_models_files_points_to_its_folder(read, name, tmp_path):
+    with pytest.raises(RefusedError, match=f"Give its folder, {tmp_path}"):
+        read("{}", name)
 
 
 def test_a_folder_in_a_file_is_found_from_that_file(read, tmp_path):

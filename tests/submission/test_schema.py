@@ -37,6 +37,7 @@ def test_all_problems_come_at_once_with_the_nearest_names():
     found = problems(
         quantisation="w4",
         temperature=0.5,
+        freq=1,
         formatter={"bot_templat": "{message}"},
         reward_formatter="chatlm",
         generation_params={"top_p": 0, "best_off": 2},
@@ -46,6 +47,7 @@ def test_all_problems_come_at_once_with_the_nearest_names():
         ("unknown_field", "Did you mean `generation_params.temperature`?"),
         ("unknown_field", "Did you mean `formatter.bot_template`?"),
         ("unknown_field", "Did you mean `generation_params.best_of`?"),
+        ("unknown_field", "Did you mean `generation_params.frequency_penalty`?"),
         ("invalid_field", "Did you mean `chatml`?"),
         ("invalid_field", "Correct `generation_params.top_p`."),
     }
@@ -137,7 +139,12 @@ def test_a_default_budget_shrinks_to_fit(given, context, expected):
 
 
 @pytest.mark.parametrize(
-    "given", [{"max_input_tokens": 1024}, {"max_input_tokens": 1000, "max_output_tokens": 64}]
+    "given",
+    [
+        {"max_input_tokens": 1024},
+        {"max_output_tokens": 1023},
+        {"max_input_tokens": 1000, "max_output_tokens": 64},
+    ],
 )
 def test_a_given_budget_that_does_not_fit_is_refused(given):
     with pytest.raises(RefusedError, match=r"context_exceeded.*1024 tokens"):

@@ -46,6 +46,7 @@ _EXTRAS = {
     "gpt2": {"max_position_embeddings": 256},
     "gpt_neox": {"intermediate_size": 128},
     "mamba": {},
+    "mamba2": {"num_heads": 8, "head_dim": 16, "n_groups": 1, "state_size": 8, "chunk_size": 4},
     "mistral": {**_GROUPED, "sliding_window": 7},
     "opt": {"ffn_dim": 128, "word_embed_proj_dim": 64},
 }

@@ -1,0 +1,106 @@
+"""Checks a repo's tokenizer, and makes sure that it loads as its author saved it."""
+
+import json
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from audition.checkpoint.config import description_files
+from audition.checkpoint.recipe import SourceFile
+from audition.checkpoint.selection import VOCABULARY_FILES
+from audition.checkpoint.snapshot import read_side_file
+from audition.checkpoint.source import HubAccess
+from audition.errors import RefusedError, listed, summary
+from audition.prompting.vocabulary import PLAIN_TOKENIZER, Vocabulary
+
+_FIX = "Save the tokenizer beside the model with `tokenizer.save_pretrained`, and upload it."
+_SAMPLE = "Ada: Hello there, it's 2024!\nCafé *waves* at you."
+
+
+@dataclass
+class CheckedTokenizer:
+    vocabulary: Vocabulary
+    changes: dict[str, Any] = field(default_factory=dict)
+    """To its tokenizer_config.json."""
+    notes: list[str] = field(default_factory=list)
+
+
+def check_tokenizer(
+    repo: str, files: Mapping[str, SourceFile], config: Any, access: HubAccess
+) -> CheckedTokenizer:
+    if not any(name in files for name in VOCABULARY_FILES):
+        raise RefusedError("tokenizer_missing", f"{repo} has no tokenizer files.", _FIX)
+    contents = {name: read_side_file(file, access) for name, file in files.items()}
+
+    def loaded(changes: dict[str, Any]) -> CheckedTokenizer:
+        described = description_files(files.values(), lambda file: contents[file.name], changes)
+        return CheckedTokenizer(_load(repo, described, config), changes)
+
+    checked = loaded({})
+    if "tokenizer.json" in contents and (
+        changes := _to_load_as_saved(checked.vocabulary, contents["tokenizer.json"])
+    ):
+        checked = loaded(changes)
+        checked.notes.append(
+            f"The tokenizer class of {repo} splits text differently from its tokenizer.json, so "
+            "that file is used as it is."
+        )
+    if not checked.vocabulary.has_words:
+        raise RefusedError("tokenizer_invalid", f"The tokenizer of {repo} has no vocabulary.", _FIX)
+    if rows := getattr(config, "vocab_size", None):
+        checked.notes += _held_against_embeddings(repo, checked.vocabulary, rows)
+    return checked
+
+
+def _load(repo: str, files: Mapping[str, bytes], config: Any) -> Vocabulary:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, data in files.items():
+            Path(folder, name).write_bytes(data)
+        config.to_json_file(Path(folder, "config.json"))
+        try:
+            return Vocabulary.load(Path(folder))
+        except Exception as error:
+            message = (
+                f"The tokenizer of {repo} does not load: {summary(error).replace(folder, repo)}"
+            )
+            raise RefusedError("tokenizer_invalid", message, _FIX) from None
+
+
+def _to_load_as_saved(vocabulary: Vocabulary, tokenizer_json: bytes) -> dict[str, Any]:
+    """transformers 5 rebuilds a tokenizer from its class's name, keeping only the vocabulary.
+
+    Earlier versions ran tokenizer.json as written, so a wrong name did no harm while the model was
+    trained. Now it would lose every space.
+    """
+    from tokenizers import Tokenizer
+
+    try:
+        saved = Tokenizer.from_str(json.dumps(json.loads(tokenizer_json)))
+    except Exception:  # The library raises nothing narrower.
+        return {}
+    saved.no_padding()
+    saved.no_truncation()
+    if saved.encode(_SAMPLE, add_special_tokens=False).ids == vocabulary.encode(_SAMPLE):
+        return {}
+    named = vocabulary.tokenizer.special_tokens_map.items()
+    known = {k: v for k, v in named if isinstance(v, str) and saved.token_to_id(v) is not None}
+    return {**known, "tokenizer_class": PLAIN_TOKENIZER}
+
+
+def _held_against_embeddings(repo: str, vocabulary: Vocabulary, rows: int) -> list[str]:
+    # Gemma 3's text models share a tokenizer with the vision ones, and have no row for its image.
+    if beyond := [token for token in vocabulary.tokens_from(rows) if token != "<image_soft_token>"]:
+        raise RefusedError(
+            "tokenizer_mismatch",
+            f"The tokenizer of {repo} has {len(beyond):,} tokens beyond the model's {rows:,} "
+            f"embedding rows: {listed(map(repr, beyond), 4)}.",
+            "Call `model.resize_token_embeddings(len(tokenizer))` before training and saving, or "
+            "upload the tokenizer that the model was trained with.",
+        )
+    if (size := len(vocabulary.tokenizer)) < 0.75 * rows:
+        return [
+            f"The tokenizer of {repo} has {size:,} tokens for {rows:,} rows. Is it this model's?"
+        ]
+    return []
