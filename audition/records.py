@@ -190,6 +190,9 @@ class Record(Data):
     def __repr__(self) -> str:
         return f"<Record {self.submission_id}: {self.status}>"
 
+    def __str__(self) -> str:
+        return "\n".join(f"{label}: {text}" for label, text in self.summary().items())
+
     def _repr_html_(self) -> str:
         return html_table([], self.summary().items())
 

@@ -16,17 +16,10 @@ from audition.records import Status
 from audition.registry import Ticket
 from audition.tasks.obtain import conversion_tag
 from audition.tasks.release import delete_builds
-from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient, log, registry, this_run
+from audition.tasks.stage import MINUTE, log, registry, retrying, this_run
 
 
-@task(
-    retries=5,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=10 * MINUTE,
-)
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)
 def abandon(ticket: Ticket, failure: Failure) -> None:
     _abandon(ticket, failure, this_run())
 

@@ -9,20 +9,17 @@ from prefect.cache_policies import NO_CACHE
 from audition.checkpoint.hub import open_source
 from audition.checkpoint.recipe import SourceFile
 from audition.tasks.job import Job
-from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient
+from audition.tasks.stage import MINUTE, retrying
 
 # Fewer than the flow's threads, so that an upload never queues behind downloads.
 AT_ONCE = 4
 
 
 @task(
-    task_run_name="download-{file.name}",
-    retries=5,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
+    **retrying(5),
     cache_policy=NO_CACHE,
     timeout_seconds=240 * MINUTE,
+    task_run_name="download-{file.name}",
 )
 def download(job: Job, file: SourceFile) -> None:
     sizes = {each.digest: each.size for each in job.recipe.files}

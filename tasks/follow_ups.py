@@ -5,19 +5,12 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.filters import DeploymentFilter, DeploymentFilterTags
 
 from audition.registry import Ticket
-from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient, log
+from audition.tasks.stage import MINUTE, log, retrying
 
 FOLLOW_UP_TAG = "audition-follow-up"
 
 
-@task(
-    retries=2,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=MINUTE,
-)
+@task(**retrying(2), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def trigger_follow_ups(ticket: Ticket) -> None:
     """Each deployment with the tag is run once, with the parameter `submission_id`."""
     tagged = DeploymentFilter(tags=DeploymentFilterTags(all_=[FOLLOW_UP_TAG]))

@@ -19,7 +19,7 @@ from audition.policy import MAX_CONVERT_SECONDS
 from audition.registry import Build, Ticket
 from audition.storage.manifest import is_complete
 from audition.tasks.job import stage_name
-from audition.tasks.stage import BACKOFF, JITTER, MINUTE, Stage, if_transient, registry, stage
+from audition.tasks.stage import MINUTE, Stage, registry, retrying, stage
 
 _DEPLOYMENTS = {"model": "convert/convert", "reward": "convert/convert-reward"}
 _POLL_SECONDS = 0.25
@@ -38,13 +38,10 @@ def obtain_artifacts(ticket: Ticket, roles: Sequence[Role]) -> None:
 
 # The registry is this stage's cache. Prefect's would not know that an artifact had been deleted.
 @task(
-    task_run_name="convert-{role}",
-    retries=2,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
+    **retrying(2),
     cache_policy=NO_CACHE,
     timeout_seconds=MAX_CONVERT_SECONDS + MINUTE,
+    task_run_name="convert-{role}",
 )
 def obtain_artifact(ticket: Ticket, role: Role, stop: threading.Event) -> None:
     artifacts, storage = registry().artifacts, FolderStorage.current()

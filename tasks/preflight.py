@@ -19,17 +19,10 @@ from audition.checkpoint.snapshot import Snapshot
 from audition.checkpoint.source import HubAccess
 from audition.errors import RefusedError
 from audition.registry import Ticket
-from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient, registry, stage
+from audition.tasks.stage import MINUTE, registry, retrying, stage
 
 
-@task(
-    retries=5,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=60 * MINUTE,
-)
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=60 * MINUTE)
 def preflight(ticket: Ticket) -> list[Role]:
     """Never cached itself: it proves that this submitter can read the repos."""
     submissions, artifacts = registry().submissions, registry().artifacts

@@ -7,17 +7,10 @@ from audition.blocks import DeployPolicy
 from audition.records import Quality
 from audition.registry import Ticket
 from audition.tasks.job import Job
-from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient, registry, stage
+from audition.tasks.stage import MINUTE, registry, retrying, stage
 
 
-@task(
-    retries=1,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=240 * MINUTE,
-)
+@task(**retrying(1), cache_policy=NO_CACHE, timeout_seconds=240 * MINUTE)
 def measure_quality(job: Job) -> Quality:
     from audition.checkpoint.quality import measure
 
@@ -27,14 +20,7 @@ def measure_quality(job: Job) -> Quality:
         return quality
 
 
-@task(
-    retries=5,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=MINUTE,
-)
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def quality_gate(ticket: Ticket) -> None:
     """Against today's limit, also for an artifact that was stored under another."""
     record = registry().records.get(ticket.submission_id)

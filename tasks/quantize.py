@@ -8,20 +8,13 @@ from prefect.cache_policies import NO_CACHE
 
 from audition.checkpoint.recipe import Planned
 from audition.tasks.job import Job
-from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient
+from audition.tasks.stage import MINUTE, retrying
 
 if TYPE_CHECKING:
     from audition.checkpoint.shards import Packed
 
 
-@task(
-    retries=1,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=720 * MINUTE,
-)
+@task(**retrying(1), cache_policy=NO_CACHE, timeout_seconds=720 * MINUTE)
 def calibrate(job: Job) -> "Packed":
     from audition.checkpoint import gptq
 
@@ -31,13 +24,10 @@ def calibrate(job: Job) -> "Packed":
 
 
 @task(
-    task_run_name="quantize-shard-{number}",
-    retries=1,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
+    **retrying(1),
     cache_policy=NO_CACHE,
     timeout_seconds=120 * MINUTE,
+    task_run_name="quantize-shard-{number}",
 )
 def quantize(job: Job, number: int, calibrated: "Packed | None") -> Path:
     from audition.checkpoint.shards import write_shard
@@ -58,14 +48,7 @@ def quantize(job: Job, number: int, calibrated: "Packed | None") -> Path:
         return path
 
 
-@task(
-    retries=1,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=10 * MINUTE,
-)
+@task(**retrying(1), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)
 def describe(job: Job) -> list[Path]:
     from audition.checkpoint.shards import write_description
 

@@ -6,17 +6,10 @@ from prefect.cache_policies import NO_CACHE
 from audition.blocks import FolderStorage
 from audition.registry import Build, Ticket
 from audition.storage.folder import remove_folder
-from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient, registry, stage
+from audition.tasks.stage import MINUTE, registry, retrying, stage
 
 
-@task(
-    retries=5,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=30 * MINUTE,
-)
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=30 * MINUTE)
 def release_artifacts(ticket: Ticket) -> None:
     with stage(ticket, "release_artifacts") as current:
         builds = registry().artifacts.release(ticket.submission_id)

@@ -8,7 +8,7 @@ from prefect.artifacts import create_table_artifact
 from prefect.cache_policies import NO_CACHE
 
 from audition.naming import service_name
-from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient, registry
+from audition.tasks.stage import MINUTE, registry, retrying
 
 
 @contextmanager
@@ -20,28 +20,14 @@ def reporting(submission_id: str) -> Iterator[None]:
         publish_report(submission_id, return_state=True)
 
 
-@task(
-    retries=1,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=MINUTE,
-)
+@task(**retrying(1), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def name_run(submission_id: str) -> None:
     """A run that registers its own submission learns the id only after it has started."""
     with get_client(sync_client=True) as client:
         client.update_flow_run(runtime.flow_run.id, name=submission_id)
 
 
-@task(
-    retries=1,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=MINUTE,
-)
+@task(**retrying(1), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def publish_report(submission_id: str) -> None:
     record, key = registry().records.get(submission_id), service_name(submission_id)
     flow = runtime.flow_run.flow_name

@@ -11,19 +11,12 @@ from audition.policy import MAX_READY_SECONDS
 from audition.registry import Ticket
 from audition.serving.caller import ServiceCaller
 from audition.serving.spec import ServiceSpec
-from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient, registry, stage
+from audition.tasks.stage import MINUTE, registry, retrying, stage
 
 _POLL_SECONDS = 0.2
 
 
-@task(
-    retries=5,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=MINUTE,
-)
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def render_service(ticket: Ticket) -> ServiceSpec:
     with stage(ticket, "render_service"):
         record, settings = registry().records.get(ticket.submission_id), LocalServices.current()
@@ -42,14 +35,7 @@ def render_service(ticket: Ticket) -> ServiceSpec:
         )
 
 
-@task(
-    retries=5,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=5 * MINUTE,
-)
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=5 * MINUTE)
 def create_service(ticket: Ticket, spec: ServiceSpec) -> str:
     with stage(ticket, "create_service") as current:
         registry().submissions.check(ticket)
@@ -61,11 +47,7 @@ def create_service(ticket: Ticket, spec: ServiceSpec) -> str:
 
 
 # No retries: the wait is a loop already, and a service that has died stays dead.
-@task(
-    retries=0,
-    cache_policy=NO_CACHE,
-    timeout_seconds=MAX_READY_SECONDS + MINUTE,
-)
+@task(retries=0, cache_policy=NO_CACHE, timeout_seconds=MAX_READY_SECONDS + MINUTE)
 def wait_until_ready(ticket: Ticket, endpoint: str) -> None:
     with (
         stage(ticket, "wait_until_ready"),
@@ -90,14 +72,7 @@ def wait_until_ready(ticket: Ticket, endpoint: str) -> None:
             time.sleep(_POLL_SECONDS)
 
 
-@task(
-    retries=5,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=5 * MINUTE,
-)
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=5 * MINUTE)
 def delete_service(ticket: Ticket) -> None:
     with stage(ticket, "delete_service") as current:
         removed = LocalServices.current().runtime().delete(ticket.submission_id, ticket.epoch)

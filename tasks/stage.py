@@ -1,11 +1,11 @@
 """What every stage shares: the retry rule, the registry, and its entry in the record."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypedDict
 
 import httpx
 from prefect import runtime
@@ -19,13 +19,29 @@ from audition.registry import Database, Registry, Ticket
 
 MINUTE = 60
 
-# Seconds before each retry, and how far each may stray. Together they outlast a minute's outage.
-BACKOFF: list[float] = [1, 3, 10, 20, 40]
-JITTER = 0.3
+# Seconds before each retry. Five retries outlast a minute's outage.
+_BACKOFF: list[float] = [1, 3, 10, 20, 40]
 
 # Prefect warns for each submitted task that a deadline cannot interrupt a blocking call. Every such
 # call in these tasks has a timeout of its own.
 get_logger("task_runs").addFilter(lambda entry: "in a worker thread" not in str(entry.msg))
+
+
+class Retries(TypedDict):
+    retries: int
+    retry_delay_seconds: list[float]
+    retry_jitter_factor: float
+    retry_condition_fn: Callable[..., bool]
+
+
+def retrying(times: int) -> Retries:
+    """A task's options for retrying transient errors, and no others, with backoff and jitter."""
+    return Retries(
+        retries=times,
+        retry_delay_seconds=_BACKOFF[:times],
+        retry_jitter_factor=0.3,
+        retry_condition_fn=if_transient,
+    )
 
 
 def if_transient(task: Any, task_run: Any, state: State[Any]) -> bool:

@@ -8,17 +8,10 @@ from audition.records import Status
 from audition.registry import Ticket
 from audition.registry.submissions import caller
 from audition.submission import Submission
-from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient, registry, stage, this_run
+from audition.tasks.stage import MINUTE, registry, retrying, stage, this_run
 
 
-@task(
-    retries=5,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=MINUTE,
-)
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def register(submission: Submission | None, submission_id: str | None) -> Ticket:
     """Once for each flow run, so that a run which is started again keeps its id."""
     submissions, run_id = registry().submissions, str(runtime.flow_run.id)
@@ -44,14 +37,7 @@ def register(submission: Submission | None, submission_id: str | None) -> Ticket
     return ticket
 
 
-@task(
-    retries=5,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=MINUTE,
-)
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def reopen(submission_id: str) -> Ticket:
     """Back to `pending`, unless the front end that started this run has seen to that."""
     submissions, run_id = registry().submissions, str(runtime.flow_run.id)
@@ -60,40 +46,18 @@ def reopen(submission_id: str) -> Ticket:
     )
 
 
-@task(
-    retries=5,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=MINUTE,
-)
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def mark_deployed(ticket: Ticket, endpoint: str) -> None:
     registry().submissions.succeed(ticket, endpoint, actor=this_run())
 
 
-@task(
-    task_run_name="mark-{status}",
-    retries=5,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=MINUTE,
-)
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE, task_run_name="mark-{status}")
 def mark(submission_id: str, status: Status, reason: str, actor: str | None = None) -> Ticket:
     return registry().submissions.move(
         submission_id, status, actor=actor or this_run(), reason=reason
     )
 
 
-@task(
-    retries=5,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=MINUTE,
-)
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def is_torn_down(submission_id: str) -> bool:
     return registry().records.get(submission_id).status == Status.TORNDOWN

@@ -9,18 +9,11 @@ from audition.prompting.chat import ChatRequest, Reply
 from audition.registry import Ticket
 from audition.scoring.stress import enforce, run_stress
 from audition.serving.caller import ServiceCaller
-from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient, registry, stage
+from audition.tasks.stage import MINUTE, registry, retrying, stage
 
 
 # A verdict is permanent. The retries are for the registry and Prefect.
-@task(
-    retries=2,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=MAX_STRESS_SECONDS,
-)
+@task(**retrying(2), cache_policy=NO_CACHE, timeout_seconds=MAX_STRESS_SECONDS)
 def stress_check(ticket: Ticket, endpoint: str) -> None:
     submissions, policy = registry().submissions, DeployPolicy.current()
     # Long enough that a slow model is reported as slow, with figures, and not as broken.

@@ -10,17 +10,14 @@ from audition.records import Quality
 from audition.storage import Manifest, StoredFile
 from audition.storage.folder import remove_folder
 from audition.tasks.job import Job
-from audition.tasks.stage import BACKOFF, JITTER, MINUTE, if_transient, registry
+from audition.tasks.stage import MINUTE, registry, retrying
 
 
 @task(
-    task_run_name="upload-{paths[0].name}",
-    retries=5,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
+    **retrying(5),
     cache_policy=NO_CACHE,
     timeout_seconds=120 * MINUTE,
+    task_run_name="upload-{paths[0].name}",
 )
 def upload(job: Job, paths: list[Path]) -> list[StoredFile]:
     with job.step("upload", paths[0].name, len(job.recipe.shards) + 1) as current:
@@ -32,14 +29,7 @@ def upload(job: Job, paths: list[Path]) -> list[StoredFile]:
         return files
 
 
-@task(
-    retries=5,
-    retry_delay_seconds=BACKOFF,
-    retry_jitter_factor=JITTER,
-    retry_condition_fn=if_transient,
-    cache_policy=NO_CACHE,
-    timeout_seconds=10 * MINUTE,
-)
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)
 def publish(job: Job, files: list[StoredFile], quality: Quality | None) -> str:
     recipe, uri = job.recipe, job.store.uri(job.build.prefix)
     manifest = Manifest(

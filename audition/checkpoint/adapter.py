@@ -1,5 +1,6 @@
 """Plans the merge of a PEFT LoRA adapter onto its base, tensor by tensor."""
 
+import contextlib
 import math
 import re
 from collections import defaultdict
@@ -126,11 +127,11 @@ class Adapter:
 
     def _setting(self, name: str, overrides: str, module: str) -> float:
         patterns = self._settings.get(overrides) or {}
-        try:
+        with contextlib.suppress(TypeError, ValueError, AttributeError, re.error):
             matches = (v for p, v in patterns.items() if re.fullmatch(rf"(.*\.)?({p})", module))
-            return float(next(matches, self._settings.get(name, 8)))
-        except (TypeError, ValueError, AttributeError, re.error):
-            raise self._mismatch(f"{name} or {overrides} in its config is malformed") from None
+            if math.isfinite(value := float(next(matches, self._settings.get(name, 8)))):
+                return value
+        raise self._mismatch(f"{name} or {overrides} in its config is malformed")
 
     def _parameter(self, name: str, architecture: Architecture) -> str:
         if parameter := architecture.parameter(name):

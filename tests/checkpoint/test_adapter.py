@@ -143,6 +143,7 @@ def test_a_base_that_cannot_be_had_is_refused(base, hub, tmp_path):
         ({"num_hidden_layers": 1}, {}, "adapter_mismatch"),
         ({"num_hidden_layers": 3}, {}, "adapter_mismatch"),
         ({}, {"target_modules": ["q_proj", "down_proj", "v_proj"]}, "adapter_mismatch"),
+        ({}, {"lora_alpha": float("nan")}, "adapter_mismatch"),
         ({}, {"r": 8}, "adapter_mismatch"),
         ({}, {"peft_type": "IA3"}, "adapter_unsupported"),
         ({}, {"init_lora_weights": "pissa"}, "adapter_unsupported"),
