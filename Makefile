@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+DOCKER ?= docker
+given = $(or $($(1)),$(error Give $(1), as in: make $@ $(1)=...))
 
-.PHONY: install demo test test-slow test-browser test-install bench-quantization lint format lock
+.PHONY: install demo test test-slow test-browser test-install test-services test-cluster
+.PHONY: bench-quantization lint format lock images
 
 install: $(INSTALLED)
 
@@ -17,7 +20,7 @@ demo: $(INSTALLED)
 	@$(BIN)/python examples/demo.py
 
 test: $(INSTALLED)
-	$(BIN)/pytest -m 'not slow and not browser and not install'
+	$(BIN)/pytest -m 'not slow and not browser and not install and not services and not cluster'
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
@@ -28,6 +31,15 @@ test-browser: $(INSTALLED)
 
 test-install: $(INSTALLED)
 	$(BIN)/pytest -m install
+
+# Needs PostgreSQL's `initdb` and `postgres`, and `minio`, on the PATH.
+test-services: $(INSTALLED)
+	$(BIN)/pytest -m services
+
+# Installs Audition in the cluster that CLUSTER_KUBECONFIG names, never in KUBECONFIG's.
+test-cluster: $(INSTALLED)
+	$(BIN)/pytest tests -m cluster --kubeconfig='$(call given,CLUSTER_KUBECONFIG)' \
+		--node-ip='$(call given,CLUSTER_NODE_IP)' --image='$(call given,CLUSTER_IMAGE)' $(ARGS)
 
 bench-quantization: $(INSTALLED)
 	@$(BIN)/python benchmarks/quantization.py $(ARGS)
@@ -46,3 +58,11 @@ format: $(INSTALLED)
 lock:
 	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file requirements.lock $(ARGS)
+
+# make images REGISTRY=registry.example.com/team TAG=1. With PUSH=no, it only builds.
+images:
+	set -e; for name in flows convert serving; do \
+		image='$(call given,REGISTRY)'/audition-$$name:'$(call given,TAG)'; \
+		$(DOCKER) build --file docker/$$name.Dockerfile --tag "$$image" $(ARGS) .; \
+		$(if $(filter no,$(PUSH)),true,$(DOCKER) push "$$image"); \
+	done

@@ -1,38 +1,53 @@
-# Audition's deployments. The embedded runner serves every one of them, whatever its pool.
+# Audition's deployments. `audition setup` and `prefect deploy --all` put them on the two work
+# pools. The embedded runner serves every one of them, whatever its pool.
 #
 # Entrypoints are dotted: a file path would put flows/ first on sys.path.
+#
 # Limits are per deployment, so a teardown or a conversion never queues behind the deploys that are
 # waiting for it.
 name: audition
-pull: []
+
+# Audition is installed in the images, so nothing is fetched. Without a step here, Prefect would copy
+# a pod's whole working directory before each run.
+pull:
+  - prefect.deployments.steps.set_working_directory:
+      directory: /
 
 definitions:
   cpu: &cpu
     name: audition-cpu
   gpu: &gpu
     name: audition-gpu
+  # In place of the limits below, for one machine.
+  embedded_limits:
+    deploy: 8
+    redeploy: 8
+    convert: 2
+    convert-reward: 2
 
 deployments:
+  # A deploy that waits for GPUs keeps its slot, and its place in the queue is fair only among
+  # those that have one.
   - name: deploy
     entrypoint: audition.flows.deploy.deploy
     work_pool: *cpu
-    concurrency_limit: 8
+    concurrency_limit: 40
 
   - name: redeploy
     entrypoint: audition.flows.redeploy.redeploy
     work_pool: *cpu
-    concurrency_limit: 8
+    concurrency_limit: 16
 
+  # Its pool has the limit: `convert.at_once` in the set-up file.
   - name: convert
     entrypoint: audition.flows.convert.convert
     work_pool: *gpu
-    concurrency_limit: 2
 
   # A reward model is stored unquantized, so it needs no GPU.
   - name: convert-reward
     entrypoint: audition.flows.convert.convert
     work_pool: *cpu
-    concurrency_limit: 2
+    concurrency_limit: 4
 
   - name: deactivate
     entrypoint: audition.flows.deactivate.deactivate

@@ -137,12 +137,14 @@ class Client:
             return service.chat(chat, timeout)
 
     def up(self) -> StackInfo:
-        """Start the stack, and bring back each deployed model whose service is not running."""
+        """Start the stack, and bring back each local service that is not running."""
         from audition.serving.caller import ServiceCaller
 
         api = self._stack.start()
         restarted = []
         for record in self.list(Status.DEPLOYED):
+            if record.placement:  # On a cluster, which restarts it, and may be out of reach.
+                continue
             with ServiceCaller(record.serving_endpoint(), record.submission_id) as service:
                 if service.is_ready(timeout=10):
                     continue
@@ -167,9 +169,10 @@ class Client:
         return api.url.removesuffix("/api") if (api := self._stack.api()) else None
 
     def _has_registry(self) -> bool:
-        if self._registry.database.revision() is None:
+        database = self._registry.database
+        if database.revision() is None:
             return False
-        self._registry.database.migrate()
+        database.migrate() if database.is_file else database.require_current()
         return True
 
     def _start_run(self, api: PrefectApi, flow: str, ticket: Ticket, **parameters: Any) -> Record:

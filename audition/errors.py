@@ -4,6 +4,7 @@
     ├── TransientError      the platform or the network is at fault; retried with backoff
     └── PermanentError      another try would end the same way; never retried
         ├── RefusedError    the input was turned down before any work; lists every problem
+        ├── PlatformError   the operator has something to mend; the submission is not at fault
         └── SupersededError another run, or a teardown, has taken the submission over
 
 `Failure` is an error as plain data, for the registry, JSON output and other processes.
@@ -15,7 +16,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-Kind = Literal["transient", "permanent", "refused"]
+Kind = Literal["transient", "permanent", "refused", "platform"]
 
 _URL_QUERY = re.compile(r"(https?://[^\s?'\"]+)\?[^\s'\"]+")
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]+):[^\s/@]+@")
@@ -41,7 +42,8 @@ class Failure(Problem):
     def exception(self) -> "AuditionError":
         if self.kind == "refused":
             return RefusedError.of(self.problems or [self])
-        error = TransientError if self.kind == "transient" else PermanentError
+        kinds = {"transient": TransientError, "platform": PlatformError}
+        error = kinds.get(self.kind, PermanentError)
         return error(self.code, self.message, self.fix)
 
 
@@ -67,6 +69,10 @@ class TransientError(AuditionError):
 
 class PermanentError(AuditionError):
     pass
+
+
+class PlatformError(PermanentError):
+    kind = "platform"
 
 
 class RefusedError(PermanentError):

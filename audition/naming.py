@@ -2,8 +2,16 @@
 
 import hashlib
 import re
+from typing import Literal
 
 MAX_ID_LENGTH = 32
+
+Purpose = Literal["chat", "profiler"]
+
+# KServe makes one DNS label of `<name>-predictor-<namespace>`.
+_NAME_AND_NAMESPACE = 63 - len("-predictor-")
+_HASH_LENGTH = 8
+MAX_NAMESPACE_LENGTH = _NAME_AND_NAMESPACE - len("m-") - _HASH_LENGTH
 
 
 def slug(repo_name: str) -> str:
@@ -23,3 +31,14 @@ def service_name(submission_id: str) -> str:
     """The id as a DNS label, which has no underscore and starts with a letter."""
     name = submission_id.replace("_", "-")
     return name if name[0].isalpha() else f"m-{name}"
+
+
+def kubernetes_name(submission_id: str, purpose: Purpose, namespace: str) -> str:
+    """The InferenceService's name. It ends in a hash where it is cut, or could be another id's."""
+    plain = service_name(submission_id) + ("" if purpose == "chat" else f"-{purpose}")
+    room = _NAME_AND_NAMESPACE - len(namespace)
+    like_a_cut_id = len(submission_id) == MAX_ID_LENGTH and re.search(r"-\d+_v", submission_id)
+    if len(plain) <= room and submission_id[0].isalpha() and not like_a_cut_id:
+        return plain
+    digest = hashlib.sha256(f"{submission_id} {purpose}".encode()).hexdigest()[:_HASH_LENGTH]
+    return f"{plain[: room - _HASH_LENGTH - 1]}-{digest}"

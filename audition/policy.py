@@ -64,7 +64,7 @@ class Policy(BaseModel):
 
 
 def invalid_block(name: str, error: ValidationError) -> PermanentError:
-    faults = "; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
+    faults = "; ".join(f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in error.errors())
     return PermanentError(
         "block_invalid",
         f"The block {name} holds a value that cannot be used ({faults}).",

@@ -121,6 +121,10 @@ def stop_all(processes: Iterable[psutil.Process], grace: float = 8.0) -> None:
             time.sleep(0.02)
 
 
+def stop_descendants() -> None:
+    stop_all(psutil.Process().children(recursive=True))
+
+
 def log_tail(log: Path, lines: int = 12) -> str:
     with contextlib.suppress(FileNotFoundError), log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - 4096))

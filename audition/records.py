@@ -120,6 +120,21 @@ class Estimate(Data):
     serving_bytes: int
 
 
+class Placement(Data):
+    """The GPUs of each replica of a service."""
+
+    gpu_class: str
+    gpu_count: int
+    bytes_per_gpu: int
+    """What the fullest card must hold."""
+    engine_share: float
+    """The share of each card's memory that the engine may take. The reward model is outside it."""
+
+    def summary(self) -> str:
+        needs = f"needs {human_bytes(self.bytes_per_gpu)} of each"
+        return f"{self.gpu_count} x {self.gpu_class}, {needs}"
+
+
 class CheckReport(Data):
     ok: bool
     problems: list[Problem]
@@ -127,6 +142,7 @@ class CheckReport(Data):
     submission: Submission | None
     estimate: Estimate | None = None
     quantized_share: float | None = None
+    placement: Placement | None = None
 
 
 class Record(Data):
@@ -144,6 +160,9 @@ class Record(Data):
     reward_artifact_uri: str | None
     quantized_share: float | None
     quality: Quality | None
+    placement: Placement | None
+    queue_position: int | None
+    """Its place among those that wait for GPUs, from 1."""
     stress: StressReport | None
     scores: dict[str, Any] = {}
     profile: dict[str, Any] | None = None
@@ -171,12 +190,14 @@ class Record(Data):
         stress, quality, share = self.stress, self.quality, self.quantized_share
         shown = {
             "submission": self.submission_id,
-            "status": self.status.value,
+            "status": self.status.value
+            + (f", number {place} in the queue for GPUs" if (place := self.queue_position) else ""),
             "model": _at(self.model_repo, self.commit),
             "reward model": _at(self.submission.reward_repo, self.reward_commit),
             "quantization": self.submission.quantization
             + ("" if share is None else f", {share:.0%} of the parameters"),
             "quality": quality and quality.summary(),
+            "GPUs": self.placement and self.placement.summary(),
             "developer": self.developer_uid,
             "submitted": f"{self.timestamp:%Y-%m-%d %H:%M:%S %Z}",
             "endpoint": self.endpoint,

@@ -1,10 +1,33 @@
 """The operator's settings, as Prefect blocks. Flows read the one of each type named `default`."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from audition.blocks.credentials import HubCredentials
 from audition.blocks.policy import DeployPolicy
 from audition.blocks.runtime import LocalServices
 from audition.blocks.storage import FolderStorage
 
+if TYPE_CHECKING:
+    from audition.blocks.kserve import KServeServices
+    from audition.blocks.s3 import S3Storage
+
+# Those that need no setting up.
 BLOCK_TYPES = (DeployPolicy, FolderStorage, HubCredentials, LocalServices)
 
-__all__ = ["BLOCK_TYPES", "DeployPolicy", "FolderStorage", "HubCredentials", "LocalServices"]
+__all__ = [
+    "BLOCK_TYPES",
+    "DeployPolicy",
+    "FolderStorage",
+    "HubCredentials",
+    "KServeServices",
+    "LocalServices",
+    "S3Storage",
+]
+
+
+def __getattr__(name: str) -> object:
+    # Lazy: prefect-aws and prefect-kubernetes take seconds to import, at every flow run.
+    if module := {"KServeServices": "kserve", "S3Storage": "s3"}.get(name):
+        return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,9 +1,14 @@
+from typing import Any
+
 from prefect.blocks.core import Block
 from pydantic import Field
 
 from audition.blocks.settings import Settings
 from audition.home import Home
-from audition.runtime import LocalRuntime, Runtime
+from audition.placement import Footprint
+from audition.records import Placement
+from audition.runtime import Jobs, LocalJobs, LocalRuntime, Runtime
+from audition.submission import Submission
 
 
 class LocalServices(Settings, Block):
@@ -22,5 +27,25 @@ class LocalServices(Settings, Block):
         default=None, ge=1, description="CPU threads for each service. Left out: one for each core."
     )
 
+    @property
+    def gpu_budget(self) -> None:
+        return None
+
     def runtime(self) -> Runtime:
-        return LocalRuntime(Home.locate(), self.threads)
+        from audition.blocks.current import current_storage
+
+        return LocalRuntime(Home.locate(), self.threads, lambda: current_storage().key_variables())
+
+    def jobs(self) -> Jobs:
+        return LocalJobs()
+
+    def place(self, footprint: Footprint, submission: Submission) -> None:
+        """A service takes whatever this machine has."""
+
+    def gpus_held(self, placement: Placement | None) -> int:
+        return 0
+
+    def spec_fields(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name) for name in ("max_batch_candidates", "max_queued_requests")
+        }

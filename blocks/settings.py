@@ -2,6 +2,7 @@
 
 from typing import Self, cast
 
+from prefect import get_client
 from prefect.blocks.core import Block
 from prefect.exceptions import ObjectNotFound
 from pydantic import ConfigDict, ValidationError
@@ -25,6 +26,16 @@ class Settings:
     def current(cls) -> Self:
         """The saved block, or the built-in defaults."""
         return cls.saved() or cls()
+
+
+def is_saved(slug: str) -> bool:
+    """Without the block's class, which may be slow to import."""
+    with get_client(sync_client=True) as client:
+        try:
+            client.read_block_document_by_name(DEFAULT, slug, include_secrets=False)
+        except ObjectNotFound:
+            return False
+    return True
 
 
 def load_if_saved(kind: type[Block], name: str) -> Block | None:

@@ -5,6 +5,7 @@ from pydantic import Field
 
 from audition.blocks.settings import Settings
 from audition.home import Home
+from audition.serving.spec import StoreAddress
 from audition.storage import FolderStore, Store
 
 
@@ -27,3 +28,9 @@ class FolderStorage(Settings, Block):
 
     def scratch(self) -> Path:
         return Home.locate().folder(self.scratch_path or "scratch")
+
+    def address(self) -> StoreAddress:
+        return StoreAddress()
+
+    def key_variables(self) -> dict[str, str]:
+        return {}

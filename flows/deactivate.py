@@ -2,7 +2,7 @@ from prefect import flow
 
 from audition.records import Status
 from audition.tasks.report import reporting
-from audition.tasks.service import delete_service
+from audition.tasks.service import stop_service
 from audition.tasks.status import mark
 
 
@@ -17,4 +17,4 @@ def deactivate(submission_id: str, reason: str = "deactivated", actor: str | Non
     """
     ticket = mark(submission_id, Status.INACTIVE, reason, actor)
     with reporting(submission_id):
-        delete_service(ticket)
+        stop_service(ticket)

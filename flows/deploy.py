@@ -5,6 +5,7 @@ from audition.registry import Ticket
 from audition.submission import Submission
 from audition.tasks.abandon import abandon, abandon_interrupted
 from audition.tasks.follow_ups import trigger_follow_ups
+from audition.tasks.gpus import wait_for_gpus
 from audition.tasks.obtain import obtain_artifacts
 from audition.tasks.preflight import preflight
 from audition.tasks.quality import quality_gate
@@ -44,6 +45,7 @@ def bring_up(ticket: Ticket) -> None:
             roles = preflight(ticket)
             obtain_artifacts(ticket, roles)
             quality_gate(ticket)
+            wait_for_gpus(ticket)
             spec = render_service(ticket)
             endpoint = create_service(ticket, spec)
             wait_until_ready(ticket, endpoint)

@@ -2,26 +2,28 @@
 
 import logging
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from prefect import get_client, task
+from prefect import runtime, task
 from prefect.cache_policies import NO_CACHE
-from prefect.client.schemas import FlowRun, State, StateType
-from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterTags
-from prefect.states import Cancelled, Cancelling
+from prefect.client.schemas import FlowRun, State
 
-from audition.blocks import FolderStorage, LocalServices
-from audition.errors import Failure, PermanentError, SupersededError, TransientError
+from audition.blocks.current import current_services, current_storage
+from audition.errors import Failure, PermanentError, PlatformError, SupersededError, TransientError
 from audition.records import Status
 from audition.registry import Ticket
-from audition.tasks.obtain import conversion_tag
+from audition.tasks.conversion_run import stop_conversions
 from audition.tasks.release import delete_builds
-from audition.tasks.stage import MINUTE, log, registry, retrying, this_run
+from audition.tasks.stage import MINUTE, end_if_told_to, log, registry, retrying, this_run
+
+_RETRIES = 5
 
 
-@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)
+@task(**retrying(_RETRIES), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)
 def abandon(ticket: Ticket, failure: Failure) -> None:
-    _abandon(ticket, failure, this_run())
+    end_if_told_to()
+    _abandon(ticket, failure, this_run(), may_retry=runtime.task_run.run_count <= _RETRIES)
 
 
 def abandon_interrupted(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
@@ -36,36 +38,37 @@ def abandon_interrupted(flow: Any, flow_run: FlowRun, state: State[Any]) -> None
         _abandon(ticket, error.failure, f"{flow.name} run {str(flow_run.id)[:8]}")
 
 
-def _abandon(ticket: Ticket, failure: Failure, actor: str) -> None:
+def _abandon(ticket: Ticket, failure: Failure, actor: str, *, may_retry: bool = False) -> None:
     record = registry().records.get(ticket.submission_id)
     if (record.status, record.epoch) == (Status.DEPLOYED, ticket.epoch):
         return
-    runtime = LocalServices.current().runtime()
-    if lines := runtime.recent_log(ticket.submission_id, ticket.epoch):
-        log(ticket, None, f"The service's last lines:\n{lines}")
     # The status changes last, so that whoever sees `failed` sees it with nothing left running.
-    runtime.delete(ticket.submission_id, ticket.epoch)
-    _cancel_conversions(ticket)
-    with suppress(SupersededError):
-        _drop_useless_artifacts(ticket, failure)
+    for clear in (_remove_service, stop_conversions, partial(_drop_useless_artifacts, failure)):
+        try:
+            with suppress(SupersededError):
+                clear(ticket)
+        except (PlatformError, TransientError) as error:
+            # What refused the deploy may refuse this too, and the record must still say why.
+            if isinstance(error, TransientError) and may_retry:
+                raise
+            log(ticket, None, f"Not all was cleared away. {error}", logging.WARNING)
     registry().journal.close_stages(ticket)
     if registry().submissions.fail(ticket, failure, actor=actor):
         log(ticket, None, str(failure.exception()), logging.ERROR)
 
 
-def _cancel_conversions(ticket: Ticket) -> None:
-    mine = FlowRunFilter(tags=FlowRunFilterTags(all_=[conversion_tag(ticket)]))
-    with get_client(sync_client=True) as client:
-        for run in client.read_flow_runs(flow_run_filter=mine):
-            if run.state and not run.state.is_final():
-                waiting = run.state.type == StateType.SCHEDULED
-                client.set_flow_run_state(run.id, Cancelled() if waiting else Cancelling())
+def _remove_service(ticket: Ticket) -> None:
+    services = current_services().runtime()
+    if lines := services.recent_log(ticket.submission_id, ticket.epoch):
+        log(ticket, None, f"The service's last lines:\n{lines}")
+    services.delete(ticket.submission_id, ticket.epoch)
+    registry().gpus.release(ticket.submission_id, ticket.epoch)
 
 
-def _drop_useless_artifacts(ticket: Ticket, failure: Failure) -> None:
+def _drop_useless_artifacts(failure: Failure, ticket: Ticket) -> None:
     artifacts, submission_id = registry().artifacts, ticket.submission_id
     if failure.code == "artifact_corrupt":
-        store = FolderStorage.current().store()
+        store = current_storage().store()
         for build in artifacts.builds(submission_id):
             if store.uri(build.prefix) in failure.message:
                 artifacts.discard(build)
@@ -73,5 +76,5 @@ def _drop_useless_artifacts(ticket: Ticket, failure: Failure) -> None:
     in_conversion = [
         artifacts.failure(submission_id, role) for role in artifacts.roles(submission_id)
     ]
-    if failure.kind != "transient" and failure in in_conversion:
+    if failure.kind in ("permanent", "refused") and failure in in_conversion:
         delete_builds(artifacts.release(submission_id, only_with=ticket))

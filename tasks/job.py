@@ -4,20 +4,21 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from prefect.futures import PrefectFuture
 
-from audition.blocks import FolderStorage, HubCredentials
+from audition.blocks import HubCredentials
+from audition.blocks.current import current_storage
 from audition.checkpoint.recipe import Role
 from audition.checkpoint.source import HubAccess
-from audition.errors import SupersededError, TransientError
+from audition.errors import PlatformError, SupersededError, TransientError
 from audition.registry import Build, Ticket
 from audition.storage import StoredFile
 from audition.storage.folder import remove_folder
-from audition.tasks.stage import Stage, explained, registry, stage
+from audition.tasks.stage import Stage, end_if_told_to, explained, registry, stage
 
 _REPORT_SECONDS = 0.5
 
@@ -31,7 +32,7 @@ class Job:
     def __init__(self, ticket: Ticket, build: Build, role: Role) -> None:
         self.ticket, self.build, self.role = ticket, build, role
         self.recipe = registry().artifacts.recipe(ticket.submission_id, role)
-        storage = FolderStorage.current()
+        storage = current_storage()
         self.store = storage.store()
         self.scratch = storage.scratch() / build.build_id
         self.output = self.scratch / "artifact"
@@ -72,6 +73,7 @@ class Job:
         registry().journal.update_stage(self.ticket, current.name, done=done, total=total)
 
     def keep_lease(self) -> None:
+        end_if_told_to()
         if self.stopping.is_set():
             raise SupersededError.of(f"The build {self.build.build_id}")
         registry().artifacts.renew(self.build)
@@ -83,20 +85,27 @@ def building(submission_id: str, role: Role, build_id: str) -> Iterator[Job]:
     artifacts = registry().artifacts
     job = Job(*artifacts.leased(submission_id, role, build_id), role)
     try:
-        remove_folder(job.output)
-        job.output.mkdir(parents=True)
-        yield job
+        try:
+            remove_folder(job.output)
+            job.output.mkdir(parents=True)
+            yield job
+        finally:
+            end_if_told_to()
     except BaseException as cause:
         job.stopping.set()
         running: list[PrefectFuture[Any]] = [*job.downloads.values(), *job.uploads]
         for future in running:
             future.wait()
+        if not isinstance(cause, Exception) and artifacts.is_leased(job.build):
+            raise  # Its pod was deleted, perhaps, and another may have the same build by now.
         if (state := artifacts.state(job.build)) != "ready":
-            job.store.delete(job.build.prefix)
+            # If the store is what has failed, the next build or the teardown deletes them.
+            with suppress(PlatformError, TransientError):
+                job.store.delete(job.build.prefix)
         error = explained(cause)
         # Downloads are kept for as long as another try could use them.
-        resumable = isinstance(error, TransientError | SupersededError) or not isinstance(
-            cause, Exception
+        resumable = not isinstance(cause, Exception) or isinstance(
+            error, TransientError | PlatformError | SupersededError
         )
         remove_folder(job.output if resumable and state == "building" else job.scratch)
         if isinstance(cause, Exception):

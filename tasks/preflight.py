@@ -11,7 +11,8 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from audition import checkpoint
-from audition.blocks import DeployPolicy, FolderStorage, HubCredentials
+from audition.blocks import DeployPolicy, HubCredentials
+from audition.blocks.current import current_services, current_storage
 from audition.checkpoint import preflight as checks
 from audition.checkpoint.inspection import Inspection, inspect
 from audition.checkpoint.recipe import Role
@@ -44,10 +45,13 @@ def preflight(ticket: Ticket) -> list[Role]:
             current.log(note)
         if found.problems:
             raise RefusedError.of(found.problems)
+        assert found.footprint
+        services = current_services()
+        services.place(found.footprint, found.submission)  # Refuses what fits no GPU.
         to_build = [
             recipe for recipe in found.recipes.values() if not artifacts.is_ready(recipe.key)
         ]
-        checks.refuse_without_room(to_build, FolderStorage.current().scratch())
+        services.jobs().refuse_without_room(to_build, current_storage().scratch())
         artifacts.reference(
             ticket,
             found.recipes,
@@ -55,6 +59,7 @@ def preflight(ticket: Ticket) -> list[Role]:
             commits=found.commits,
             notes=found.notes,
             quantized_share=found.quantized_share,
+            footprint=found.footprint.model_dump(),
         )
         for pinned in found.commits.values():
             for repo, commit in pinned.items():

@@ -3,7 +3,7 @@
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from audition.blocks import FolderStorage
+from audition.blocks.current import current_storage
 from audition.registry import Build, Ticket
 from audition.storage.folder import remove_folder
 from audition.tasks.stage import MINUTE, registry, retrying, stage
@@ -19,7 +19,7 @@ def release_artifacts(ticket: Ticket) -> None:
 
 
 def delete_builds(builds: list[Build]) -> None:
-    storage = FolderStorage.current()
+    storage = current_storage()
     for build in builds:
         storage.store().delete(build.prefix)
         remove_folder(storage.scratch() / build.build_id)

@@ -1,47 +1,62 @@
-"""A service's life: rendered, created, waited for, deleted."""
+"""A service's life: rendered, created, waited for, stopped, deleted."""
 
+import textwrap
 import time
 
+import yaml
 from prefect import task
+from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
-from audition.blocks import DeployPolicy, LocalServices
+from audition.blocks import DeployPolicy
+from audition.blocks.current import current_services, current_storage
 from audition.errors import PermanentError, SupersededError
+from audition.naming import service_name
 from audition.policy import MAX_READY_SECONDS
 from audition.registry import Ticket
 from audition.serving.caller import ServiceCaller
 from audition.serving.spec import ServiceSpec
 from audition.tasks.stage import MINUTE, registry, retrying, stage
+from audition.tasks.watch import Watch
 
 _POLL_SECONDS = 0.2
+_POLLS_PER_CHECK = 5
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def render_service(ticket: Ticket) -> ServiceSpec:
     with stage(ticket, "render_service"):
-        record, settings = registry().records.get(ticket.submission_id), LocalServices.current()
+        record, services = registry().records.get(ticket.submission_id), current_services()
         if record.artifact_uri is None:
             raise SupersededError.of(f"The artifact of {ticket.submission_id}")
-        return ServiceSpec(
+        spec = ServiceSpec(
             submission_id=ticket.submission_id,
             epoch=ticket.epoch,
             model_uri=record.artifact_uri,
             reward_uri=record.reward_artifact_uri,
+            store=current_storage().address(),
+            stored_bytes=registry().submissions.footprint(ticket.submission_id).stored_bytes,
+            placement=record.placement,
             formatter=record.submission.formatter,
             reward_formatter=record.submission.reward_formatter,
             generation_params=record.submission.generation_params,
-            max_batch_candidates=settings.max_batch_candidates,
-            max_queued_requests=settings.max_queued_requests,
+            **services.spec_fields(),
         )
+        # Indented, not fenced: a submitter's template could close a fence.
+        rendered = yaml.safe_dump(services.runtime().render(spec), sort_keys=False)
+        create_markdown_artifact(
+            textwrap.indent(rendered, "    "),
+            f"{service_name(ticket.submission_id)}-service",
+            f"The service of `{ticket.submission_id}`.",
+        )
+        return spec
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=5 * MINUTE)
 def create_service(ticket: Ticket, spec: ServiceSpec) -> str:
     with stage(ticket, "create_service") as current:
         registry().submissions.check(ticket)
-        runtime = LocalServices.current().runtime()
-        runtime.delete(ticket.submission_id, ticket.epoch - 1)
-        endpoint = runtime.create(spec)
+        endpoint = current_services().runtime().create(spec)
         current.log(f"Started a service at {endpoint}.")
         return endpoint
 
@@ -50,30 +65,38 @@ def create_service(ticket: Ticket, spec: ServiceSpec) -> str:
 @task(retries=0, cache_policy=NO_CACHE, timeout_seconds=MAX_READY_SECONDS + MINUTE)
 def wait_until_ready(ticket: Ticket, endpoint: str) -> None:
     with (
-        stage(ticket, "wait_until_ready"),
+        stage(ticket, "wait_until_ready") as current,
         ServiceCaller(endpoint, ticket.submission_id) as service,
     ):
-        runtime, limit = (
-            LocalServices.current().runtime(),
-            DeployPolicy.current().ready_deadline_seconds,
-        )
-        deadline = time.monotonic() + limit
-        while not service.is_ready():
-            failure = runtime.failure(ticket.submission_id, ticket.epoch)
+        runtime, limit = current_services().runtime(), DeployPolicy.current().ready_deadline_seconds
+        watch, deadline = Watch(current), time.monotonic() + limit
+        while time.monotonic() < deadline:
+            for _ in range(_POLLS_PER_CHECK):
+                if service.is_ready():
+                    return
+                time.sleep(_POLL_SECONDS)
+            failure = watch.look(lambda: runtime.trouble(ticket.submission_id, ticket.epoch))
             registry().submissions.check(ticket)
             if failure:
                 raise failure.exception()
-            if time.monotonic() > deadline:
-                raise PermanentError(
-                    "deadline_exceeded",
-                    f"The service was not ready within {limit:g} s.",
-                    "Redeploy, or raise ready_deadline_seconds in the policy block.",
-                )
-            time.sleep(_POLL_SECONDS)
+        raise watch.cause() or PermanentError(
+            "deadline_exceeded",
+            f"The service was not ready within {limit:g} s.",
+            "Redeploy, or raise ready_deadline_seconds in the policy block.",
+        )
 
 
-@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=5 * MINUTE)
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)
+def stop_service(ticket: Ticket) -> None:
+    with stage(ticket, "stop_service") as current:
+        stopped = current_services().runtime().stop(ticket.submission_id, ticket.epoch)
+        registry().gpus.release(ticket.submission_id, ticket.epoch)
+        current.log("Stopped the service." if stopped else "There is no service to stop.")
+
+
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)
 def delete_service(ticket: Ticket) -> None:
     with stage(ticket, "delete_service") as current:
-        removed = LocalServices.current().runtime().delete(ticket.submission_id, ticket.epoch)
+        removed = current_services().runtime().delete(ticket.submission_id, ticket.epoch)
+        registry().gpus.release(ticket.submission_id, ticket.epoch)
         current.log("Removed the service." if removed else "There is no service to remove.")

@@ -1,6 +1,7 @@
 """What every stage shares: the retry rule, the registry, and its entry in the record."""
 
 import logging
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -9,8 +10,9 @@ from typing import Any, TypedDict
 
 import httpx
 from prefect import runtime
+from prefect._internal.control_listener import get_intent
 from prefect.client.schemas import State
-from prefect.exceptions import MissingContextError
+from prefect.exceptions import MissingContextError, TerminationSignal
 from prefect.logging import get_logger, get_run_logger
 
 from audition.errors import AuditionError, TransientError, explain, redact, summary
@@ -58,9 +60,21 @@ def explained(error: BaseException) -> AuditionError:
     return explain(error)
 
 
+def end_if_told_to() -> None:
+    """Raise Prefect's stop signal again, in a run that was cancelled or whose pod was deleted.
+
+    Importing torch can swallow the signal and leave numpy half loaded. The run would go on, fail,
+    and blame a submission that another pod has taken up by then.
+    """
+    if get_intent() is not None:
+        raise TerminationSignal(signal.SIGTERM)
+
+
 @cache
 def registry() -> Registry:
-    return Registry(Database.of(Home.locate()))
+    database = Database.of(Home.locate())
+    database.require_current()
+    return Registry(database)
 
 
 def this_run() -> str:
@@ -92,12 +106,14 @@ class Stage:
 @contextmanager
 def stage(ticket: Ticket, name: str) -> Iterator[Stage]:
     """Time an attempt, and log its error if it fails."""
+    end_if_told_to()
     journal, attempt = registry().journal, runtime.task_run.run_count or 1
     journal.begin_stage(ticket, name, attempt)
     current = Stage(ticket, name)
     try:
         yield current
     except Exception as cause:
+        end_if_told_to()
         error = explained(cause)
         with suppress(TransientError):  # The registry may be what has failed.
             journal.update_stage(ticket, name, state="failed")

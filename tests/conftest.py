@@ -4,13 +4,16 @@ import tempfile
 
 # Before anything imports the libraries that read these.
 _STATE = tempfile.mkdtemp(prefix="audition-tests-")
-for name in [name for name in os.environ if name.startswith(("PREFECT_", "AUDITION_"))]:
+for name in [name for name in os.environ if name.startswith(("PREFECT_", "AUDITION_", "AWS_"))]:
     del os.environ[name]
 os.environ.update(
     AUDITION_HOME=f"{_STATE}/home",
+    AWS_CONFIG_FILE=os.devnull,
     AWS_EC2_METADATA_DISABLED="true",
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     DO_NOT_TRACK="1",
     HF_HUB_DISABLE_TELEMETRY="1",
+    KUBECONFIG=os.devnull,
     PREFECT_HOME=f"{_STATE}/prefect",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     PREFECT_SERVER_EPHEMERAL_ENABLED="false",
@@ -20,6 +23,7 @@ os.environ.update(
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
+from tests.support import servers  # noqa: E402
 from tests.support.hub import LoopbackHub  # noqa: E402
 from tests.support.stack import RunningStack  # noqa: E402
 
@@ -27,6 +31,9 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=150
 )
 settings.load_profile("seeded")
+
+
+pytest_plugins = ["tests.support.cluster_fixtures"]
 
 
 def pytest_unconfigure():
@@ -37,6 +44,18 @@ def pytest_unconfigure():
 def hub():
     with LoopbackHub() as hub:
         yield hub
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with servers.minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -7,12 +7,21 @@ from pathlib import Path
 import pytest
 from pydantic import TypeAdapter
 
-from audition.errors import Failure, PermanentError, Problem, RefusedError, TransientError, explain
+from audition.errors import (
+    Failure,
+    PermanentError,
+    PlatformError,
+    Problem,
+    RefusedError,
+    TransientError,
+    explain,
+)
 
 ROOT = Path(__file__).parent.parent
 ERRORS = [
     TransientError("a", "Down.", "Wait."),
     PermanentError("b", "Broken.", "Mend."),
+    PlatformError("e", "No node.", "Add one."),
     RefusedError.of([Problem("c", "One.", "Do."), Problem("d", "Two.", "Undo.")]),
 ]
 

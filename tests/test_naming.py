@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -25,3 +26,35 @@ def test_any_name_gives_a_short_plain_id_and_a_dns_label(name, version):
     assert len(submission_id) <= 32
     assert re.fullmatch(rf"[a-z0-9][a-z0-9-]*(_\d+)?_v{version}", submission_id)
     assert re.fullmatch(r"[a-z][a-z0-9-]*[0-9]", naming.service_name(submission_id))
+
+
+NAMESPACES = st.from_regex(r"[a-z0-9]([-a-z0-9]{0,40}[a-z0-9])?", fullmatch=True)
+REPOS = st.text(max_size=200).map(lambda name: display_name(f"/models/{name}")) | st.from_regex(
+    r"[\w.-]{1,40}/[\w.-]{1,96}", fullmatch=True
+)
+
+
+@given(REPOS, st.integers(1, 10**6), NAMESPACES | st.just("n" * naming.MAX_NAMESPACE_LENGTH))
+def test_any_repo_and_namespace_give_names_that_kserve_takes(repo, version, namespace):
+    names = {
+        naming.kubernetes_name(naming.submission_id(repo, number), purpose, namespace)
+        for number in (version, version + 1)
+        for purpose in ("chat", "profiler")
+    }
+    assert len(names) == 4
+    for name in names:
+        assert re.fullmatch(r"[a-z]([-a-z0-9]*[a-z0-9])?", name)
+        assert len(f"{name}-predictor-{namespace}") <= 63
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        ("koboldai-llama2-13b-ti_20758_v11", "koboldai-llama2-13b-ti-20758_v11"),
+        ("m-01-ai-yi_v1", "01-ai-yi_v1"),
+    ],
+)
+def test_ids_that_read_alike_get_services_of_their_own(ids):
+    assert naming.service_name(ids[0]) == naming.service_name(ids[1])
+    first, second = (naming.kubernetes_name(each, "chat", "audition") for each in ids)
+    assert first == naming.service_name(ids[0]) != second

@@ -144,11 +144,20 @@ class Architecture:
         return sum(weight.numel() for weight in self._model.parameters())
 
     @property
+    def heads(self) -> tuple[int, int]:
+        """The attention heads, and those of them that keep keys and values."""
+        heads = getattr(self.config, "num_attention_heads", None) or 1
+        return heads, getattr(self.config, "num_key_value_heads", None) or heads
+
+    @property
+    def input_widths(self) -> list[int]:
+        """Of the linear layers, which tensor parallelism may cut."""
+        return sorted({self._state[name].shape[1] for name in self.linear_weights})
+
+    @property
     def cached_values_per_token(self) -> int:
-        config = self.config
-        heads = getattr(config, "num_attention_heads", None) or 1
+        config, (heads, kept) = self.config, self.heads
         width = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 0) // heads
-        kept = getattr(config, "num_key_value_heads", None) or heads
         return int(2 * getattr(config, "num_hidden_layers", 0) * kept * width)
 
     def _weight_of(self, wanted: object) -> str | None:

@@ -33,6 +33,8 @@ class Inspection(Plain):
     parameter_count: int = 0
     quantized_share: float = 0.0
     cached_values_per_token: int = 0
+    heads: tuple[int, int] = (1, 1)
+    input_widths: list[int] = Field(default_factory=list)
 
 
 @contextmanager
@@ -91,6 +93,8 @@ def inspect(snapshot: Snapshot, role: Role, profile: str, access: HubAccess) -> 
         parameter_count=count,
         quantized_share=plan.quantized_count / count,
         cached_values_per_token=plan.architecture.cached_values_per_token,
+        heads=plan.architecture.heads,
+        input_widths=plan.architecture.input_widths,
     )
 
 

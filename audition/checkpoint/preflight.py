@@ -2,16 +2,18 @@
 
 import importlib.util
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from audition.checkpoint.inspection import Inspection, collecting, inspect
 from audition.checkpoint.recipe import Recipe, Role
 from audition.checkpoint.samples import calibration_texts
+from audition.checkpoint.sizing import estimate, footprint
 from audition.checkpoint.snapshot import Snapshot, pin
 from audition.checkpoint.source import HubAccess
 from audition.errors import Problem, RefusedError
+from audition.placement import Footprint
 from audition.policy import Policy
 from audition.prompting.rendering import Renderer
 from audition.records import Estimate, human_bytes
@@ -20,9 +22,6 @@ from audition.submission.location import is_folder
 
 Inspector = Callable[[Snapshot, Role, str, HubAccess], Inspection]
 Commits = dict[str, dict[str, str]]  # role, then repo
-
-# What a service takes before it loads a model: Python, torch and transformers.
-_RUNTIME_BYTES = 500_000_000
 
 
 @dataclass
@@ -34,6 +33,7 @@ class Preflight:
     commits: Commits = field(default_factory=dict)
     recipes: dict[Role, Recipe] = field(default_factory=dict)
     estimate: Estimate | None = None
+    footprint: Footprint | None = None
     quantized_share: float | None = None
 
 
@@ -72,13 +72,15 @@ def preflight(
                 )
     if model and not result.problems:
         result.quantized_share = model.quantized_share
-        result.estimate = _estimate(result, inspections)
+        params = result.submission.generation_params
+        result.estimate = estimate(inspections, result.recipes, params)
+        result.footprint = footprint(inspections, result.recipes, params)
         with collecting(result.problems):
             _refuse_over_limit(result.estimate, policy)
     return result
 
 
-def refuse_without_room(recipes: list[Recipe], folder: Path) -> None:
+def refuse_without_room(recipes: Sequence[Recipe], folder: Path) -> None:
     """Sources from the Hub lie beside the artifact until it is finished; a folder's stay put."""
     fetched = (file for recipe in recipes for file in recipe.files if not is_folder(file.location))
     free_bytes = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
@@ -122,24 +124,11 @@ def _recipe(
     return inspection.recipe.model_copy(update=calibration)
 
 
-def _estimate(result: Preflight, inspections: Mapping[Role, Inspection]) -> Estimate:
-    params = result.submission.generation_params
-    tokens = params.input_tokens + params.best_of * params.output_tokens
-    values = sum(
-        i.parameter_count + tokens * i.cached_values_per_token for i in inspections.values()
-    )
-    return Estimate(
-        download_bytes=sum(recipe.download_bytes for recipe in result.recipes.values()),
-        stored_bytes=sum(recipe.stored_bytes for recipe in result.recipes.values()),
-        serving_bytes=_RUNTIME_BYTES + 4 * values,  # The CPU engine computes in float32.
-    )
-
-
-def _refuse_over_limit(estimate: Estimate, policy: Policy) -> None:
-    if estimate.download_bytes > (limit := policy.max_download_gb * 1e9):
+def _refuse_over_limit(sizes: Estimate, policy: Policy) -> None:
+    if sizes.download_bytes > (limit := policy.max_download_gb * 1e9):
         raise RefusedError(
             "too_large",
-            f"The submission's files come to {human_bytes(estimate.download_bytes)}, and the "
+            f"The submission's files come to {human_bytes(sizes.download_bytes)}, and the "
             f"limit is {human_bytes(limit)}.",
             "Submit a smaller model, or raise max_download_gb in the policy block.",
         )

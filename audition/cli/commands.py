@@ -202,6 +202,30 @@ def teardown(
 
 
 @app.command()
+def setup(
+    file: Annotated[Path, typer.Argument(help="The set-up file, as YAML or JSON.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check the file.")] = False,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Set up S3, PostgreSQL and Kubernetes. Safe to repeat."""
+    from audition.stack.installation import read_installation
+
+    installation, done = read_installation(file), []
+    if not dry_run:
+        from audition.stack.provisioning import provision
+
+        for step in provision(installation):
+            done.append(step)
+            say(step, aside=json)
+    if json:
+        print_json({"ok": True, "done": done, "settings": installation.model_dump(mode="json")})
+    elif dry_run:
+        say(f"{file} can be used. Nothing was changed.")
+    return 0
+
+
+@app.command()
 def up(json: Json = False, verbose: Verbose = False) -> int:
     """Start the stack, and bring deployed models back."""
     info = audition.Client().up()

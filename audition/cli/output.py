@@ -71,7 +71,9 @@ def print_check(report: "CheckReport") -> None:
             ("tokens", f"{params.input_tokens} in, {params.output_tokens} out"),
             ("download", human_bytes(estimate.download_bytes)),
             ("stored", human_bytes(estimate.stored_bytes)),
-            ("memory", f"about {human_bytes(estimate.serving_bytes)} to serve on a CPU"),
+            ("GPUs", report.placement.summary())
+            if report.placement
+            else ("memory", f"about {human_bytes(estimate.serving_bytes)} to serve on a CPU"),
             *rows,
         ]
     print_table(rows)

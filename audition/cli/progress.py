@@ -31,8 +31,12 @@ def showing_progress() -> Iterator[OnUpdate]:
 class _Lines:
     def __init__(self) -> None:
         self._said: set[tuple[str, str, int]] = set()
+        self._place: int | None = None
 
     def update(self, record: Record) -> None:
+        if record.queue_position not in (None, self._place):
+            say(f"  {_place(record)}", aside=True)
+        self._place = record.queue_position
         for stage in record.stages:
             if (
                 stage.state != "running"
@@ -57,9 +61,15 @@ class _Bars:
             if stage.name not in self._bars:
                 self._bars[stage.name] = self._progress.add_task(stage.name, total=None, detail="")
             done, total = (stage.done, stage.total) if stage.state == "running" else (1, 1)
+            queued = record.queue_position and stage.name == "reserve_gpus"
+            detail = _place(record) if queued else _detail(stage)
             self._progress.update(
-                self._bars[stage.name], completed=done, total=total, detail=_detail(stage)
+                self._bars[stage.name], completed=done, total=total, detail=detail
             )
+
+
+def _place(record: Record) -> str:
+    return f"number {record.queue_position} in the queue for GPUs"
 
 
 def _detail(stage: Stage) -> str:

@@ -2,6 +2,8 @@
 
 from audition.registry.artifacts import Artifacts, Build
 from audition.registry.database import Database
+from audition.registry.facts import Facts
+from audition.registry.gpus import Gpus
 from audition.registry.journal import Journal
 from audition.registry.submissions import Submissions, Ticket
 from audition.registry.views import Views
@@ -14,5 +16,7 @@ class Registry:
         self.database = database
         self.submissions = Submissions(database)
         self.artifacts = Artifacts(database)
+        self.facts = Facts(database)
+        self.gpus = Gpus(database)
         self.journal = Journal(database)
         self.records = Views(database)

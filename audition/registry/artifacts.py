@@ -118,6 +118,11 @@ class Artifacts:
             raise SupersededError.of(f"The build {build_id}")
         return Ticket(submission_id, row.builder_epoch), Build(row.key, build_id)
 
+    def is_leased(self, build: Build) -> bool:
+        query = sa.select(artifacts.c.builder).where(_is(build))
+        with self._database.reading() as connection:
+            return connection.scalar(query) is not None
+
     def renew(self, build: Build) -> None:
         """Extend the lease. Raises SupersededError if it is lost."""
         self._while_leased(build, lease_expires_at=now() + self._lease)
@@ -134,6 +139,12 @@ class Artifacts:
                 mine = (references.c.submission_id == row.builder) & (references.c.key == row.key)
                 connection.execute(references.update().where(mine).values(error=asdict(failure)))
                 _update(connection, build.key, **_NO_LEASE)
+
+    def drop_leases(self, ticket: Ticket) -> None:
+        builder, epoch = artifacts.c.builder, artifacts.c.builder_epoch
+        leased = artifacts.update().where(builder == ticket.submission_id, epoch == ticket.epoch)
+        with self._database.writing() as connection:
+            connection.execute(leased.values(_NO_LEASE))
 
     def failure(self, submission_id: str, role: Role) -> Failure | None:
         with self._database.reading() as connection:
@@ -172,8 +183,6 @@ class Artifacts:
             if only_with:
                 held(connection, only_with)
             keys = connection.scalars(sa.select(references.c.key).where(mine)).all()
-            for key in sorted(keys):
-                _artifact(connection, key)  # Locked, so that nobody takes a reference meanwhile.
             connection.execute(references.delete().where(mine))
             connection.execute(artifacts.delete().where(unused, artifacts.c.build_id.is_(None)))
             dropped = artifacts.update().where(artifacts.c.key.in_(keys), unused)
@@ -207,7 +216,7 @@ def _of(submission_id: str, role: Role) -> sa.ColumnElement[bool]:
 
 
 def _artifact(connection: sa.Connection, key: str) -> sa.Row[Any] | None:
-    query = sa.select(artifacts).where(artifacts.c.key == key).with_for_update()
+    query = sa.select(artifacts).where(artifacts.c.key == key)
     return connection.execute(query).first()
 
 

@@ -2,35 +2,46 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
-from audition.errors import PermanentError, RefusedError, TransientError, summary
+from audition.errors import PermanentError, PlatformError, RefusedError, TransientError, summary
 from audition.home import Home
 
 # The newest migration, spelt out so that opening the registry need not import Alembic.
 REVISION = "0001"
 
+# Writers take turns, on both databases, so what a transaction has read stays true until it ends.
+# On PostgreSQL, one whose pod has frozen or vanished loses its turn after a minute.
+_BEGIN_READING = {
+    "sqlite": "BEGIN",
+    "postgresql": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY",
+}
+_BEGIN_WRITING = {
+    "sqlite": "BEGIN IMMEDIATE",
+    "postgresql": "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+    "SET LOCAL idle_in_transaction_session_timeout = '60s'; SET LOCAL lock_timeout = '30s'; "
+    "SELECT pg_advisory_xact_lock(hashtext('audition'))",
+}
+
 
 class Database:
     def __init__(self, url: str | sa.URL) -> None:
         try:
-            self.url = sa.make_url(url)
-            self._sqlite = self.url.get_backend_name() == "sqlite"
-            # No pool for a file: connecting is cheap, and no handle outlives a deleted home.
-            options = {"poolclass": sa.NullPool} if self._sqlite else {"pool_pre_ping": True}
-            self._engine = sa.create_engine(self.url, **options)
+            self.url = _with_driver(sa.make_url(url))
+            self.is_file = self.url.get_backend_name() == "sqlite"
+            self._engine = sa.create_engine(self.url, **_options(self.url))
         except (sa.exc.ArgumentError, ImportError, ValueError) as error:
             raise RefusedError(
                 "registry_unavailable",
                 f"AUDITION_DATABASE_URL cannot be used: {summary(error)}",
-                "Give an SQLAlchemy URL whose driver is installed, or unset it to use SQLite.",
+                "Give postgresql://USER:PASSWORD@HOST/DATABASE, or unset it to use SQLite.",
             ) from None
-        if self._sqlite:
+        if self.is_file:
             sa.event.listen(self._engine, "connect", _configure_sqlite)
 
     @classmethod
@@ -40,19 +51,17 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
-        with self._transaction("BEGIN") as connection:
+        with self._transaction(_BEGIN_READING) as connection:
             yield connection
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        # SQLite has no row locks, and a transaction that reads before it writes fails at once if
-        # another has written meanwhile. So take the write lock first.
-        with self._transaction("BEGIN IMMEDIATE") as connection:
+        with self._transaction(_BEGIN_WRITING) as connection:
             yield connection
 
     def revision(self) -> str | None:
         """The schema's revision, or None if there is no registry yet."""
-        if self._sqlite and not Path(self.url.database or "").is_file():
+        if self.is_file and not Path(self.url.database or "").is_file():
             return None
         with self.reading() as connection:
             if not sa.inspect(connection).has_table("alembic_version"):
@@ -65,6 +74,19 @@ class Database:
                 "Upgrade Audition.",
             )
         return str(found) if found else None
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def require_current(self) -> None:
+        """A registry that others share is migrated by its operator, not by whoever opens it."""
+        if (found := self.revision()) != REVISION:
+            state = f"is at revision {found}, not {REVISION}" if found else "has no tables"
+            raise PlatformError(
+                "registry_outdated",
+                f"The registry {self.url} {state}.",
+                "Check AUDITION_DATABASE_URL, then run `audition setup` with this release.",
+            )
 
     def migrate(self) -> None:
         if self.revision() == REVISION:
@@ -79,20 +101,37 @@ class Database:
             command.upgrade(settings, "head")
 
     @contextmanager
-    def _transaction(self, sqlite_begin: str) -> Iterator[sa.Connection]:
+    def _transaction(self, begin: Mapping[str, str]) -> Iterator[sa.Connection]:
         try:
             with self._engine.begin() as connection:
-                if self._sqlite:
-                    connection.exec_driver_sql(sqlite_begin)
+                for statement in begin[self.url.get_backend_name()].split("; "):
+                    connection.exec_driver_sql(statement)
                 yield connection
         except sa.exc.IntegrityError:
             raise
         except sa.exc.DBAPIError as error:
             raise TransientError(
                 "registry_unavailable",
-                f"The registry at {self.url.database or self.url} failed: {error.orig}.",
+                f"The registry {self.url} failed: {summary(error.orig or error)}.",
                 "Check that the database is reachable and intact, and that its disk has room.",
             ) from error
+
+
+def _with_driver(url: sa.URL) -> sa.URL:
+    if url.drivername in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() not in _BEGIN_WRITING:
+        raise ValueError(f"the registry runs on PostgreSQL or SQLite, not {url.drivername}")
+    return url
+
+
+def _options(url: sa.URL) -> dict[str, Any]:
+    if url.get_backend_name() == "sqlite":
+        # Connecting to a file is cheap, and no handle then outlives a deleted home.
+        return {"poolclass": sa.NullPool}
+    timeout = {} if "connect_timeout" in url.query else {"connect_timeout": 10}
+    # Every flow's pod has a pool, and a server allows 100 connections unless it is told otherwise.
+    return {"pool_size": 1, "pool_pre_ping": True, "connect_args": timeout}
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: Any) -> None:

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from audition import naming
 from audition.errors import Failure, RefusedError, SupersededError
+from audition.placement import Footprint
 from audition.records import TRANSITIONS, Status
 from audition.registry import tables
 from audition.registry.database import Database
@@ -41,16 +42,39 @@ class Submissions:
         self, submission: Submission, *, actor: str, idempotency_key: str | None = None
     ) -> Ticket:
         """Add a `pending` submission under the next id. The same key gets the same one."""
-        while True:
-            try:
-                return self._register(submission, actor, idempotency_key)
-            except sa.exc.IntegrityError:
-                continue  # Another took this version, or this key, first.
+        name = display_name(submission.model_repo)
+        slug = naming.slug(name)
+        with self._database.writing() as connection:
+            same_key = sa.select(submissions).where(
+                submissions.c.idempotency_key == idempotency_key
+            )
+            if idempotency_key and (row := connection.execute(same_key).first()):
+                return Ticket(row.id, row.epoch)
+            latest = sa.select(sa.func.max(submissions.c.version)).where(submissions.c.slug == slug)
+            version = (connection.scalar(latest) or 0) + 1
+            # Two long names can share a cut slug and a hash.
+            while _row(connection, submission_id := naming.submission_id(name, version)):
+                version += 1
+            connection.execute(
+                submissions.insert().values(
+                    id=submission_id,
+                    slug=slug,
+                    version=version,
+                    idempotency_key=idempotency_key,
+                    created_at=now(),
+                    developer_uid=submission.developer_uid or actor,
+                    status=Status.PENDING,
+                    epoch=1,
+                    submitted=submission.model_dump(mode="json"),
+                )
+            )
+            _note_change(connection, submission_id, Status.PENDING, actor, "submitted")
+            return Ticket(submission_id, 1)
 
     def reopen(self, submission_id: str, *, actor: str, run_id: str | None = None) -> Ticket:
         """Start a new epoch for a redeploy."""
         with self._database.writing() as connection:
-            row = locked(connection, submission_id)
+            row = existing(connection, submission_id)
             fresh = {"epoch": row.epoch + 1, "flow_run_id": run_id, "stress": None, "error": None}
             _move(connection, row, Status.PENDING, actor, "redeploy", **fresh)
             return Ticket(submission_id, row.epoch + 1)
@@ -58,7 +82,7 @@ class Submissions:
     def assign(self, submission_id: str, run_id: str) -> Ticket | None:
         """Give a `pending` submission to this run, unless another run has it."""
         with self._database.writing() as connection:
-            row = locked(connection, submission_id)
+            row = existing(connection, submission_id)
             if row.status != Status.PENDING or row.flow_run_id not in (None, run_id):
                 return None
             _update(connection, submission_id, flow_run_id=run_id)
@@ -85,7 +109,7 @@ class Submissions:
 
     def succeed(self, ticket: Ticket, endpoint: str, *, actor: str) -> None:
         with self._database.writing() as connection:
-            row = locked(connection, ticket.submission_id)
+            row = existing(connection, ticket.submission_id)
             if (row.status, row.epoch) == (Status.DEPLOYED, ticket.epoch):
                 return  # A retry, after the first try's answer was lost.
             held(connection, ticket)
@@ -111,7 +135,7 @@ class Submissions:
     def move(self, submission_id: str, status: Status, *, actor: str, reason: str) -> Ticket:
         """Deactivate or tear down. Asking again for what has happened changes nothing."""
         with self._database.writing() as connection:
-            row = locked(connection, submission_id)
+            row = existing(connection, submission_id)
             if row.status != status and (row.status, status) != (
                 Status.TORNDOWN,
                 Status.TEARING_DOWN,
@@ -122,50 +146,25 @@ class Submissions:
     def submitted(self, submission_id: str) -> Submission:
         """The submission as it came in, before preflight fitted it."""
         with self._database.reading() as connection:
-            return Submission.model_validate(locked(connection, submission_id).submitted)
+            return Submission.model_validate(existing(connection, submission_id).submitted)
+
+    def footprint(self, submission_id: str) -> Footprint:
+        with self._database.reading() as connection:
+            return Footprint.model_validate(existing(connection, submission_id).footprint)
 
     def commits(self, submission_id: str) -> dict[str, dict[str, str]]:
         with self._database.reading() as connection:
-            return dict(locked(connection, submission_id).commits or {})
-
-    def _register(self, submission: Submission, actor: str, key: str | None) -> Ticket:
-        name = display_name(submission.model_repo)
-        slug = naming.slug(name)
-        with self._database.writing() as connection:
-            same_key = sa.select(submissions).where(submissions.c.idempotency_key == key)
-            if key and (row := connection.execute(same_key).first()):
-                return Ticket(row.id, row.epoch)
-            latest = sa.select(sa.func.max(submissions.c.version)).where(submissions.c.slug == slug)
-            version = (connection.scalar(latest) or 0) + 1
-            # Two long names can share a cut slug and a hash.
-            while _row(connection, submission_id := naming.submission_id(name, version)):
-                version += 1
-            connection.execute(
-                submissions.insert().values(
-                    id=submission_id,
-                    slug=slug,
-                    version=version,
-                    idempotency_key=key,
-                    created_at=now(),
-                    developer_uid=submission.developer_uid or actor,
-                    status=Status.PENDING,
-                    epoch=1,
-                    submitted=submission.model_dump(mode="json"),
-                )
-            )
-            _note_change(connection, submission_id, Status.PENDING, actor, "submitted")
-            return Ticket(submission_id, 1)
+            return dict(existing(connection, submission_id).commits or {})
 
 
-def locked(connection: sa.Connection, submission_id: str) -> sa.Row[Any]:
-    """The submission's row, which no other writer can change until the transaction ends."""
+def existing(connection: sa.Connection, submission_id: str) -> sa.Row[Any]:
     if row := _row(connection, submission_id):
         return row
     raise not_found(connection, submission_id)
 
 
 def held(connection: sa.Connection, ticket: Ticket) -> sa.Row[Any]:
-    row = locked(connection, ticket.submission_id)
+    row = existing(connection, ticket.submission_id)
     if (row.status, row.epoch) != (Status.PENDING, ticket.epoch):
         raise SupersededError.of(ticket.submission_id)
     return row
@@ -193,7 +192,7 @@ def refuse_unless_allowed(submission_id: str, current: Status, wanted: Status) -
 
 
 def _row(connection: sa.Connection, submission_id: str) -> sa.Row[Any] | None:
-    query = sa.select(submissions).where(submissions.c.id == submission_id).with_for_update()
+    query = sa.select(submissions).where(submissions.c.id == submission_id)
     return connection.execute(query).first()
 
 
@@ -211,6 +210,9 @@ def _move(
     # A build belongs to a pending deploy. Without its lease it stops, and another may take over.
     leased = tables.artifacts.update().where(tables.artifacts.c.builder == row.id)
     connection.execute(leased.values(builder=None, builder_epoch=None, lease_expires_at=None))
+    claims = tables.gpu_claims
+    waiting = (claims.c.submission_id == row.id) & claims.c.granted_at.is_(None)
+    connection.execute(claims.delete().where(waiting))
 
 
 def _update(connection: sa.Connection, submission_id: str, **values: Any) -> None:

@@ -28,6 +28,16 @@ class Moment(sa.TypeDecorator[datetime]):
         return value.replace(tzinfo=UTC) if value else None
 
 
+class _Text(sa.TypeDecorator[str]):
+    """Text that both databases take. PostgreSQL refuses NUL, and both refuse half a character."""
+
+    impl = sa.String
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and value.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
 def now() -> datetime:
     return datetime.now(UTC)
 
@@ -35,7 +45,7 @@ def now() -> datetime:
 def _of_submission(*, primary_key: bool = False) -> sa.Column[str]:
     return sa.Column(
         "submission_id",
-        sa.String,
+        _Text,
         sa.ForeignKey("submissions.id"),
         nullable=False,
         primary_key=primary_key,
@@ -48,22 +58,24 @@ _Json = sa.JSON(none_as_null=True)
 submissions = sa.Table(
     "submissions",
     metadata,
-    sa.Column("id", sa.String, primary_key=True),
-    sa.Column("slug", sa.String, nullable=False),
+    sa.Column("id", _Text, primary_key=True),
+    sa.Column("slug", _Text, nullable=False),
     sa.Column("version", sa.Integer, nullable=False),
-    sa.Column("idempotency_key", sa.String, unique=True),
+    sa.Column("idempotency_key", _Text, unique=True),
     sa.Column("created_at", Moment, nullable=False),
-    sa.Column("developer_uid", sa.String, nullable=False, index=True),
-    sa.Column("status", sa.String, nullable=False, index=True),
+    sa.Column("developer_uid", _Text, nullable=False, index=True),
+    sa.Column("status", _Text, nullable=False, index=True),
     sa.Column("epoch", sa.Integer, nullable=False),
-    sa.Column("flow_run_id", sa.String, index=True),
+    sa.Column("flow_run_id", _Text, index=True),
     sa.Column("submitted", _Json, nullable=False),
     # From preflight: the submission with its budgets fitted, and what was pinned and noticed.
     sa.Column("fitted", _Json),
     sa.Column("commits", _Json),
     sa.Column("notes", _Json),
     sa.Column("quantized_share", sa.Float),
-    sa.Column("endpoint", sa.String),
+    sa.Column("footprint", _Json),
+    sa.Column("placement", _Json),
+    sa.Column("endpoint", _Text),
     sa.Column("stress", _Json),
     sa.Column("error", _Json),
     sa.UniqueConstraint("slug", "version"),
@@ -74,10 +86,10 @@ status_changes = sa.Table(
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
     _of_submission(),
-    sa.Column("status", sa.String, nullable=False),
+    sa.Column("status", _Text, nullable=False),
     sa.Column("timestamp", Moment, nullable=False),
-    sa.Column("actor", sa.String, nullable=False),
-    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("actor", _Text, nullable=False),
+    sa.Column("reason", _Text, nullable=False),
 )
 
 stages = sa.Table(
@@ -85,9 +97,9 @@ stages = sa.Table(
     metadata,
     _of_submission(primary_key=True),
     sa.Column("epoch", sa.Integer, primary_key=True),
-    sa.Column("name", sa.String, primary_key=True),
+    sa.Column("name", _Text, primary_key=True),
     sa.Column("started_at", Moment, nullable=False),
-    sa.Column("state", sa.String, nullable=False),
+    sa.Column("state", _Text, nullable=False),
     sa.Column("seconds", sa.Float, nullable=False),
     sa.Column("attempts", sa.Integer, nullable=False),
     sa.Column("cached", sa.Boolean, nullable=False),
@@ -101,22 +113,22 @@ log_entries = sa.Table(
     sa.Column("id", sa.Integer, primary_key=True),
     _of_submission(),
     sa.Column("timestamp", Moment, nullable=False),
-    sa.Column("level", sa.String, nullable=False),
-    sa.Column("stage", sa.String),
-    sa.Column("message", sa.Text, nullable=False),
+    sa.Column("level", _Text, nullable=False),
+    sa.Column("stage", _Text),
+    sa.Column("message", _Text, nullable=False),
 )
 
 artifacts = sa.Table(
     "artifacts",
     metadata,
-    sa.Column("key", sa.String, primary_key=True),
-    sa.Column("state", sa.String, nullable=False),
-    sa.Column("build_id", sa.String),
+    sa.Column("key", _Text, primary_key=True),
+    sa.Column("state", _Text, nullable=False),
+    sa.Column("build_id", _Text),
     # The lease: the submission whose deploy is building it, in which epoch, and until when.
-    sa.Column("builder", sa.String),
+    sa.Column("builder", _Text),
     sa.Column("builder_epoch", sa.Integer),
     sa.Column("lease_expires_at", Moment),
-    sa.Column("uri", sa.String),
+    sa.Column("uri", _Text),
     sa.Column("size", sa.BigInteger),
     sa.Column("quality", _Json),
 )
@@ -125,9 +137,30 @@ references = sa.Table(
     "artifact_references",
     metadata,
     _of_submission(primary_key=True),
-    sa.Column("role", sa.String, primary_key=True),
-    sa.Column("key", sa.String, sa.ForeignKey("artifacts.key"), nullable=False, index=True),
+    sa.Column("role", _Text, primary_key=True),
+    sa.Column("key", _Text, sa.ForeignKey("artifacts.key"), nullable=False, index=True),
     # Here and not on the artifact: each submission builds from its own repo, with its own token.
     sa.Column("recipe", _Json, nullable=False),
     sa.Column("error", _Json),
+)
+
+# A row stays after its release: it says when its developer last had a turn.
+gpu_claims = sa.Table(
+    "gpu_claims",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    _of_submission(),
+    sa.Column("epoch", sa.Integer, nullable=False),
+    sa.Column("purpose", _Text, nullable=False),
+    sa.Column("gpus", sa.Integer, nullable=False),
+    sa.Column("last_asked_at", Moment, nullable=False),
+    sa.Column("granted_at", Moment),
+    sa.Column("released_at", Moment, index=True),
+)
+
+facts = sa.Table(
+    "facts",
+    metadata,
+    sa.Column("name", _Text, primary_key=True),
+    sa.Column("value", _Text, nullable=False),
 )

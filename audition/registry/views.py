@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from audition.records import Record, Records, Status
 from audition.registry.database import Database
+from audition.registry.gpus import queue
 from audition.registry.submissions import not_found
 from audition.registry.tables import artifacts, references, stages, status_changes, submissions
 
@@ -64,11 +65,18 @@ def _records(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[
         .join_from(references, artifacts)
         .join(submissions, submissions.c.id == references.c.submission_id)
     )
+    waiting = enumerate(queue(connection), 1)
+    places = {claim.submission_id: n for n, claim in waiting if claim.purpose == "chat"}
     rows = connection.execute(submissions.select().where(wanted).order_by(submissions.c.created_at))
-    return [_record(row, history[row.id], timed[row.id], stored[row.id]) for row in rows]
+    return [
+        _record(row, history[row.id], timed[row.id], stored[row.id], places.get(row.id))
+        for row in rows
+    ]
 
 
-def _record(row: sa.Row[Any], history: Any, timed: Any, stored: list[dict[str, Any]]) -> Record:
+def _record(
+    row: sa.Row[Any], history: Any, timed: Any, stored: list[dict[str, Any]], place: int | None
+) -> Record:
     submission, commits = row.fitted or row.submitted, row.commits or {}
     by_role = {artifact["role"]: artifact for artifact in stored}
     model, reward = by_role.get("model", {}), by_role.get("reward", {})
@@ -87,6 +95,8 @@ def _record(row: sa.Row[Any], history: Any, timed: Any, stored: list[dict[str, A
         reward_artifact_uri=reward.get("uri"),
         quantized_share=row.quantized_share,
         quality=model.get("quality"),
+        placement=row.placement,
+        queue_position=place,
         stress=row.stress,
         notes=row.notes or [],
         stages=timed,

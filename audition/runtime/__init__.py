@@ -1,6 +1,6 @@
-"""Where services run."""
+"""Where services and conversions run."""
 
-from audition.runtime.local import LocalRuntime
-from audition.runtime.protocol import Runtime
+from audition.runtime.local import LocalJobs, LocalRuntime
+from audition.runtime.protocol import Jobs, Runtime, Trouble
 
-__all__ = ["LocalRuntime", "Runtime"]
+__all__ = ["Jobs", "LocalJobs", "LocalRuntime", "Runtime", "Trouble"]

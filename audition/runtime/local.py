@@ -1,25 +1,42 @@
-"""Services as detached processes on this machine, each with a folder for its spec and log."""
+"""This machine as the runtime. A service is a detached process with a folder for its files."""
 
 import contextlib
 import os
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from pydantic import TypeAdapter
 
+from audition.checkpoint.preflight import refuse_without_room
+from audition.checkpoint.recipe import Recipe
 from audition.errors import Failure, TransientError
 from audition.home import Home
+from audition.naming import Purpose
 from audition.processes import Detached, bind_loopback, log_tail
+from audition.runtime.protocol import Trouble
 from audition.serving.spec import ServiceSpec
 from audition.storage.folder import remove_folder
 
 
 class LocalRuntime:
-    def __init__(self, home: Home, threads: int | None = None) -> None:
-        self._home, self._root, self._threads = home, home.services, threads
+    def __init__(
+        self,
+        home: Home,
+        threads: int | None = None,
+        store_keys: Callable[[], Mapping[str, str]] = dict,
+    ) -> None:
+        """`store_keys` gives the variables with which a service can read the store."""
+        self._home, self._root = home, home.services
+        self._threads, self._store_keys = threads, store_keys
+
+    def render(self, spec: ServiceSpec) -> dict[str, Any]:
+        return spec.model_dump(mode="json")
 
     def create(self, spec: ServiceSpec) -> str:
-        folder = self._folder(spec.submission_id, spec.epoch)
+        folder = self._folder(spec.submission_id, spec.epoch, spec.purpose)
+        self.delete(spec.submission_id, spec.epoch - 1, spec.purpose)
         with self._lock():
             service = Detached.recorded(folder / "process.json")
             if not (service and service.alive):
@@ -27,26 +44,34 @@ class LocalRuntime:
         assert service.url
         return service.url
 
-    def failure(self, submission_id: str, epoch: int) -> Failure | None:
-        folder = self._folder(submission_id, epoch)
+    def trouble(self, submission_id: str, epoch: int, purpose: Purpose = "chat") -> Trouble | None:
+        folder = self._folder(submission_id, epoch, purpose)
         if (service := Detached.recorded(folder / "process.json")) and service.alive:
             return None
         with contextlib.suppress(FileNotFoundError, ValueError):
-            return TypeAdapter(Failure).validate_json((folder / "error.json").read_bytes())
-        return TransientError(
+            return Trouble(TypeAdapter(Failure).validate_json((folder / "error.json").read_bytes()))
+        error = TransientError(
             "service_died",
             f"The service of {submission_id} ended without saying why, as one does when the "
             "machine runs out of memory.",
             "Compare the free memory with the estimate of `audition check`, then redeploy.",
-        ).failure
+        )
+        return Trouble(error.failure)
 
-    def recent_log(self, submission_id: str, epoch: int) -> str:
-        return log_tail(self._folder(submission_id, epoch) / "service.log")
+    def recent_log(self, submission_id: str, epoch: int, purpose: Purpose = "chat") -> str:
+        return log_tail(self._folder(submission_id, epoch, purpose) / "service.log")
 
-    def delete(self, submission_id: str, up_to_epoch: int) -> int:
+    def stop(self, submission_id: str, up_to_epoch: int) -> int:
+        return self.delete(submission_id, up_to_epoch)
+
+    def delete(self, submission_id: str, up_to_epoch: int, purpose: Purpose | None = None) -> int:
         parent = self._root / submission_id
         with self._lock():
-            doomed = [folder for folder in parent.glob("[0-9]*") if int(folder.name) <= up_to_epoch]
+            doomed = [
+                folder
+                for folder in parent.glob(f"[0-9]*-{purpose or '*'}")
+                if int(folder.name.partition("-")[0]) <= up_to_epoch
+            ]
             for folder in doomed:
                 if service := Detached.recorded(folder / "process.json"):
                     service.stop()
@@ -77,14 +102,34 @@ class LocalRuntime:
         return {
             **env,
             **threads,
+            **self._store_keys(),
             **self._home.environment,
             "HF_HUB_OFFLINE": "1",
             "TQDM_DISABLE": "1",
         }
 
-    def _folder(self, submission_id: str, epoch: int) -> Path:
-        return self._root / submission_id / str(epoch)
+    def _folder(self, submission_id: str, epoch: int, purpose: Purpose) -> Path:
+        return self._root / submission_id / f"{epoch}-{purpose}"
 
     def _lock(self) -> FileLock:
         self._root.mkdir(parents=True, exist_ok=True)
         return FileLock(self._root.with_suffix(".lock"))
+
+
+class LocalJobs:
+    """A conversion is the runner's child. The runner ends it, and reports how it has ended."""
+
+    def refuse_without_room(self, recipes: Sequence[Recipe], scratch: Path) -> None:
+        refuse_without_room(recipes, scratch)
+
+    def variables(self, recipe: Recipe, deadline_seconds: float) -> dict[str, Any]:
+        return {}
+
+    def trouble(self, run_id: str, *, ended: bool = False) -> Trouble | None:
+        return None
+
+    def recent_log(self, run_id: str) -> str:
+        return ""
+
+    def delete(self, run_id: str) -> None:
+        pass

@@ -3,67 +3,123 @@
 import argparse
 import json
 import logging
+import os
+import signal
 import socket
 import sys
 import threading
+import time
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import uvicorn
 
-from audition.errors import AuditionError, PermanentError, summary
-from audition.processes import LOOPBACK
+from audition.errors import AuditionError, PermanentError, TransientError, explain, summary
+from audition.processes import LOOPBACK, stop_descendants
 from audition.serving.app import ChatApp
-from audition.serving.spec import ServiceSpec
+from audition.serving.spec import SPEC_VARIABLE, ServiceSpec
+
+if TYPE_CHECKING:
+    from audition.serving.responder import Responder
 
 logger = logging.getLogger("audition.serving")
 
+# Kubernetes keeps the last 4,096 bytes of a container's message, and a failure says it twice.
+_MAX_MESSAGE_BYTES = 1500
+
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description="Serve one submission.")
-    parser.add_argument("spec", type=Path, help="the service spec, as JSON")
-    parser.add_argument("--host", default=LOOPBACK)
-    parser.add_argument("--port", type=int, default=8080)
-    parser.add_argument("--fd", type=int, help="serve on this inherited socket instead")
-    parser.add_argument("--error-file", type=Path, help="where to say why loading failed")
-    arguments = parser.parse_args()
+    arguments = _arguments()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-
-    spec = ServiceSpec.model_validate_json(arguments.spec.read_bytes())
+    logging.getLogger("httpx").setLevel(logging.WARNING)
+    text = arguments.spec.read_bytes() if arguments.spec else os.environ.pop(SPEC_VARIABLE)
+    spec = ServiceSpec.model_validate_json(text)
     app = ChatApp(spec)
     config = uvicorn.Config(
         app.asgi, arguments.host, arguments.port, access_log=False, timeout_graceful_shutdown=5
     )
-    server = uvicorn.Server(config)
+    server, failed = uvicorn.Server(config), threading.Event()
 
-    def load() -> None:
+    def load_and_watch() -> None:
         try:
-            from audition.serving.responder import Responder
+            app.replier = responder = _loaded(spec, arguments.work)
+            _raise_when_dead(responder)
+        except AuditionError as error:
+            if not server.should_exit:
+                logger.exception("The service stops")
+                _report(error, arguments.error_file)
+                failed.set()
+                server.should_exit = True
 
-            app.replier = Responder(spec)
-            logger.info("%s is ready", spec.submission_id)
-        except Exception as error:
-            logger.exception("Loading failed")
-            if arguments.error_file:
-                arguments.error_file.write_text(json.dumps(asdict(_explained(error).failure)))
-            server.should_exit = True
-
+    # uvicorn raises the signal again once it has stopped, which by default skips all clean-up.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     # Beside the server, so that /health answers while a large model loads.
-    threading.Thread(target=load, name="load", daemon=True).start()
-    server.run(None if arguments.fd is None else [socket.socket(fileno=arguments.fd)])
-    return 0 if app.replier else 1
+    threading.Thread(target=load_and_watch, name="load", daemon=True).start()
+    try:
+        server.run(None if arguments.fd is None else [socket.socket(fileno=arguments.fd)])
+    except (SystemExit, KeyboardInterrupt):
+        if not server.started:
+            raise
+    finally:
+        stop_descendants()
+    return int(failed.is_set())
 
 
-def _explained(error: Exception) -> AuditionError:
-    if isinstance(error, AuditionError):
-        return error
-    return PermanentError(
-        "model_load_failed",
-        f"The service could not load its model: {summary(error)}",
-        "Check that the model loads in transformers, and that the machine has the memory that "
-        "`audition check` estimates.",
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description="Serve one submission.")
+    parser.add_argument(
+        "spec", type=Path, nargs="?", help=f"the service spec, as JSON (default: ${SPEC_VARIABLE})"
+    )
+    parser.add_argument("--host", default=LOOPBACK)
+    parser.add_argument("--port", type=int, default=8080)
+    parser.add_argument("--fd", type=int, help="serve on this inherited socket instead")
+    parser.add_argument("--work", type=Path, default=Path(), help="where to put fetched artifacts")
+    parser.add_argument("--error-file", type=Path, help="where to say why it has stopped")
+    arguments = parser.parse_args()
+    if not (arguments.spec or os.environ.get(SPEC_VARIABLE)):
+        parser.error(f"give a spec, or set {SPEC_VARIABLE}")
+    return arguments
+
+
+def _loaded(spec: ServiceSpec, work: Path) -> "Responder":
+    try:
+        from audition.serving.responder import Responder
+
+        responder = Responder(spec, work)
+    except Exception as error:
+        if isinstance(error, AuditionError) or explain(error).code == "disk_full":
+            raise explain(error) from error.__cause__
+        raise PermanentError(
+            "model_load_failed",
+            f"The service could not load its model: {summary(error)}",
+            "Check that the model loads in transformers, and that the machine has the memory that "
+            "`audition check` estimates.",
+        ) from error
+    logger.info("%s is ready", spec.submission_id)
+    return responder
+
+
+def _raise_when_dead(responder: "Responder") -> None:
+    """A server with no engine would hold its GPUs and answer nobody."""
+    while responder.alive:
+        time.sleep(0.25)
+    raise TransientError(
+        "engine_died",
+        f"The service's engine has died. {responder.engine.last_words()}".strip(),
+        "Read the service's log, then redeploy.",
     )
 
 
+def _report(error: AuditionError, file: Path | None) -> None:
+    message = error.message.encode()[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
+    failure = type(error)(error.code, message, error.fix).failure
+    if file:
+        file.write_text(json.dumps(asdict(failure), ensure_ascii=False), encoding="utf-8")
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    status = main()
+    # Not sys.exit: a thread that is still inside torch would abort Python as it shuts down.
+    logging.shutdown()
+    os._exit(status)

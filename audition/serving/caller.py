@@ -1,13 +1,11 @@
 """The calling side of a service's routes."""
 
 from types import TracebackType
-from urllib.parse import urlsplit
 
 import httpx
 from pydantic import TypeAdapter
 
 from audition.errors import Failure, TransientError, summary
-from audition.processes import LOOPBACK
 from audition.prompting.chat import ChatRequest, Reply
 from audition.serving.spec import SUBMISSION_HEADER
 
@@ -15,10 +13,9 @@ from audition.serving.spec import SUBMISSION_HEADER
 class ServiceCaller:
     def __init__(self, endpoint: str, submission_id: str) -> None:
         self._submission_id = submission_id
-        # A proxy named in the environment could not reach this machine's loopback.
-        local = urlsplit(endpoint).hostname == LOOPBACK
         headers = {SUBMISSION_HEADER: submission_id}
-        self._http = httpx.Client(base_url=endpoint, headers=headers, trust_env=not local)
+        # A proxy named in the environment could reach neither loopback nor a cluster's own names.
+        self._http = httpx.Client(base_url=endpoint, headers=headers, trust_env=False)
 
     def __enter__(self) -> "ServiceCaller":
         return self
@@ -50,6 +47,7 @@ class ServiceCaller:
             raise TransientError(
                 "service_unreachable",
                 f"The service of {self._submission_id} does not answer ({summary(error, 120)}).",
-                "Run `audition up`, which brings deployed models back.",
+                "Run `audition up`, which brings local services back. A service on Kubernetes "
+                "answers only inside its cluster.",
             ) from None
         raise failure.exception()

@@ -1,5 +1,6 @@
 """The step loop: admit requests, run one forward pass for all of them, sample, retire."""
 
+import asyncio
 import contextlib
 import logging
 import queue
@@ -11,8 +12,9 @@ from typing import Any, TypeVar
 
 import torch
 
+from audition.serving.completion import Completion, Ending
 from audition.serving.decoders import Decoder
-from audition.serving.generation import Completion, Ending, Generation
+from audition.serving.generation import Generation
 from audition.submission import GenerationParams
 
 logger = logging.getLogger(__name__)
@@ -33,6 +35,14 @@ class TorchEngine:
     def alive(self) -> bool:
         return self._thread.is_alive()
 
+    def last_words(self) -> str:
+        return ""  # The thread's traceback is in the service's log.
+
+    async def complete(
+        self, prompt: Sequence[int], params: GenerationParams, seed: int | None
+    ) -> list[Completion]:
+        return await asyncio.wrap_future(self.generate(prompt, params, seed))
+
     def generate(
         self, prompt: Sequence[int], params: GenerationParams, seed: int | None
     ) -> Future[list[Completion]]:
@@ -41,8 +51,8 @@ class TorchEngine:
         self._inbox.put(generation)
         return generation.future
 
-    def between_steps(self, work: Callable[[], T]) -> Future[T]:
-        """Run other torch work on this thread. A second thread's OpenMP team would slow both."""
+    async def compute(self, work: Callable[[], T]) -> T:
+        """Between two steps, on this thread. A second thread's OpenMP team would slow both."""
         future: Future[T] = Future()
 
         def run() -> None:
@@ -53,7 +63,7 @@ class TorchEngine:
                     future.set_exception(error)
 
         self._inbox.put(run)
-        return future
+        return await asyncio.wrap_future(future)
 
     def close(self) -> None:
         self._inbox.put(None)

@@ -1,41 +1,14 @@
 """One request's candidates, from its prompt until the last of them stops."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
 
 import torch
 
-from audition.errors import PermanentError
+from audition.serving.completion import Completion, Ending, overflowed
 from audition.serving.decoders import Cache
 from audition.serving.sampling import Tensor, sample
 from audition.submission import GenerationParams
-
-
-@dataclass(frozen=True)
-class Completion:
-    text: str
-    mean_log_probability: float
-
-
-@dataclass(frozen=True)
-class Ending:
-    """When a reply is over."""
-
-    decode: Callable[[Sequence[int]], str]
-    stop_ids: Collection[int]
-    stop_words: Sequence[str]
-
-    def reply(self, ids: list[int], *, out_of_tokens: bool) -> str | None:
-        """The finished reply, or None if it goes on. Words are sought in the decoded text."""
-        ended = ids[-1] in self.stop_ids
-        if not (ended or out_of_tokens or self.stop_words):
-            return None
-        text = self.decode(ids[:-1] if ended else ids)
-        if found := [at for word in self.stop_words if (at := text.find(word)) >= 0]:
-            return text[: min(found)]
-        # The budget can run out between the bytes of one character.
-        return text.rstrip("\ufffd") if ended or out_of_tokens else None
 
 
 class Generation:
@@ -72,11 +45,7 @@ class Generation:
         """Sample a token for each live candidate, and drop those that it finishes."""
         device, normaliser = logits.device, logits.logsumexp(-1)
         if not normaliser.isfinite().all():
-            raise PermanentError(
-                "weights_not_finite",
-                "The model's outputs overflow to NaN or infinity.",
-                "Training or merging diverged. Use an earlier checkpoint.",
-            )
+            raise overflowed()
         logits = logits.expand(self.width, -1)
         draws = torch.rand(self._params.best_of, generator=self._random)[self._live]
         tokens = sample(logits, self._generated.to(device), draws.to(device), self._params)[:, None]

@@ -11,51 +11,50 @@ from audition.prompting.chat import Candidate, ChatRequest, Reply
 from audition.prompting.prompt import build_prompt
 from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
+from audition.serving.completion import Ending, Engine
 from audition.serving.decoders import decoder_for
 from audition.serving.engine import TorchEngine
-from audition.serving.generation import Ending
+from audition.serving.fetching import verified_folder
 from audition.serving.loading import end_of_text_ids, load_model
 from audition.serving.reward import RewardModel
 from audition.serving.spec import ServiceSpec
-from audition.storage.folder import folder_of
-from audition.storage.manifest import verify
+from audition.serving.vllm import VllmEngine
 
 
 class Responder:
-    def __init__(self, spec: ServiceSpec) -> None:
+    def __init__(self, spec: ServiceSpec, work: Path) -> None:
+        """`work` is where artifacts are copied to, if they are not on this disk."""
         self._params = spec.generation_params
-        folder = _verified(spec.model_uri)
+        folder = verified_folder(spec.model_uri, spec.store, work / "model")
         self._vocabulary = vocabulary = Vocabulary.load(folder)
         self._renderer = Renderer.of(spec.formatter, vocabulary.chat_template)
         stop_words = [*self._params.stopping_words, *filter(None, [self._renderer.end_of_turn])]
         stop_ids = vocabulary.control_ids | end_of_text_ids(folder)
         ending = Ending(vocabulary.continuation, stop_ids, stop_words)
-        decoder = decoder_for(load_model(folder, "model"))
-        self._reward = _reward_model(spec) if spec.reward_uri else None
-        self._engine = TorchEngine(decoder, ending, spec.max_batch_candidates)
+        # First, since vLLM takes memory that appears on its card while it starts for its own.
+        self._reward = _reward_model(spec, work) if spec.reward_uri else None
+        self.engine = _engine(spec, folder, ending)
 
     @property
     def alive(self) -> bool:
-        return self._engine.alive
+        return self.engine.alive
 
     async def reply(self, request: ChatRequest) -> Reply:
         prompt = await asyncio.to_thread(
             build_prompt, request, self._renderer, self._vocabulary, self._params.input_tokens
         )
-        generating = self._engine.generate(prompt.ids, self._params, request.seed)
-        completions = await asyncio.wrap_future(generating)
+        completions = await self.engine.complete(prompt.ids, self._params, request.seed)
         texts = [completion.text for completion in completions]
         scores = [completion.mean_log_probability for completion in completions]
         if self._reward:
-            scoring = self._engine.between_steps(partial(self._reward.score, request, texts))
-            scores = await asyncio.wrap_future(scoring)
+            scores = await self.engine.compute(partial(self._reward.score, request, texts))
         candidates = ranked(texts, scores)
         return Reply(
             model_input=prompt.text, model_output=candidates[0].text, candidates=candidates
         )
 
     def close(self) -> None:
-        self._engine.close()
+        self.engine.close()
 
 
 def ranked(texts: Sequence[str], scores: Sequence[float]) -> list[Candidate]:
@@ -70,14 +69,16 @@ def ranked(texts: Sequence[str], scores: Sequence[float]) -> list[Candidate]:
     return sorted(candidates, key=lambda c: (not c.text.strip(), -c.score))
 
 
-def _verified(uri: str) -> Path:
-    verify(folder := folder_of(uri))
-    return folder
+def _engine(spec: ServiceSpec, folder: Path, ending: Ending) -> Engine:
+    if spec.engine == "vllm":
+        return VllmEngine(spec, folder, ending)
+    decoder = decoder_for(load_model(folder, "model"))
+    return TorchEngine(decoder, ending, spec.max_batch_candidates)
 
 
-def _reward_model(spec: ServiceSpec) -> RewardModel:
+def _reward_model(spec: ServiceSpec, work: Path) -> RewardModel:
     assert spec.reward_uri
-    folder = _verified(spec.reward_uri)
+    folder = verified_folder(spec.reward_uri, spec.store, work / "reward")
     vocabulary = Vocabulary.load(folder)
     renderer = Renderer.of(spec.reward_formatter, vocabulary.chat_template)
     return RewardModel(load_model(folder, "reward"), vocabulary, renderer)

@@ -2,18 +2,16 @@
 
 import torch
 
+from audition.serving.completion import GREEDY_BELOW
 from audition.submission import GenerationParams
 
 Tensor = torch.Tensor
-
-# Below this, dividing by the temperature overflows, and the result is greedy anyway.
-_GREEDY_BELOW = 1e-5
 
 
 def sample(logits: Tensor, generated: Tensor, draws: Tensor, params: GenerationParams) -> Tensor:
     """A token for each row, given the row's tokens so far and a uniform draw from [0, 1)."""
     logits = _penalised(logits, generated, params)
-    if params.temperature < _GREEDY_BELOW or params.top_k == 1:
+    if params.temperature < GREEDY_BELOW or params.top_k == 1:
         return logits.argmax(-1)
     top, tokens = logits.topk(min(params.top_k, logits.shape[-1]))
     weights = ((top - top[:, :1]) / params.temperature).exp()

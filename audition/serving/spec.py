@@ -1,11 +1,27 @@
 """All that a service is told. It never talks to the registry or to Prefect."""
 
+from typing import Literal
+
 from pydantic import BaseModel, ConfigDict
 
+from audition.naming import Purpose
+from audition.records import Placement
 from audition.submission import FormatterChoice, GenerationParams
 
 SUBMISSION_HEADER = "Audition-Submission"
+SPEC_VARIABLE = "AUDITION_SERVICE_SPEC"
 MAX_REQUEST_BYTES = 1 << 20
+
+EngineName = Literal["torch", "vllm"]
+
+
+class StoreAddress(BaseModel):
+    """Where `s3://` URIs lead. Keys come from the environment."""
+
+    model_config = ConfigDict(frozen=True)
+
+    endpoint_url: str | None = None
+    region: str | None = None
 
 
 class ServiceSpec(BaseModel):
@@ -13,8 +29,13 @@ class ServiceSpec(BaseModel):
 
     submission_id: str
     epoch: int
+    purpose: Purpose = "chat"
     model_uri: str
     reward_uri: str | None
+    store: StoreAddress = StoreAddress()
+    stored_bytes: int = 0
+    engine: EngineName = "torch"
+    placement: Placement | None = None
     formatter: FormatterChoice
     reward_formatter: FormatterChoice
     generation_params: GenerationParams
@@ -23,4 +44,8 @@ class ServiceSpec(BaseModel):
 
     @property
     def max_running_requests(self) -> int:
-        return max(1, self.max_batch_candidates // self.generation_params.best_of)
+        return requests_at_once(self.max_batch_candidates, self.generation_params)
+
+
+def requests_at_once(max_batch_candidates: int, params: GenerationParams) -> int:
+    return max(1, max_batch_candidates // params.best_of)

@@ -6,11 +6,11 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from filelock import FileLock
 
-from audition.errors import TransientError
+from audition.errors import RefusedError, TransientError
 from audition.home import OWNER_VARIABLE, Home
 from audition.processes import LOOPBACK, Detached, bind_loopback, log_tail, marked, stop_all
 from audition.records import Data, Status
@@ -51,13 +51,18 @@ class Stack:
         """Start whatever is not running yet."""
         self._home.create()
         with self._lock():
-            self._registry.database.migrate()
             cold = not self._runs_anything()
+            if not self._external_url():
+                self._refuse_a_clusters_registry()
             api = self.api() or self._start_server()
             if (server := self._recorded("server")) and not self._external_url():
                 self._await("server", server, api.is_healthy)
             # With a work pool, the flows are some worker's to run.
-            if not (api.deployment("deploy") or {}).get("work_pool_name"):
+            if pool := (api.deployment("deploy") or {}).get("work_pool_name"):
+                self._require_workers_registry(api, pool)
+            else:
+                self._refuse_a_clusters_registry()
+                self._registry.database.migrate()
                 if cold:
                     self._fail_pending()
                 self._ensure_runner(api, cold)
@@ -71,13 +76,36 @@ class Stack:
         with self._lock():
             server = self._recorded("server")
             last = server.process() if server else None
-            if self._recorded("runner"):
+            if self._recorded("runner") and not self._registry.facts.get("namespace"):
                 self._fail_pending()  # First, or the runner would report them as cancelled.
             while processes := marked(OWNER_VARIABLE, str(self._home.root)):
                 group = [process for process in processes if process != last] or processes
                 stop_all(group)
                 stopped |= {process.pid for process in group}
         return len(stopped)
+
+    def _refuse_a_clusters_registry(self) -> None:
+        """A runner here would fail the cluster's deploys, and tear down none of its services."""
+        if namespace := self._registry.facts.get("namespace"):
+            raise RefusedError(
+                "prefect_unavailable",
+                f"AUDITION_DATABASE_URL is the registry of a cluster (namespace {namespace}), and "
+                "PREFECT_API_URL does not name a server that has its flows.",
+                "Set PREFECT_API_URL to the cluster's, or unset AUDITION_DATABASE_URL.",
+            )
+
+    def _require_workers_registry(self, api: PrefectApi, pool: str) -> None:
+        database = self._registry.database
+        if not database.is_file:
+            database.require_current()
+        elif (api.call("GET", f"/work_pools/{quote(pool)}") or {}).get("type") == "kubernetes":
+            raise RefusedError(
+                "registry_unavailable",
+                f"The flows of {api.url} run on Kubernetes, which cannot see a registry here.",
+                "Set AUDITION_DATABASE_URL to the cluster's registry.",
+            )
+        else:
+            database.migrate()
 
     def _runs_anything(self) -> bool:
         """Whether the runner is alive, or a flow run that has outlived it."""

@@ -24,11 +24,12 @@ POLL_SECONDS = 0.5
 
 def declared_deployments() -> list[RunnerDeployment]:
     declared = yaml.safe_load(resources.files("audition").joinpath("prefect.yaml").read_bytes())
+    limits = declared["definitions"]["embedded_limits"]
     return [
         RunnerDeployment.from_flow(
             load_flow_from_entrypoint(entry["entrypoint"], use_placeholder_flow=False),
             name=entry["name"],
-            concurrency_limit=entry.get("concurrency_limit"),
+            concurrency_limit=limits.get(entry["name"], entry.get("concurrency_limit")),
             tags=entry.get("tags"),
             entrypoint_type=EntrypointType.MODULE_PATH,
         )

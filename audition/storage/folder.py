@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from audition.storage.store import checked_prefix
+
 
 class FolderStore:
     def __init__(self, root: Path) -> None:
@@ -49,9 +51,7 @@ class FolderStore:
         return self._folder(prefix).as_uri()
 
     def _folder(self, prefix: str) -> Path:
-        if {"", ".", ".."} & set(prefix.split("/")):
-            raise ValueError(f"{prefix!r} is not a prefix within the store")
-        return self._root / prefix
+        return self._root / checked_prefix(prefix)
 
 
 def folder_of(uri: str) -> Path:

@@ -1,11 +1,10 @@
 """The list of an artifact's files. It is written last: no manifest, no artifact."""
 
 import hashlib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from audition.errors import PermanentError, listed
 from audition.records import Quality
@@ -15,7 +14,7 @@ MANIFEST = "manifest.json"
 
 
 class StoredFile(BaseModel):
-    name: str
+    name: str = Field(pattern=r"^[^/.][^/]*$")
     size: int
     sha256: str
 
@@ -24,6 +23,9 @@ class StoredFile(BaseModel):
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         return cls(name=path.name, size=path.stat().st_size, sha256=digest)
+
+    def is_in(self, folder: Path) -> bool:
+        return (folder / self.name).is_file() and StoredFile.of(folder / self.name) == self
 
 
 class Manifest(BaseModel):
@@ -47,23 +49,24 @@ def is_complete(store: Store, prefix: str) -> bool:
     return manifest is not None and all(sizes.get(f.name) == f.size for f in manifest.files)
 
 
-def verify(folder: Path) -> None:
-    """Refuse an artifact that differs from its manifest in any byte."""
-    path = folder / MANIFEST
-    manifest = _parsed(path.read_bytes() if path.is_file() else None)
-    if damaged := list(_damaged(manifest.files, folder)) if manifest else [MANIFEST]:
+def verify(folder: Path, uri: str | None = None) -> None:
+    """Refuse an artifact, or a copy of the one at `uri`, that differs from its manifest."""
+    files = listed_files(folder)
+    damaged = [file.name for file in files if not file.is_in(folder)] if files else [MANIFEST]
+    if damaged:
         raise PermanentError(
             "artifact_corrupt",
-            f"The stored files in {folder.as_uri()}/ are missing or damaged: {listed(damaged)}.",
+            f"The stored files in {uri or folder.as_uri()}/ are missing or damaged: "
+            f"{listed(damaged)}.",
             "Redeploy, which converts the model again.",
         )
 
 
-def _damaged(files: Iterable[StoredFile], folder: Path) -> Iterable[str]:
-    for file in files:
-        path = folder / file.name
-        if not path.is_file() or StoredFile.of(path) != file:
-            yield file.name
+def listed_files(folder: Path) -> list[StoredFile]:
+    """None at all if the folder has no manifest that can be read."""
+    path = folder / MANIFEST
+    manifest = _parsed(path.read_bytes() if path.is_file() else None)
+    return manifest.files if manifest else []
 
 
 def _parsed(data: bytes | None) -> Manifest | None:

@@ -19,3 +19,9 @@ class Store(Protocol):
         """Remove all under a prefix. It is no error if there is nothing."""
 
     def uri(self, prefix: str) -> str: ...
+
+
+def checked_prefix(prefix: str) -> str:
+    if {"", ".", ".."} & set(prefix.split("/")):
+        raise ValueError(f"{prefix!r} is not a prefix within the store")
+    return prefix

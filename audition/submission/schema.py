@@ -39,10 +39,10 @@ class Submission(Typed):
         None, description="For a private repo: the name of a Secret block that holds a Hub token."
     )
     gpu_class: _Name | None = Field(
-        None, description="One of the operator's GPU classes. A local service does not use it."
+        None, description="One of the operator's GPU classes. Left out: the smallest that fits."
     )
     gpu_count: int | None = Field(
-        None, ge=1, le=64, description="GPUs for each replica. A local service does not use it."
+        None, ge=1, le=64, description="GPUs for each replica. Left out: the fewest that fit."
     )
     reward_repo: _Location | None = Field(
         None,

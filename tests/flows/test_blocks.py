@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 from pydantic import ValidationError
 
@@ -20,3 +24,15 @@ def test_one_that_was_stored_anyway_is_named(stack):
             stack.client.check("any/model")
         with stack.as_prefect_user(), pytest.raises(PermanentError, match=named):
             DeployPolicy.current()
+
+
+def test_reading_local_blocks_does_not_load_the_production_ones(stack):
+    code = (
+        "import sys; from audition.blocks import current as c, DeployPolicy; "
+        "c.current_services().runtime(); c.current_storage(); DeployPolicy.current(); "
+        "print(*sys.modules)"
+    )
+    env = {**os.environ, "PREFECT_API_URL": stack.api.url}
+    done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
+    assert "audition.runtime.local" in done.stdout.split(), done.stderr
+    assert not {"prefect_aws", "prefect_kubernetes"} & set(done.stdout.split())

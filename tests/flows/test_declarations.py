@@ -44,10 +44,10 @@ def test_prefect_yaml_declares_each_flow_with_described_parameters():
             ] == []
 
 
-def test_no_flow_imports_torch():
+def test_no_flow_imports_torch_or_the_clouds_libraries():
     code = "import sys, audition.stack.runner as r; r.declared_deployments(); print(*sys.modules)"
     modules = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True
     ).stdout.split()
     assert "audition.flows.convert" in modules
-    assert not {"torch", "transformers"} & set(modules)
+    assert not {"torch", "transformers", "boto3", "kubernetes_asyncio"} & set(modules)

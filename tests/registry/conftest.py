@@ -4,16 +4,24 @@ from audition.registry import Database, Registry
 from audition.submission import Submission
 
 
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.services)])
+def database_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/registry.db"
+    return request.getfixturevalue("postgres").new_database()
+
+
 @pytest.fixture
-def registry(tmp_path):
-    registry = Registry(Database(f"sqlite:///{tmp_path}/registry.db"))
+def registry(database_url):
+    registry = Registry(Database(database_url))
     registry.database.migrate()
-    return registry
+    yield registry
+    registry.database.close()
 
 
 @pytest.fixture
 def register(registry):
-    def register(repo="owner/name", **options):
-        return registry.submissions.register(Submission(model_repo=repo), actor="me", **options)
+    def register(repo="owner/name", actor="me", **options):
+        return registry.submissions.register(Submission(model_repo=repo), actor=actor, **options)
 
     return register

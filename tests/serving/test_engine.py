@@ -6,9 +6,9 @@ import torch
 
 from audition.errors import PermanentError
 from audition.serving.attention import SHARED_ARCHITECTURES
+from audition.serving.completion import Ending
 from audition.serving.decoders import PlainDecoder, SharedDecoder, decoder_for
 from audition.serving.engine import TorchEngine
-from audition.serving.generation import Ending
 from audition.serving.loading import load_model
 from audition.submission import GenerationParams
 from tests.support.models import IDS, conversion, load, logits, save, tiny

@@ -1,5 +1,6 @@
 import asyncio
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 import torch
@@ -7,24 +8,11 @@ import torch
 from audition.prompting.chat import ChatRequest
 from audition.serving.responder import Responder
 from audition.serving.spec import ServiceSpec
-from audition.storage import Manifest, StoredFile
 from audition.submission import GenerationParams
-from tests.support.models import conversion, edit_json, save, tiny, tokenizer
+from tests.support.artifacts import stored
+from tests.support.models import edit_json, save, tiny, tokenizer
 
 REQUEST = ChatRequest(seed=1).followed_by("User", "Hello")
-
-
-def stored(repo, work):
-    folder = conversion(repo, work, "w8").write()
-    fields = {
-        "format_version": 1,
-        "key": "",
-        "role": "model",
-        "quantization": None,
-        "quality": None,
-    }
-    Manifest(**fields, sources=[], files=[StoredFile.of(p) for p in folder.iterdir()]).write(folder)
-    return folder.as_uri()
 
 
 def reply(uri, formatter="pygmalion", **params):
@@ -37,7 +25,7 @@ def reply(uri, formatter="pygmalion", **params):
         reward_formatter="pygmalion",
         generation_params=GenerationParams(max_input_tokens=128, max_output_tokens=8, **params),
     )
-    with closing(Responder(spec)) as responder:
+    with closing(Responder(spec, Path())) as responder:
         return asyncio.run(responder.reply(REQUEST))
 
 

@@ -1,64 +1,103 @@
+"""What both stores promise."""
+
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from audition.errors import PermanentError
-from audition.storage import FolderStore, Manifest, StoredFile
+from audition.serving.fetching import verified_folder
+from audition.serving.spec import StoreAddress
+from audition.storage import FolderStore
 from audition.storage.folder import folder_of
-from audition.storage.manifest import is_complete, verify
+from audition.storage.manifest import is_complete
+from audition.storage.s3 import S3Store
+from tests.support.artifacts import write_manifest
+
+
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.services)])
+def store(request, tmp_path, monkeypatch):
+    """Empty, and for S3 without a bucket yet. Its `address` is what a service would be told."""
+    store, address = FolderStore(tmp_path / "a store #1"), StoreAddress()
+    if request.param == "s3":
+        minio = request.getfixturevalue("minio")
+        for name, value in minio.keys.items():
+            monkeypatch.setenv(name, value)
+        store = S3Store(minio.client(), f"test-{uuid.uuid4().hex}", "some/root")
+        address = StoreAddress(endpoint_url=minio.url)
+    store.address = address
+    return store
 
 
 @pytest.fixture
-def store(tmp_path):
-    return FolderStore(tmp_path / "a store #1")
+def write(tmp_path):
+    def write(content=b"0123456789", name="weights"):
+        (tmp_path / "new").mkdir(exist_ok=True)
+        (tmp_path / "new" / name).unlink(missing_ok=True)
+        (tmp_path / "new" / name).write_bytes(content)
+        return tmp_path / "new" / name
+
+    return write
 
 
-@pytest.fixture
-def weights(tmp_path):
-    (tmp_path / "weights").write_bytes(b"0123456789")
-    return tmp_path / "weights"
+def test_an_empty_store_has_nothing_to_read_or_delete(store):
+    store.delete("key/v1")
+    assert (store.sizes("key/v1"), store.read("key/v1", "weights")) == ({}, None)
 
 
-def manifest_for(weights):
-    fields = {
-        "format_version": 1,
-        "key": "k",
-        "role": "model",
-        "quantization": None,
-        "quality": None,
-    }
-    return Manifest(**fields, sources=[], files=[StoredFile.of(weights)]).write(weights.parent)
-
-
-def test_deleting_a_prefix_spares_one_that_starts_the_same(store, weights):
+def test_deleting_a_prefix_spares_one_that_starts_the_same(store, write):
     for prefix in ("key/v1", "key/v11"):
-        store.put(prefix, weights)
+        store.put(prefix, write())
+    assert store.sizes("key/v1") == {"weights": 10}
     store.delete("key/v1")
     store.delete("key/v1")
     assert (store.sizes("key/v1"), store.read("key/v1", "weights")) == ({}, None)
     assert store.read("key/v11", "weights") == b"0123456789"
-    store.delete("key/v11")
-    assert not folder_of(store.uri("key")).exists()
+
+
+def test_more_files_than_one_page_are_listed_and_deleted(store, write):
+    files = [write(b"x", f"file-{n}") for n in range(1100)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda file: store.put("key/v1", file), files))
+    store.put("key/v11", files[0])
+    assert store.sizes("key/v1") == {file.name: 1 for file in files}
+    store.delete("key/v1")
+    assert (store.sizes("key/v1"), store.sizes("key/v11")) == ({}, {"file-0": 1})
 
 
 @pytest.mark.parametrize("prefix", ["", "..", "key/../..", "/etc", "key/"])
 def test_a_prefix_cannot_name_the_whole_store_or_leave_it(store, prefix):
-    with pytest.raises(ValueError, match="not a prefix"):
-        store.uri(prefix)
+    for action in (store.uri, store.delete):
+        with pytest.raises(ValueError, match="not a prefix"):
+            action(prefix)
 
 
-def test_there_is_no_artifact_until_its_manifest_and_none_without_its_files(store, weights):
+def test_there_is_no_artifact_until_its_manifest_and_none_without_its_files(store, write):
+    weights = write()
     store.put("key/build", weights)
     assert not is_complete(store, "key/build")
-    store.put("key/build", manifest_for(weights))
+    store.put("key/build", manifest := write_manifest(weights.parent))
     assert is_complete(store, "key/build")
-    (folder_of(store.uri("key/build")) / "weights").unlink()
-    assert not is_complete(store, "key/build")
+    store.put("key/bare", manifest)
+    assert not is_complete(store, "key/bare")
 
 
-def test_one_changed_byte_fails_verification_by_name(store, weights):
+def test_a_service_gets_the_files_whole_or_is_told_which_is_damaged(store, write, tmp_path):
+    weights, uri = write(), store.uri("key/build")
     store.put("key/build", weights)
-    store.put("key/build", manifest_for(weights))
-    folder = folder_of(store.uri("key/build"))
-    verify(folder)
-    (folder / "weights").write_bytes(b"0123456780")
-    with pytest.raises(PermanentError, match=r"artifact_corrupt.*: weights"):
-        verify(folder)
+    with pytest.raises(PermanentError, match=r"artifact_corrupt.*: manifest\.json"):
+        verified_folder(uri, store.address, tmp_path / "first")
+    store.put("key/build", write_manifest(weights.parent))
+    folder = verified_folder(uri, store.address, tmp_path / "first")
+    assert (folder / "weights").read_bytes() == b"0123456789"
+    store.put("key/build", write(b"0123456780"))
+    with pytest.raises(PermanentError, match=r"artifact_corrupt.*: weights") as raised:
+        verified_folder(uri, store.address, tmp_path / "second")
+    assert uri in raised.value.message  # By which a deploy knows which artifact to rebuild.
+
+
+def test_a_folder_store_leaves_no_empty_folder(tmp_path, write):
+    store = FolderStore(tmp_path / "store")
+    store.put("key/v1", write())
+    store.delete("key/v1")
+    assert not folder_of(store.uri("key")).exists()

@@ -7,6 +7,7 @@ import threading
 from collections import Counter
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import TCPServer
 from urllib.parse import unquote, urlsplit
 
 _API = re.compile(r"/api/models/([^/]+/[^/]+)(?:/(revision|tree)/([^/]+))?")
@@ -24,15 +25,19 @@ class Repo:
 class LoopbackHub(ThreadingHTTPServer):
     daemon_threads = True
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+    def __init__(self, host="127.0.0.1"):
+        super().__init__((host, 0), _Handler)
+        self.url = f"http://{host}:{self.server_port}"
         self.repos = {}
         # All by (repo, file name).
         self.downloads = Counter()
         self.bytes_sent = Counter()
         self.faults = {}
         self.listings = Counter()
+
+    def server_bind(self):
+        TCPServer.server_bind(self)  # HTTPServer's own would look the address up in the DNS.
+        self.server_port = self.server_address[1]
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -127,7 +132,7 @@ class _Handler(BaseHTTPRequestHandler):
             headers["Content-Range"] = f"bytes {start}-{end}/{len(data)}"
             status, data = 206, data[start : end + 1]
         if isinstance(fault, threading.Event):
-            fault.wait(120)
+            fault.wait(300)
         if fault == "flip":
             data = data[:-1] + bytes([data[-1] ^ 1])
         self.server.bytes_sent[key] += len(data)

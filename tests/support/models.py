@@ -107,9 +107,9 @@ def edit_json(path, *removed, **changes):
     path.write_text(json.dumps({k: v for k, v in document.items() if k not in removed}))
 
 
-def checked(source, access=None, policy=None, **changes):
+def checked(source, access=None, policy=None, fingerprint=True, **changes):
     submission = read_source(source, changes).submission
-    return preflight(submission, access or HubAccess(), policy or Policy())
+    return preflight(submission, access or HubAccess(), policy or Policy(), fingerprint=fingerprint)
 
 
 def conversion(source, scratch, quantization="none", role="model", access=None, **changes):

@@ -1,4 +1,4 @@
-"""Submissions, their history, stages and log, and artifacts with their references."""
+"""Submissions with their history, stages and log; artifacts; GPU claims; facts."""
 
 from typing import Any
 
@@ -18,6 +18,7 @@ def upgrade() -> None:
         *_optional(idempotency_key=sa.String(), flow_run_id=sa.String(), fitted=sa.JSON()),
         *_optional(commits=sa.JSON(), notes=sa.JSON(), quantized_share=sa.Float()),
         *_optional(endpoint=sa.String(), stress=sa.JSON(), error=sa.JSON()),
+        *_optional(footprint=sa.JSON(), placement=sa.JSON()),
         sa.PrimaryKeyConstraint("id", name="pk_submissions"),
         sa.UniqueConstraint("idempotency_key", name="uq_submissions_idempotency_key"),
         sa.UniqueConstraint("slug", "version", name="uq_submissions_slug"),
@@ -34,7 +35,7 @@ def upgrade() -> None:
         "status_changes",
         ["id"],
         *_required(id=sa.Integer(), status=sa.String(), timestamp=sa.DateTime()),
-        *_required(actor=sa.String(), reason=sa.Text()),
+        *_required(actor=sa.String(), reason=sa.String()),
     )
     _of_submission(
         "stages",
@@ -47,7 +48,9 @@ def upgrade() -> None:
     _of_submission(
         "log_entries",
         ["id"],
-        *_required(id=sa.Integer(), timestamp=sa.DateTime(), level=sa.String(), message=sa.Text()),
+        *_required(
+            id=sa.Integer(), timestamp=sa.DateTime(), level=sa.String(), message=sa.String()
+        ),
         *_optional(stage=sa.String()),
     )
     _of_submission(
@@ -57,6 +60,18 @@ def upgrade() -> None:
         *_optional(error=sa.JSON()),
         sa.ForeignKeyConstraint(["key"], ["artifacts.key"], name="fk_artifact_references_key"),
     )
+    _of_submission(
+        "gpu_claims",
+        ["id"],
+        *_required(id=sa.Integer(), epoch=sa.Integer(), purpose=sa.String(), gpus=sa.Integer()),
+        *_required(last_asked_at=sa.DateTime()),
+        *_optional(granted_at=sa.DateTime(), released_at=sa.DateTime()),
+    )
+    op.create_table(
+        "facts",
+        *_required(name=sa.String(), value=sa.String()),
+        sa.PrimaryKeyConstraint("name", name="pk_facts"),
+    )
     for table, column in (
         ("submissions", "developer_uid"),
         ("submissions", "status"),
@@ -64,6 +79,8 @@ def upgrade() -> None:
         ("status_changes", "submission_id"),
         ("log_entries", "submission_id"),
         ("artifact_references", "key"),
+        ("gpu_claims", "submission_id"),
+        ("gpu_claims", "released_at"),
     ):
         op.create_index(f"ix_{table}_{column}", table, [column])
 

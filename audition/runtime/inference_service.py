@@ -1,0 +1,135 @@
+"""Renders a service as KServe's InferenceService."""
+
+from typing import Any
+
+from audition.errors import RefusedError
+from audition.naming import kubernetes_name
+from audition.runtime import pods
+from audition.runtime.cluster import Object
+from audition.runtime.settings import ClusterSettings
+from audition.serving.spec import SPEC_VARIABLE, ServiceSpec
+
+CONTAINER = "kserve-container"
+SERVICE_ACCOUNT = "audition-service"
+EPOCH_LABEL = "audition/epoch"
+# An annotation, since not every id can be a label's value.
+SUBMISSION_ANNOTATION = "audition/submission-id"
+
+_PORT = 8080
+_WORK = "/var/lib/audition/models"
+_MAX_SPEC_BYTES = 120_000  # Linux takes 128 KiB in one variable.
+# vLLM's compiled kernels, and the tokenizer's files.
+_SPARE_DISK_BYTES = 2_000_000_000
+
+
+def render(spec: ServiceSpec, settings: ClusterSettings) -> Object:
+    assert spec.placement, "a service on a cluster is placed before it is rendered"
+    card = next(each for each in settings.gpu_classes if each.name == spec.placement.gpu_class)
+    services = settings.services
+    # A profile is of one replica.
+    replicas = (services.min_replicas, services.max_replicas) if spec.purpose == "chat" else (1, 1)
+    predictor = {
+        "minReplicas": replicas[0],
+        "maxReplicas": replicas[1],
+        "serviceAccountName": SERVICE_ACCOUNT,
+        "automountServiceAccountToken": False,
+        # A Service named vllm would set VLLM_PORT to a URL.
+        "enableServiceLinks": False,
+        "securityContext": pods.POD_SECURITY,
+        "nodeSelector": card.node_selector,
+        "tolerations": card.toleration_specs(),
+        "imagePullSecrets": [{"name": name} for name in settings.image_pull_secrets],
+        "containers": [_container(spec, spec.placement.gpu_count, settings)],
+        "volumes": [
+            {"name": "models", "emptyDir": {}},
+            {"name": "tmp", "emptyDir": {}},
+            # vLLM's processes talk through it, and a container's own is 64 MB.
+            {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "2Gi"}},
+        ],
+    }
+    visibility = "knative.dev" if services.mode == "Knative" else "kserve.io"
+    return {
+        "apiVersion": "serving.kserve.io/v1beta1",
+        "kind": "InferenceService",
+        "metadata": {
+            "name": kubernetes_name(spec.submission_id, spec.purpose, settings.namespace),
+            "namespace": settings.namespace,
+            "labels": {
+                "app.kubernetes.io/managed-by": "audition",
+                "app.kubernetes.io/component": spec.purpose,
+                EPOCH_LABEL: str(spec.epoch),
+                # A service has no passwords, so it gets no ingress.
+                f"networking.{visibility}/visibility": "cluster-local",
+            },
+            "annotations": {
+                SUBMISSION_ANNOTATION: spec.submission_id,
+                "serving.kserve.io/deploymentMode": services.mode,
+            },
+        },
+        "spec": {
+            "predictor": {key: value for key, value in predictor.items() if value not in ([], {})}
+        },
+    }
+
+
+def _container(spec: ServiceSpec, gpus: int, settings: ClusterSettings) -> dict[str, Any]:
+    services = settings.services
+    environment = {**pods.ENVIRONMENT, "HF_HUB_OFFLINE": "1", SPEC_VARIABLE: _inert(spec)}
+    return {
+        "name": CONTAINER,
+        "image": services.image,
+        "command": ["python", "-m", "audition.serving"],
+        "args": [
+            "--host=0.0.0.0",
+            f"--port={_PORT}",
+            f"--work={_WORK}",
+            "--error-file=/dev/termination-log",
+        ],
+        "ports": [{"containerPort": _PORT, "protocol": "TCP"}],
+        "env": pods.variables(environment),
+        # Optional, for clusters that give the service account a role instead.
+        "envFrom": [{"secretRef": {"name": services.storage_secret, "optional": True}}],
+        "resources": _resources(spec, gpus, settings),
+        "startupProbe": _probe("/health", period=2, failures=150),
+        "readinessProbe": _probe("/ready", period=2, failures=5),
+        "livenessProbe": _probe("/health", period=10, failures=6),
+        "securityContext": pods.CONTAINER_SECURITY,
+        "volumeMounts": [
+            {"name": "models", "mountPath": _WORK},
+            {"name": "tmp", "mountPath": "/tmp"},
+            {"name": "shm", "mountPath": "/dev/shm"},
+        ],
+    }
+
+
+def _resources(spec: ServiceSpec, gpus: int, settings: ClusterSettings) -> dict[str, Any]:
+    cpu, memory = settings.services.cpu * gpus, settings.services.memory_gb * 1e9 * gpus
+    found = pods.resources(cpu, memory, disk=spec.stored_bytes + _SPARE_DISK_BYTES, gpus=gpus)
+    # KServe would otherwise put in a limit of one core, below the request.
+    found["limits"]["cpu"] = pods.cores(max(2 * cpu, 2))
+    return found
+
+
+def _probe(path: str, *, period: int, failures: int) -> dict[str, Any]:
+    return {
+        "httpGet": {"path": path, "port": _PORT},
+        "periodSeconds": period,
+        "timeoutSeconds": 5,
+        "failureThreshold": failures,
+    }
+
+
+def _inert(spec: ServiceSpec) -> str:
+    """The spec as JSON in which nothing is expanded.
+
+    A submitter writes the templates, and Kubernetes would replace `$(AWS_SECRET_ACCESS_KEY)` in one
+    with the key. KServe reads `{{` in some containers as a Go template.
+    """
+    text = spec.model_dump_json().replace("$", r"\u0024").replace("{{", r"\u007b\u007b")
+    if len(text.encode()) > _MAX_SPEC_BYTES:
+        raise RefusedError(
+            "too_large",
+            f"The templates and stopping words come to more than {_MAX_SPEC_BYTES:,} bytes.",
+            "Shorten them.",
+        )
+    return text

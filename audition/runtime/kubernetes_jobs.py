@@ -1,0 +1,91 @@
+"""Conversions as the Kubernetes Jobs that a Prefect worker makes for their flow runs."""
+
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from audition.checkpoint.preflight import refuse_without_room
+from audition.checkpoint.recipe import Recipe
+from audition.runtime import pods
+from audition.runtime.cluster import Cluster, Kind, Object
+from audition.runtime.job_template import CONTAINER, CONVERT_ACCOUNT, scratch_volume
+from audition.runtime.protocol import Trouble
+from audition.runtime.settings import ClusterSettings
+
+# The quality gate keeps the source's logits on disk: 1.6 GB for a vocabulary of 256,000.
+_SPARE_SCRATCH_BYTES = 2_000_000_000
+# A run can report its crash a moment before its pod's status says why.
+_STATUS_SECONDS = 10
+
+
+def job_variables(recipe: Recipe, settings: ClusterSettings) -> dict[str, Any]:
+    """The pod's size. Scratch that is kept in memory counts towards its memory limit."""
+    convert, is_model = settings.convert, recipe.role == "model"
+    scratch = recipe.download_bytes + recipe.stored_bytes + _SPARE_SCRATCH_BYTES * recipe.quantizes
+    if is_model:
+        cpu, memory, gpus = convert.cpu, convert.memory_gb * 1e9, convert.gpus * recipe.quantizes
+    else:  # Copied a shard at a time, which is in memory as tensors and again as bytes.
+        shard = max(sum(map(recipe.scheme.stored_bytes, s.tensors)) for s in recipe.shards)
+        cpu, memory, gpus = settings.flows.cpu, settings.flows.memory_gb * 1e9 + 2 * shard, 0
+    if recipe.scheme.calibrated:  # GPTQ alone loads the whole model.
+        memory += 2 * recipe.download_bytes
+    volume, disk = scratch_volume(settings), 0
+    if not settings.cache_claim:
+        volume["emptyDir"] = {"sizeLimit": pods.quantity(1.1 * scratch + 2**26)}
+        if is_model and scratch <= convert.max_memory_scratch_gb * 1e9:
+            volume["emptyDir"]["medium"] = "Memory"
+            memory += scratch
+        else:
+            disk = scratch
+    return {
+        "resources": pods.resources(cpu, memory, disk=disk, gpus=gpus),
+        "scratch_volume": volume,
+        "service_account_name": CONVERT_ACCOUNT,
+    }
+
+
+class KubernetesJobs:
+    def __init__(self, cluster: Cluster, settings: ClusterSettings) -> None:
+        self._cluster, self._settings = cluster, settings
+        self._doctor = pods.PodDoctor(
+            cluster,
+            settings.pod_start_deadline_seconds,
+            "The conversion's pod",
+            "`convert` (for a reward model, `flows`)",
+        )
+
+    def refuse_without_room(self, recipes: Sequence[Recipe], scratch: Path) -> None:
+        """Without a cache volume there is no disk to look at: the scheduler finds one."""
+        if self._settings.cache_claim:
+            refuse_without_room(recipes, scratch)
+
+    def variables(self, recipe: Recipe, deadline_seconds: float) -> dict[str, Any]:
+        # Kubernetes keeps the deadline too, in case the deploy that started the run is gone.
+        deadline = {"active_deadline_seconds": math.ceil(deadline_seconds) + 60}
+        return job_variables(recipe, self._settings) | deadline
+
+    def trouble(self, run_id: str, *, ended: bool = False) -> Trouble | None:
+        found = self._find("pods", run_id)
+        patience = time.monotonic() + _STATUS_SECONDS
+        while ended and any(map(pods.is_running, found)) and time.monotonic() < patience:
+            time.sleep(0.5)
+            found = self._find("pods", run_id)
+        # Any of them: a run that is evicted is started again, and would be evicted again.
+        troubles = filter(None, (self._doctor.examine(pod, CONTAINER) for pod in found))
+        if trouble := max(troubles, key=lambda each: each.final, default=None):
+            return trouble
+        job = None if found else pods.newest(self._find("jobs", run_id))
+        return self._doctor.warned(job) if job else None
+
+    def recent_log(self, run_id: str) -> str:
+        pod = pods.newest(self._find("pods", run_id))
+        return self._cluster.log(pod["metadata"]["name"], CONTAINER) if pod else ""
+
+    def delete(self, run_id: str) -> None:
+        for job in self._find("jobs", run_id):
+            self._cluster.delete("jobs", job)
+
+    def _find(self, kind: Kind, run_id: str) -> list[Object]:
+        return self._cluster.find(kind, labels=f"prefect.io/flow-run-id={run_id}")

@@ -1,0 +1,171 @@
+"""What Audition's pods share, and why one is not running."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from audition.errors import AuditionError, PlatformError, TransientError
+from audition.runtime.cluster import Cluster, Object
+from audition.runtime.protocol import Trouble
+from audition.runtime.settings import GPU_RESOURCE
+
+# The images' user.
+USER_ID = 10001
+POD_SECURITY = {
+    "runAsNonRoot": True,
+    "runAsUser": USER_ID,
+    "runAsGroup": USER_ID,
+    "fsGroup": USER_ID,
+    "fsGroupChangePolicy": "OnRootMismatch",
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+CONTAINER_SECURITY = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+# torch looks its user's name up, and several libraries write under HOME.
+ENVIRONMENT = {"HOME": "/tmp", "USER": "audition", "DO_NOT_TRACK": "1"}
+
+_NOT_YOURS = "The submission is not at fault."
+_CANNOT_START = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
+_BLOCKING_EVENTS = ("FailedCreate", "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
+
+
+def quantity(size: float) -> str:
+    return f"{math.ceil(size / 2**20)}Mi"
+
+
+def cores(count: float) -> str:
+    return f"{math.ceil(count * 1000)}m"
+
+
+def resources(cpu: float, memory: float, *, disk: float = 0, gpus: int = 0) -> dict[str, Any]:
+    """Sizes are in bytes. There is no limit on CPU, which would only throttle."""
+    limits = {"memory": quantity(memory), **({GPU_RESOURCE: str(gpus)} if gpus else {})}
+    requests = {"cpu": cores(cpu), **limits}
+    if disk:
+        requests["ephemeral-storage"] = quantity(disk)
+    return {"requests": requests, "limits": limits}
+
+
+def variables(values: dict[str, str]) -> list[dict[str, Any]]:
+    return [{"name": name, "value": value} for name, value in values.items()]
+
+
+def age(found: Object) -> float:
+    created = datetime.fromisoformat(found["metadata"]["creationTimestamp"])
+    return (datetime.now(UTC) - created).total_seconds()
+
+
+def newest(objects: Iterable[Object]) -> Object | None:
+    return min(objects, key=age, default=None)
+
+
+def is_running(pod: Object) -> bool:
+    return pod["status"].get("phase") not in ("Succeeded", "Failed")
+
+
+def last_exit(pod: Object, container: str) -> tuple[Object | None, int]:
+    """How the container ended, if it has and is not running again, and its restarts."""
+    for status in pod["status"].get("containerStatuses") or ():
+        if status["name"] == container and "running" not in status["state"]:
+            ended = status["state"].get("terminated") or status["lastState"].get("terminated")
+            return ended, status["restartCount"]
+    return None, 0
+
+
+def previous_exit(pod: Object, container: str) -> Object | None:
+    statuses = (s for s in pod["status"].get("containerStatuses") or () if s["name"] == container)
+    return next((status["lastState"].get("terminated") for status in statuses), None)
+
+
+@dataclass(frozen=True)
+class PodDoctor:
+    cluster: Cluster
+    start_deadline_seconds: float
+    subject: str
+    """As a sentence starts: "The conversion's pod"."""
+    section: str
+    """Of the set-up file, where the operator would mend it."""
+
+    def examine(self, pod: Object, container: str) -> Trouble | None:
+        """What the platform has done to the pod. Its program's own errors are not looked at."""
+        status = pod["status"]
+        category, detail = self.cluster.diagnose(status) or ("", "")
+        ended, _ = last_exit(pod, container)
+        if status.get("reason") == "Evicted" or category == "Evicted":
+            return Trouble(self._evicted(status.get("message") or detail).failure)
+        if category == "OOMKilled" or (ended or {}).get("reason") == "OOMKilled":
+            return Trouble(self._out_of_memory(pod, container).failure)
+        if category.startswith("Unschedulable"):
+            return self._held_up(pod, self._unschedulable(pod, container, detail))
+        states = (
+            each["state"].get("waiting") or {} for each in status.get("containerStatuses", ())
+        )
+        waiting = next(filter(None, states), {})
+        if category == "ImagePullError" or waiting.get("reason") == "InvalidImageName":
+            return self._held_up(pod, self._no_image(pod, container, waiting.get("message", "")))
+        if waiting.get("reason") in _CANNOT_START:
+            return self.cannot_start(pod, waiting.get("message", ""))
+        if waiting.get("reason") == "ContainerCreating":  # A volume that does not mount, say.
+            return self.warned(pod)
+        return None
+
+    def warned(self, found: Object) -> Trouble | None:
+        """Kubernetes' latest warning about a pod that has not started, or a Job without one."""
+        about = f"involvedObject.uid={found['metadata']['uid']},type=Warning"
+        events = self.cluster.find("events", fields=about)
+        event = newest(each for each in events if each.get("reason") in _BLOCKING_EVENTS)
+        return self.cannot_start(found, event["message"]) if event else None
+
+    def cannot_start(self, found: Object, reason: str) -> Trouble:
+        error = PlatformError(
+            "pod_not_started",
+            f"{self.subject} cannot start: {reason.rstrip('.')}.",
+            f"{_NOT_YOURS} The operator should mend what the message names, such as a Secret, "
+            "a volume or a quota. Then redeploy.",
+        )
+        return self._held_up(found, error)
+
+    def _held_up(self, found: Object, error: AuditionError) -> Trouble:
+        if age(found) <= (limit := self.start_deadline_seconds):
+            return Trouble(error.failure, final=False)
+        message = f"{error.message} It has waited past its deadline of {limit:g} s."
+        return Trouble(PlatformError(error.code, message, error.fix).failure)
+
+    def _unschedulable(self, pod: Object, container: str, detail: str) -> AuditionError:
+        requests = _container(pod, container)["resources"].get("requests", {})
+        asked = ", ".join(f"{name} {amount}" for name, amount in requests.items())
+        return PlatformError(
+            "pod_unschedulable",
+            f"{self.subject} asks for {asked}. {detail.split(' preemption:')[0]}",
+            f"{_NOT_YOURS} The operator should add or free such a node, or change the resources, "
+            f"selector or tolerations of {self.section}. Then redeploy.",
+        )
+
+    def _no_image(self, pod: Object, container: str, detail: str) -> AuditionError:
+        return PlatformError(
+            "image_pull_failed",
+            f"{self.subject} cannot pull {_container(pod, container)['image']}: {detail[:400]}.",
+            f"{_NOT_YOURS} The operator should check the image of {self.section}, that it was "
+            "pushed, and `image_pull_secrets`. Then redeploy.",
+        )
+
+    def _out_of_memory(self, pod: Object, container: str) -> AuditionError:
+        limit = _container(pod, container)["resources"].get("limits", {}).get("memory", "the node")
+        return PlatformError(
+            "out_of_memory",
+            f"{self.subject} was killed for using more memory than {limit}.",
+            f"{_NOT_YOURS} The operator should raise memory_gb of {self.section}. Then redeploy.",
+        )
+
+    def _evicted(self, detail: str) -> AuditionError:
+        return TransientError(
+            "pod_evicted",
+            f"{self.subject} was evicted. {detail}".strip(),
+            f"{_NOT_YOURS} The operator should check the node's memory and disk. Then redeploy.",
+        )
+
+
+def _container(pod: Object, name: str) -> Object:
+    containers: list[Object] = pod["spec"]["containers"]
+    return next(each for each in containers if each["name"] == name)

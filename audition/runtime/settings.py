@@ -1,0 +1,164 @@
+"""The operator's description of a cluster, in the set-up file and in the KServe block."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
+
+from audition.errors import RefusedError
+from audition.naming import MAX_NAMESPACE_LENGTH
+from audition.placement import Footprint, place
+from audition.records import Placement
+from audition.serving.spec import EngineName, requests_at_once
+from audition.submission import Submission
+from audition.submission.fields import Typed, mistake
+
+GPU_RESOURCE = "nvidia.com/gpu"
+
+_VLLM_MAX_TEMPERATURE = 2
+
+
+def _as_text(value: Any) -> Any:
+    """A label's value is text, also where YAML reads it as true or as a number."""
+    return str(value).lower() if isinstance(value, bool | int | float) else value
+
+
+_Value = Annotated[str, BeforeValidator(_as_text)]
+_Name = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
+_Image = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.:/@-]*$")]
+
+
+class Toleration(Typed):
+    key: str | None = None
+    operator: Literal["Equal", "Exists"] | None = None
+    value: _Value | None = None
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+    tolerationSeconds: int | None = None
+
+
+def _gpu_taint() -> list[Toleration]:
+    return [Toleration(key=GPU_RESOURCE, operator="Exists", effect="NoSchedule")]
+
+
+class Nodes(Typed):
+    node_selector: dict[str, _Value] = Field(
+        default_factory=dict, description="Labels that a node must have."
+    )
+    tolerations: list[Toleration] = Field(default_factory=list, description="As in a pod's spec.")
+
+    def toleration_specs(self) -> list[dict[str, Any]]:
+        return [each.model_dump(exclude_none=True) for each in self.tolerations]
+
+
+class GpuClass(Nodes):
+    """A kind of card that services may run on."""
+
+    name: _Value = Field(min_length=1, description="What submitters give as gpu_class.")
+    memory_gb: float = Field(gt=0, description="Of one card, as it is sold: 24, 80.")
+    per_node: int = Field(8, ge=1, description="The most cards that one node has.")
+    tolerations: list[Toleration] = Field(default_factory=_gpu_taint)
+
+
+class FlowPods(Nodes):
+    """The pods of the audition-cpu pool."""
+
+    image: _Image = Field(description="The flows image.")
+    cpu: float = Field(0.25, gt=0, description="Cores requested.")
+    memory_gb: float = Field(2, gt=0, description="Requested, and the limit.")
+
+
+class ConvertPods(Nodes):
+    """The pods of the audition-gpu pool."""
+
+    image: _Image = Field(description="The convert image.")
+    gpus: int = Field(1, ge=0, description="For each conversion. With 0 it runs on the CPU.")
+    cpu: float = Field(4, gt=0, description="Cores requested.")
+    memory_gb: float = Field(16, gt=0, description="Working memory, before scratch and GPTQ.")
+    max_memory_scratch_gb: float = Field(
+        32, ge=0, description="Scratch up to this size is kept in memory, and larger on disk."
+    )
+    at_once: int = Field(2, ge=1, description="Conversions that run at once.")
+    tolerations: list[Toleration] = Field(default_factory=_gpu_taint)
+
+
+class ServicePods(Typed):
+    """The pods of each InferenceService."""
+
+    image: _Image = Field(description="The serving image.")
+    engine: EngineName = Field("vllm", description="torch uses one GPU at most.")
+    mode: Literal["Standard", "Knative"] = Field("Standard", description="KServe's mode.")
+    cpu: float = Field(4, gt=0, description="Cores requested, for each GPU.")
+    memory_gb: float = Field(16, gt=0, description="The machine's memory, for each GPU.")
+    min_replicas: int = Field(1, ge=1)
+    max_replicas: int = Field(1, ge=1, description="The GPU budget counts this many.")
+    max_batch_candidates: int = Field(64, ge=1, description="Candidates generated at once.")
+    max_queued_requests: int = Field(16, ge=0, description="Requests that may wait; more get 429.")
+    storage_secret: _Name = Field(
+        "audition-storage", description="The Secret with keys that can read the store."
+    )
+
+    @model_validator(mode="after")
+    def _bounds_are_in_order(self) -> Self:
+        # KServe's schema would take them either way round.
+        if self.min_replicas > self.max_replicas:
+            raise mistake("has min_replicas above max_replicas", "Raise `max_replicas`.")
+        return self
+
+
+class ClusterSettings(BaseModel):
+    namespace: str = Field(
+        default="audition",
+        pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$",
+        max_length=MAX_NAMESPACE_LENGTH,
+        description="Where everything runs. One installation to a namespace.",
+    )
+    flows: FlowPods
+    convert: ConvertPods
+    services: ServicePods
+    gpu_classes: list[GpuClass] = Field(min_length=1, description="The cards for services.")
+    gpu_budget: int | None = Field(
+        default=None, ge=1, description="GPUs that services may hold in all. Left out: no limit."
+    )
+    image_pull_secrets: list[_Name] = Field(
+        default_factory=list, description="Secrets that give access to the images."
+    )
+    cache_claim: _Name | None = Field(
+        default=None,
+        description="A ReadWriteMany volume claim for downloads, so that a retry keeps them.",
+    )
+    pod_start_deadline_seconds: float = Field(
+        default=600, gt=0, description="How long a pod may lack a node or its image."
+    )
+    finished_job_ttl_seconds: int = Field(
+        default=120, ge=10, description="How long a finished Job and its pod's log are kept."
+    )
+    cluster_domain: _Name = Field(default="cluster.local", description="The cluster's DNS domain.")
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.gpu_budget and self.gpu_budget < self.services.max_replicas:
+            raise mistake("has a `gpu_budget` below `max_replicas`", "Raise the budget.")
+        if len({card.name for card in self.gpu_classes}) < len(self.gpu_classes):
+            raise mistake("has two `gpu_classes` of one name", "Give each its own.")
+        return self
+
+    def place(self, footprint: Footprint, submission: Submission) -> Placement:
+        services, limits = self.services, []
+        if services.engine == "torch":
+            limits.append(1)
+        elif (temperature := submission.generation_params.temperature) > _VLLM_MAX_TEMPERATURE:
+            raise RefusedError(
+                "invalid_field",
+                f"`temperature` is {temperature:g}, and vLLM, which would serve the model, takes "
+                f"at most {_VLLM_MAX_TEMPERATURE}.",
+                "Lower `temperature`.",
+            )
+        if self.gpu_budget:
+            limits.append(self.gpu_budget // services.max_replicas)
+        return place(
+            footprint,
+            self.gpu_classes,
+            requests=requests_at_once(services.max_batch_candidates, submission.generation_params),
+            gpu_class=submission.gpu_class,
+            gpu_count=submission.gpu_count,
+            most_gpus=min(limits, default=None),
+        )

@@ -1,0 +1,208 @@
+"""vLLM as the engine: a child process on loopback, asked over its OpenAI protocol."""
+
+import asyncio
+import contextlib
+import os
+import re
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import httpx
+import psutil
+
+from audition.errors import AuditionError, PermanentError, PlatformError, TransientError, summary
+from audition.processes import LOOPBACK, bind_loopback, stop_all
+from audition.serving.completion import GREEDY_BELOW, Completion, Ending, overflowed
+from audition.serving.spec import ServiceSpec
+from audition.submission import GenerationParams
+
+T = TypeVar("T")
+
+MODEL_NAME = "model"
+
+_ERROR_LINE = re.compile(r"\b\w*(?:Error|Exception): .*|\berror: .*")
+_NO_MEMORY = re.compile(
+    r"out of memory|No available memory|Free memory on device|available KV cache memory", re.I
+)
+_ENVIRONMENT = {
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_HOST_IP": LOOPBACK,
+    "VLLM_MAX_STOP_STRINGS": "128",  # It would refuse more than four.
+    "VLLM_NO_USAGE_STATS": "1",
+}
+
+
+def command(spec: ServiceSpec, folder: Path, port: int) -> list[str]:
+    params = spec.generation_params
+    options = {
+        "host": LOOPBACK,
+        "port": port,
+        "served-model-name": MODEL_NAME,
+        # Or the repo's generation_config.json would change the sampling defaults.
+        "generation-config": "vllm",
+        "max-model-len": params.input_tokens + params.output_tokens,
+        "max-num-seqs": max(spec.max_batch_candidates, params.best_of),
+    }
+    if spec.placement:
+        options["tensor-parallel-size"] = spec.placement.gpu_count
+        options["gpu-memory-utilization"] = spec.placement.engine_share
+    flags = (f"--{name}={value}" for name, value in options.items())
+    # Prefix caching is what lets a request's candidates share their prompt's KV.
+    switches = ("--enable-prefix-caching", "--disable-uvicorn-access-log")
+    return ["vllm", "serve", str(folder), *flags, *switches]
+
+
+def request_body(
+    prompt: Sequence[int], params: GenerationParams, seed: int | None, ending: Ending
+) -> dict[str, Any]:
+    greedy = params.temperature < GREEDY_BELOW
+    return {
+        "model": MODEL_NAME,
+        "prompt": list(prompt),  # As ids, so that BOS is added once.
+        "n": 1 if greedy else params.best_of,
+        "max_tokens": params.output_tokens,
+        "temperature": 0 if greedy else params.temperature,
+        "top_p": params.top_p,
+        "top_k": min(params.top_k, 2**31 - 1),
+        "min_p": params.min_p,
+        "presence_penalty": params.presence_penalty,
+        "frequency_penalty": params.frequency_penalty,
+        # Candidate n gets `seed + n`, so seeds 1 and 2 would share all but one candidate.
+        "seed": None if seed is None else seed * 64 % 2**63,
+        "stop": list(ending.stop_words),
+        "stop_token_ids": sorted(ending.stop_ids),
+        "logprobs": 0,
+        "return_token_ids": True,
+    }
+
+
+class VllmEngine:
+    def __init__(self, spec: ServiceSpec, folder: Path, ending: Ending) -> None:
+        """Returns once vLLM has loaded the model. The deploy keeps the deadline for that."""
+        self._ending = ending
+        self._errors: deque[str] = deque(maxlen=50)
+        self._worker = ThreadPoolExecutor(1, "reward")
+        with bind_loopback() as listener:
+            port = listener.getsockname()[1]
+        self._url = f"http://{LOOPBACK}:{port}"
+        # vLLM drops a connection that has been idle for 5 s; reusing one just then would fail.
+        limits = httpx.Limits(max_connections=None, keepalive_expiry=2)
+        self._http = httpx.AsyncClient(timeout=None, limits=limits, trust_env=False)
+        self._child = _started(command(spec, folder, port))
+        self._relay = threading.Thread(target=self._relay_output, name="vllm", daemon=True)
+        self._relay.start()
+        while not self._answers():
+            if not self.alive:
+                raise self._failed_start()
+            time.sleep(0.5)
+
+    @property
+    def alive(self) -> bool:
+        return self._child.poll() is None
+
+    def last_words(self) -> str:
+        self._relay.join(2)
+        # The first error is the cause. Those after it are each parent process giving up.
+        said = next((line for line in self._errors if _NO_MEMORY.search(line)), None)
+        said = said or next(iter(self._errors), "It printed no error.")
+        return f"vLLM ended with status {self._child.returncode}. {said}"
+
+    async def complete(
+        self, prompt: Sequence[int], params: GenerationParams, seed: int | None
+    ) -> list[Completion]:
+        body = request_body(prompt, params, seed, self._ending)
+        try:
+            response = await self._http.post(f"{self._url}/v1/completions", json=body)
+            if response.is_error:
+                if "not JSON compliant" in response.text:
+                    raise overflowed()
+                raise _failed(f"HTTP {response.status_code}, {response.text[:300]}")
+            choices = sorted(response.json()["choices"], key=lambda choice: choice["index"])
+            completions = [self._completion(choice) for choice in choices]
+        except (httpx.HTTPError, LookupError, TypeError, ValueError) as error:
+            raise _failed(summary(error)) from None
+        # It ignores fields that it does not know.
+        if len(completions) != body["n"]:
+            raise _failed(f"it gave {len(completions)} candidates, not {body['n']}")
+        return completions * (params.best_of // len(completions))
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._worker.submit(work))
+
+    def close(self) -> None:
+        self._worker.shutdown(wait=False, cancel_futures=True)
+        if self.alive:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child = psutil.Process(self._child.pid)
+                stop_all([child, *child.children(recursive=True)])
+        self._child.wait()
+
+    def _completion(self, choice: dict[str, Any]) -> Completion:
+        """From the ids, so that a reply is decoded and cut as the other engine would."""
+        text = self._ending.reply(choice["token_ids"], out_of_tokens=True)
+        return Completion(text or "", statistics.fmean(choice["logprobs"]["token_logprobs"]))
+
+    def _answers(self) -> bool:
+        try:
+            return httpx.get(f"{self._url}/health", trust_env=False).status_code == 200
+        except httpx.HTTPError:
+            return False
+
+    def _relay_output(self) -> None:
+        assert self._child.stdout
+        with self._child.stdout as lines:
+            for line in lines:
+                sys.stderr.write(line)
+                if found := _ERROR_LINE.search(line):
+                    self._errors.append(found[0][:600])
+
+    def _failed_start(self) -> AuditionError:
+        if _NO_MEMORY.search(said := self.last_words()):
+            return PlatformError(
+                "out_of_memory",
+                f"The model does not fit its GPUs. {said}",
+                "The operator should check the class's memory_gb against its cards. Meanwhile, "
+                "resubmit with a larger `gpu_class` or `gpu_count`.",
+            )
+        return PermanentError(
+            "model_load_failed",
+            f"The service could not load its model. {said}",
+            "Check that vLLM supports the architecture. `audition logs` has its last lines.",
+        )
+
+
+def _started(arguments: list[str]) -> "subprocess.Popen[str]":
+    # It has no use for the store's keys.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+    try:
+        return subprocess.Popen(
+            arguments,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=inherited | _ENVIRONMENT,
+            errors="replace",
+        )
+    except FileNotFoundError:
+        raise PlatformError(
+            "engine_missing",
+            "There is no `vllm` on the service's PATH.",
+            "The operator should use the serving image, or set `engine: torch`.",
+        ) from None
+
+
+def _failed(reason: str) -> TransientError:
+    return TransientError(
+        "engine_failed",
+        f"vLLM did not complete the request: {reason}.",
+        "Try again. If it repeats, read the service's log.",
+    )

@@ -1,0 +1,187 @@
+"""An artifact store in an S3 bucket."""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from boto3.exceptions import Boto3Error
+from boto3.s3.transfer import TransferConfig, create_transfer_manager
+from botocore.config import Config
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    NoCredentialsError,
+    PartialCredentialsError,
+)
+
+from audition.errors import PlatformError, TransientError, listed, summary
+from audition.storage.manifest import MANIFEST, StoredFile, listed_files, verify
+from audition.storage.store import checked_prefix
+
+PART_BYTES = 16 << 20
+
+_PARTS_AT_ONCE, _FILES_AT_ONCE = 8, 4
+_TRANSFER = TransferConfig(
+    multipart_threshold=PART_BYTES,
+    multipart_chunksize=PART_BYTES,
+    max_concurrency=_PARTS_AT_ONCE,
+    preferred_transfer_client="classic",
+)
+_NO_BUCKET = ("NoSuchBucket", "404")
+_ABSENT = (*_NO_BUCKET, "NoSuchKey", "NoSuchUpload")
+# What no retry will cure.
+_DENIED_STATUSES = (301, 401, 403)
+_DENIED_CODES = ("AuthorizationHeaderMalformed", "BucketAlreadyExists", "InvalidBucketName")
+
+
+def s3_client(session: Any, **parameters: Any) -> Any:
+    """`session` is boto3's, and `parameters` are those of its `client`."""
+    # Several stores other than AWS's refuse the checksums that boto3 adds of its own accord.
+    checksums = "when_required" if parameters.get("endpoint_url") else "when_supported"
+    config = Config(
+        connect_timeout=10,
+        max_pool_connections=_PARTS_AT_ONCE * _FILES_AT_ONCE,
+        retries={"mode": "standard", "max_attempts": 3},
+        request_checksum_calculation=checksums,
+        response_checksum_validation=checksums,
+    )
+    if given := parameters.pop("config", None):
+        config = config.merge(given)
+    return session.client("s3", config=config, **parameters)
+
+
+class S3Store:
+    def __init__(self, client: Any, bucket: str, root: str = "") -> None:
+        self._s3, self._bucket, self._root = client, bucket, f"{root}/" if root else ""
+
+    def put(self, prefix: str, file: Path) -> None:
+        with self._translated():
+            with _unless(_NO_BUCKET):
+                return self._upload(file, self._key(prefix, file.name))
+            self.create_bucket()
+            return self._upload(file, self._key(prefix, file.name))
+
+    def read(self, prefix: str, name: str) -> bytes | None:
+        with self._translated(), _unless(_ABSENT):
+            found = self._s3.get_object(Bucket=self._bucket, Key=self._key(prefix, name))
+            return bytes(found["Body"].read())
+        return None
+
+    def sizes(self, prefix: str) -> Mapping[str, int]:
+        start = self._key(prefix)
+        with self._translated():
+            pages = self._pages("list_objects_v2", "Contents", Prefix=start)
+            return {each["Key"][len(start) :]: each["Size"] for page in pages for each in page}
+
+    def delete(self, prefix: str) -> None:
+        start = self._key(prefix)
+        with self._translated():
+            # First, so that a delete which is cut short leaves no artifact.
+            with _unless(_ABSENT):
+                self._s3.delete_object(Bucket=self._bucket, Key=start + MANIFEST)
+            # Unfinished uploads are not listed as keys, and are paid for until they are aborted.
+            # MinIO finds them by a whole key or by none, never by a prefix.
+            for page in self._pages("list_multipart_uploads", "Uploads"):
+                for upload in (each for each in page if each["Key"].startswith(start)):
+                    with _unless(_ABSENT):
+                        self._s3.abort_multipart_upload(
+                            Bucket=self._bucket, Key=upload["Key"], UploadId=upload["UploadId"]
+                        )
+            for page in self._pages("list_objects_v2", "Contents", Prefix=start):
+                self._delete_keys([each["Key"] for each in page])
+
+    def uri(self, prefix: str) -> str:
+        return f"s3://{self._bucket}/{self._key(prefix).removesuffix('/')}"
+
+    def fetch(self, prefix: str, folder: Path) -> None:
+        """Copy an artifact into `folder`, and verify it. Files that are there intact are kept."""
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / MANIFEST).write_bytes(self.read(prefix, MANIFEST) or b"")
+
+        def fetched(file: StoredFile) -> bool:
+            if file.is_in(folder):
+                return True
+            with self._translated(), _unless(_ABSENT):
+                key, path = self._key(prefix, file.name), str(folder / file.name)
+                self._s3.download_file(self._bucket, key, path, Config=_TRANSFER)
+            return file.is_in(folder)
+
+        with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+            intact = list(pool.map(fetched, listed_files(folder)))
+        if not (intact and all(intact)):
+            verify(folder, self.uri(prefix))
+
+    def create_bucket(self) -> bool:
+        """Says whether it was missing."""
+        with self._translated():
+            with _unless(_NO_BUCKET):
+                self._s3.head_bucket(Bucket=self._bucket)
+                return False
+            region, where = self._s3.meta.region_name, {}
+            if region not in (None, "us-east-1", "aws-global", "auto"):
+                where = {"CreateBucketConfiguration": {"LocationConstraint": region}}
+            with _unless(("BucketAlreadyOwnedByYou",)):
+                self._s3.create_bucket(Bucket=self._bucket, **where)
+            return True
+
+    def _upload(self, file: Path, key: str) -> None:
+        with create_transfer_manager(self._s3, _TRANSFER) as transfers:
+            transfers.upload(str(file), self._bucket, key).result()
+
+    def _delete_keys(self, keys: list[str]) -> None:
+        batch = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
+        # The answer is 200 even when every key has failed.
+        if failed := self._s3.delete_objects(Bucket=self._bucket, Delete=batch).get("Errors"):
+            reason = f"{failed[0]['Code']} on deleting {listed((e['Key'] for e in failed), 3)}"
+            raise self._error(reason, denied=failed[0]["Code"] == "AccessDenied")
+
+    def _pages(self, operation: str, field: str, **query: str) -> Iterator[list[dict[str, Any]]]:
+        with _unless(_NO_BUCKET):
+            for page in self._s3.get_paginator(operation).paginate(Bucket=self._bucket, **query):
+                if page.get(field):
+                    yield page[field]
+
+    def _key(self, prefix: str, name: str = "") -> str:
+        # With its slash, or v1 would match v11.
+        return f"{self._root}{checked_prefix(prefix)}/{name}"
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except ClientError as error:
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+            denied = status in _DENIED_STATUSES or _code(error) in _DENIED_CODES
+            raise self._error(summary(error), denied=denied) from None
+        except (BotoCoreError, Boto3Error) as error:
+            denied = isinstance(error, NoCredentialsError | PartialCredentialsError)
+            raise self._error(summary(error), denied=denied) from None
+
+    def _error(self, reason: str, *, denied: bool) -> PlatformError | TransientError:
+        bucket = f"The bucket {self._bucket} at {self._s3.meta.endpoint_url}"
+        if denied:
+            return PlatformError(
+                "storage_denied",
+                f"{bucket} cannot be used ({reason}).",
+                "The operator should check the store's keys, their permissions and the region.",
+            )
+        return TransientError(
+            "storage_unavailable",
+            f"{bucket} did not answer as it should ({reason}).",
+            "Check that the store is running, can be reached and has room, then try again.",
+        )
+
+
+@contextmanager
+def _unless(codes: tuple[str, ...]) -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        if _code(error) not in codes:
+            raise
+
+
+def _code(error: ClientError) -> str:
+    return str(error.response.get("Error", {}).get("Code"))

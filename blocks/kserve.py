@@ -1,0 +1,40 @@
+from typing import Any
+
+from prefect.blocks.core import Block
+from prefect_kubernetes.credentials import KubernetesCredentials
+from pydantic import Field
+
+from audition.blocks.cluster import KubernetesCluster
+from audition.blocks.settings import Settings
+from audition.records import Placement
+from audition.runtime import Jobs, Runtime
+from audition.runtime.kserve import KServeRuntime
+from audition.runtime.kubernetes_jobs import KubernetesJobs
+from audition.runtime.settings import ClusterSettings
+
+
+class KServeServices(Settings, Block, ClusterSettings):
+    """Runs services on KServe. Once saved, it takes the place of local services."""
+
+    _block_type_name = "Audition KServe Services"
+    _block_type_slug = "audition-kserve-services"
+
+    credentials: KubernetesCredentials | None = Field(
+        default=None, description="Left out: the service account of the flow's pod."
+    )
+
+    def cluster(self) -> KubernetesCluster:
+        return KubernetesCluster(self.credentials or KubernetesCredentials(), self.namespace)
+
+    def runtime(self) -> Runtime:
+        return KServeRuntime(self.cluster(), self)
+
+    def jobs(self) -> Jobs:
+        return KubernetesJobs(self.cluster(), self)
+
+    def gpus_held(self, placement: Placement | None) -> int:
+        return placement.gpu_count * self.services.max_replicas if placement else 0
+
+    def spec_fields(self) -> dict[str, Any]:
+        fields = {"engine", "max_batch_candidates", "max_queued_requests"}
+        return self.services.model_dump(include=fields)

@@ -1,0 +1,54 @@
+from pathlib import Path
+
+from prefect.blocks.core import Block
+from prefect_aws import AwsCredentials
+from pydantic import Field
+
+from audition.blocks.settings import Settings
+from audition.home import Home
+from audition.serving.spec import StoreAddress
+from audition.storage.s3 import S3Store, s3_client
+
+
+class S3Storage(Settings, Block):
+    """Keeps converted models in an S3 bucket. Once saved, it takes the place of the folder."""
+
+    _block_type_name = "Audition S3 Storage"
+    _block_type_slug = "audition-s3-storage"
+
+    bucket: str = Field(min_length=3, description="Created if it is missing.")
+    prefix: str = Field(
+        default="artifacts",
+        pattern=r"^[\w-][\w.-]*(/[\w-][\w.-]*)*$",
+        description="Where in the bucket artifacts are kept.",
+    )
+    credentials: AwsCredentials = Field(
+        default_factory=AwsCredentials,
+        description="The endpoint and region. Keys left out come from the environment or a role.",
+    )
+    scratch_path: str | None = Field(
+        default=None,
+        description="Where downloads lie during conversion. Left out: AUDITION_HOME/scratch.",
+    )
+
+    def store(self) -> S3Store:
+        parameters = self.credentials.aws_client_parameters.get_params_override()
+        client = s3_client(self.credentials.get_boto3_session(), **parameters)
+        return S3Store(client, self.bucket, self.prefix)
+
+    def scratch(self) -> Path:
+        return Home.locate().folder(self.scratch_path or "scratch")
+
+    def address(self) -> StoreAddress:
+        endpoint = self.credentials.aws_client_parameters.endpoint_url
+        return StoreAddress(endpoint_url=endpoint, region=self.credentials.region_name)
+
+    def key_variables(self) -> dict[str, str]:
+        if not (found := self.credentials.get_boto3_session().get_credentials()):
+            return {}
+        keys = found.get_frozen_credentials()
+        return {
+            "AWS_ACCESS_KEY_ID": keys.access_key,
+            "AWS_SECRET_ACCESS_KEY": keys.secret_key,
+            "AWS_SESSION_TOKEN": keys.token or "",
+        }

@@ -1,0 +1,11 @@
+# A model's conversion. PyPI's torch brings CUDA's libraries, and the node brings the driver.
+FROM python:3.11-slim-bookworm
+
+RUN --mount=type=bind,target=/source,rw /source/docker/install.sh /source /opt/audition gptq
+
+ENV PATH=/opt/audition/bin:$PATH HOME=/tmp USER=audition PYTHONUNBUFFERED=1 DO_NOT_TRACK=1
+# Where GKE mounts the driver.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 10001:10001
+WORKDIR /tmp
+CMD ["audition", "--help"]

@@ -1,0 +1,11 @@
+# The workers, the Prefect server, and every flow but a model's conversion.
+FROM python:3.11-slim-bookworm
+
+ARG TORCH_INDEX_URL=https://download.pytorch.org/whl/cpu
+# With the gptq extra: preflight runs here, and refuses gptq-w4 where it is missing.
+RUN --mount=type=bind,target=/source,rw /source/docker/install.sh /source /opt/audition gptq
+
+ENV PATH=/opt/audition/bin:$PATH HOME=/tmp USER=audition PYTHONUNBUFFERED=1 DO_NOT_TRACK=1
+USER 10001:10001
+WORKDIR /tmp
+CMD ["audition", "--help"]

@@ -1,0 +1,36 @@
+"""Keeps an eye on a service or a conversion's pod while a stage waits for it."""
+
+import logging
+from collections.abc import Callable
+
+from audition.errors import AuditionError, Failure, TransientError
+from audition.runtime import Trouble
+from audition.tasks.stage import Stage, log
+
+
+class Watch:
+    def __init__(self, current: Stage) -> None:
+        self._current = current
+        self._said: set[str] = set()
+        self._latest: Failure | None = None
+
+    def look(self, ask: Callable[[], Trouble | None]) -> Failure | None:
+        """The failure, once it is final. One that may yet pass goes into the log, once."""
+        try:
+            trouble = ask()
+        except (
+            TransientError
+        ) as error:  # What is watched may be well while the cluster's API is not.
+            trouble = Trouble(error.failure, final=False)
+        self._latest = failure = trouble.failure if trouble else None
+        if trouble and trouble.final:
+            return failure
+        if failure and failure.code not in self._said:
+            self._said.add(failure.code)
+            message = f"Still waiting. {failure.message}"
+            log(self._current.ticket, self._current.name, message, logging.WARNING)
+        return None
+
+    def cause(self) -> AuditionError | None:
+        """When a deadline passes: what was holding it up."""
+        return self._latest.exception() if self._latest else None

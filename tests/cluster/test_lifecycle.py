@@ -1,0 +1,156 @@
+"""Real workers, pods, PostgreSQL and MinIO, under the shipped manifests and roles."""
+
+import json
+import threading
+
+import pytest
+from prefect.deployments import run_deployment
+
+from tests.support.installation import BUCKET, PASSWORD, volume
+from tests.support.models import save, tiny
+from tests.support.stack import eventually
+
+pytestmark = pytest.mark.cluster
+
+PATIENCE = 300
+
+
+def publish(installation, folder, repo, model, **options):
+    """Returns the names of its weights files."""
+    installation.hub.publish(repo, save(model, folder / repo, **options))
+    return sorted(path.name for path in (folder / repo).glob("*.safetensors"))
+
+
+def held_back(installation, repo, name):
+    """The file's first download hangs until the event is set."""
+    installation.hub.faults[repo, name] = [gate := threading.Event()]
+    return gate
+
+
+def wait_for_download(installation, repo, name):
+    eventually(lambda: installation.hub.downloads[repo, name], PATIENCE)
+
+
+def nothing_is_left(installation):
+    kubernetes = installation.kubernetes
+    eventually(lambda: not kubernetes.find("jobs"), PATIENCE)
+    assert kubernetes.find("inferenceservices") == []
+    assert [each["metadata"]["name"] for each in kubernetes.find("services")] == ["prefect"]
+    # Prefect's own cache of checks is all that stays.
+    assert [key for key in installation.minio.keys_in(BUCKET) if key[:8] != "results/"] == []
+    assert installation.registry.gpus.in_use() == 0
+
+
+def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, tmp_path):
+    kubernetes, repo, first, second = installation.kubernetes, "a/chat", "a-chat_v1", "a-chat_v2"
+    (weights,) = publish(installation, tmp_path, repo, tiny(seed=1))
+    publish(installation, tmp_path, "a/reward", tiny("gpt2", labels=1))
+    gate = held_back(installation, repo, weights)
+    formatter = {"response_template": "$(AWS_SECRET_ACCESS_KEY) {{.Name}} {bot_name}:"}
+    submission = {"model_repo": repo, "reward_repo": "a/reward", "formatter": formatter}
+    with installation.as_prefect_user():
+        run = run_deployment("deploy/deploy", parameters={"submission": submission}, timeout=0)
+
+    wait_for_download(installation, repo, weights)
+    (conversion,) = installation.runs(f"{first}-model")
+    (pod,) = kubernetes.pods_of_run(conversion["id"])
+    assert pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    assert pod["spec"]["nodeSelector"] == {"nvidia.com/gpu.present": "true"}
+    assert "nvidia.com/gpu" in [each["key"] for each in pod["spec"]["tolerations"]]
+    assert pod["spec"]["imagePullSecrets"] == [{"name": "pull"}]
+    volumes = {each["name"]: each for each in pod["spec"]["volumes"]}
+    assert volumes.keys() == {"tmp", "scratch"}  # And so no token.
+    assert volumes["scratch"]["emptyDir"]["medium"] == "Memory"
+    manifests = json.dumps(kubernetes.find("jobs"))
+    database = installation.environment["AUDITION_DATABASE_URL"]
+    for secret in (PASSWORD, database, installation.minio.keys["AWS_SECRET_ACCESS_KEY"]):
+        assert secret not in manifests
+
+    (doomed,) = kubernetes.pods_of_run(run.id)
+    kubernetes.delete("pods", doomed["metadata"]["name"])
+    eventually(
+        lambda: installation.api.call("GET", f"/flow_runs/{run.id}")["run_count"] == 2, PATIENCE
+    )
+    gate.set()
+    record = installation.settled(first)
+    assert (record.status, record.error) == ("deployed", None)
+    assert len(installation.registry.records.find()) == 1
+    assert [each["run_count"] for each in installation.runs(f"{first}-model")] == [1]
+    assert len(kubernetes.find("inferenceservices")) == 1
+    assert (record.stress.failed, record.placement.gpu_class) == (0, "small")
+    stored = installation.minio.keys_in(BUCKET)
+    assert f"{record.artifact_uri}/manifest.json".removeprefix(f"s3://{BUCKET}/") in stored
+    assert any(key.startswith("results/inspect-") for key in stored)
+    assert f"Wrote {weights}." in [entry["message"] for entry in installation.cli("logs", first)]
+    shown = installation.api.call("GET", "/artifacts/a-chat-v1-service/latest")
+    assert "kind: InferenceService" in shown["data"]
+
+    # From inside the cluster, as the manual has it.
+    chat = ("exec", "deployment/audition-workers", "--", "audition", "chat", first, "Hi", "--json")
+    reply = json.loads(kubernetes.kubectl(*chat))
+    assert reply["model_input"].endswith("$(AWS_SECRET_ACCESS_KEY) {{.Name}} Bot:")
+    assert len(reply["candidates"]) == 8
+
+    installation.cli("resubmit", first, "--no-wait")
+    eventually(lambda: installation.registry.records.get(second).queue_position, PATIENCE)
+    waiting = installation.cli("show", second)
+    assert (waiting["status"], waiting["queue_position"]) == ("pending", 1)
+    assert len(kubernetes.find("inferenceservices")) == 1
+    assert installation.cli("deactivate", first)["status"] == "inactive"
+    assert kubernetes.find("pods", "serving.kserve.io/inferenceservice=a-chat-v1") == []
+    assert installation.settled(second).status == "deployed"
+    assert installation.runs(f"{second}-model") == []
+
+    for submission_id in (first, second):
+        assert installation.cli("teardown", submission_id)["status"] == "torndown"
+    nothing_is_left(installation)
+
+
+def test_with_a_cache_volume_a_retried_pod_keeps_its_downloads(installation, tmp_path):
+    kubernetes, repo = installation.kubernetes, "b/sharded"
+    claim = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
+    kubernetes.apply(
+        volume("cache", tmp_path / "cache", "ReadWriteMany"),
+        {
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "metadata": {"name": "cache"},
+            "spec": claim,
+        },
+    )
+    # A service that can never start ends this deploy early, and is a case of its own.
+    installation.set_up(
+        cache_claim="cache", services={"image": "localhost/absent:1"}, pod_start_deadline_seconds=15
+    )
+    *early, last = publish(installation, tmp_path, repo, tiny(seed=2), max_shard_size="200KB")
+    gate = held_back(installation, repo, last)
+    submission_id = installation.cli("deploy", repo, "--no-wait")["submission_id"]
+    wait_for_download(installation, repo, last)
+    eventually(lambda: len(list(tmp_path.glob("cache/*/source/*/*.safetensors"))) == len(early))
+    (run,) = installation.runs(f"{submission_id}-model")
+    kubernetes.delete("pods", kubernetes.pods_of_run(run["id"])[0]["metadata"]["name"])
+    eventually(lambda: installation.api.run_state(run["id"]).type != "RUNNING", PATIENCE)
+    gate.set()
+
+    record = installation.settled(submission_id)
+    assert installation.runs(f"{submission_id}-model")[0]["run_count"] == 2
+    assert early
+    assert [installation.hub.downloaded(repo)[name] for name in early] == [1] * len(early)
+    assert record.artifact_uri
+    assert (record.error.code, record.error.kind) == ("image_pull_failed", "platform")
+    assert kubernetes.find("inferenceservices") == []
+    installation.cli("teardown", submission_id)
+    nothing_is_left(installation)
+    assert list((tmp_path / "cache").iterdir()) == []
+
+
+def test_a_pod_that_asks_for_more_gpus_than_exist_fails_by_its_deadline(installation, tmp_path):
+    installation.set_up(convert={"gpus": 64}, pod_start_deadline_seconds=5)
+    publish(installation, tmp_path, "c/greedy", tiny(seed=3))
+    error = installation.cli("deploy", "c/greedy", status=1)["error"]
+    assert (error["code"], error["kind"]) == ("pod_unschedulable", "platform")
+    for said in ("nvidia.com/gpu 64", "Insufficient nvidia.com/gpu", "deadline of 5 s"):
+        assert said in error["message"]
+    assert "submission is not at fault" in error["fix"]
+    assert [run["state_type"] for run in installation.runs("c-greedy_v1-model")] == ["CANCELLED"]
+    nothing_is_left(installation)

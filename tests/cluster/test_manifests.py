@@ -1,0 +1,61 @@
+"""What Audition renders and ships, against a real API server with KServe's schema."""
+
+import pytest
+
+from audition.errors import PlatformError
+from tests.support.artifacts import service_spec
+from tests.support.cluster import NAMESPACE, kserve_block
+from tests.support.llamas import checked_llama
+
+pytestmark = pytest.mark.cluster
+
+
+def rendered(block, found, **fields):
+    spec = service_spec(
+        "s3://bucket/key/build",
+        placement=block.place(found.footprint, found.submission),
+        stored_bytes=found.footprint.stored_bytes,
+        **block.spec_fields() | fields,
+    )
+    return block.runtime().render(spec)
+
+
+@pytest.mark.parametrize(("size", "counts"), [("8B", (1, 1)), ("13B", (2, 1)), ("70B", (4, 2))])
+def test_llamas_manifests_pass_strict_validation(kubernetes, size, counts, tmp_path):
+    found = checked_llama(size, tmp_path)
+    for memory_gb, count, mode in zip((24, 80), counts, ("Standard", "Knative"), strict=True):
+        block = kserve_block(
+            kubernetes,
+            "example.com/serving:1",
+            services={"image": "example.com/serving:1", "mode": mode, "max_replicas": 2},
+            gpu_classes=[{"name": "card", "memory_gb": memory_gb, "node_selector": {"a": "b"}}],
+            gpu_budget=None,
+        )
+        manifest = rendered(block, found)
+        (container,) = manifest["spec"]["predictor"]["containers"]
+        assert container["resources"]["limits"]["nvidia.com/gpu"] == str(count)
+        assert block.cluster().create("inferenceservices", manifest, dry_run=True)
+    manifest["spec"]["predictor"]["nodeSelektor"] = {}
+    with pytest.raises(PlatformError, match=r"cluster_refused.*unknown field.*nodeSelektor"):
+        block.cluster().create("inferenceservices", manifest, dry_run=True)
+
+
+@pytest.mark.parametrize(
+    ("account", "action", "allowed"),
+    [
+        ("flow", "create inferenceservices", True),
+        ("flow", "create inferenceservices --namespace=default", False),
+        ("flow", "create jobs", False),
+        ("flow", "get secrets", False),
+        ("worker", "create jobs", True),
+        ("worker", "list pods --all-namespaces", False),
+        ("worker", "create inferenceservices", False),
+        ("worker", "get secrets", False),
+        ("convert", "list pods", False),
+        ("service", "list pods", False),
+    ],
+)
+def test_each_account_may_do_its_own_work_only(kubernetes, account, action, allowed):
+    user = f"--as=system:serviceaccount:{NAMESPACE}:audition-{account}"
+    answer = kubernetes.kubectl("auth", "can-i", *action.split(), user, check=False)
+    assert answer.strip() == ("yes" if allowed else "no")

@@ -1,0 +1,89 @@
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+
+from audition.errors import SupersededError
+from audition.records import Status
+from audition.registry import gpus
+
+
+@pytest.fixture
+def ask(registry):
+    return lambda ticket, count=1, budget=1: registry.gpus.ask(ticket, "chat", count, budget)
+
+
+def deploy(registry, ticket):
+    registry.submissions.succeed(ticket, "http://127.0.0.1:1", actor="flow")
+
+
+def test_beyond_the_budget_a_submission_waits_and_shows_its_place(registry, register, ask):
+    first, second, third = tickets = [register() for _ in range(3)]
+    assert [ask(ticket) for ticket in tickets] == [None, 1, 2]
+    assert [record.queue_position for record in registry.records.find()] == [None, 1, 2]
+    assert "number 2 in the queue" in str(registry.records.get(third.submission_id))
+    registry.gpus.release(first.submission_id, first.epoch)
+    assert [ask(third), ask(second), ask(second), ask(third)] == [2, None, None, 1]
+
+
+def test_developers_take_turns(registry, register, ask):
+    names = ["ann"] * 4 + ["bob"] * 2 + ["cy"]
+    waiting = {register(actor=name): name for name in names}
+    holder, served = next(iter(waiting)), []
+    while waiting:
+        (holder,) = [ticket for ticket in waiting if ask(ticket) is None]
+        served.append(waiting.pop(holder))
+        registry.gpus.release(holder.submission_id, holder.epoch)
+    assert served == ["ann", "bob", "cy", "ann", "bob", "ann", "ann"]
+
+
+def test_a_large_claim_is_not_starved_by_small_ones(registry, register, ask):
+    holder, large, small = (register(actor=name) for name in "abc")
+    assert [ask(holder, 1, 4), ask(large, 4, 4), ask(small, 1, 4)] == [None, 1, 2]
+    assert ask(small, 1, budget=6) is None
+
+
+def test_a_race_never_grants_more_than_the_budget(registry, register, ask):
+    tickets = [register() for _ in range(12)]
+    with ThreadPoolExecutor(6) as pool:
+        places = list(pool.map(lambda ticket: ask(ticket, 2, 5), tickets))
+    assert (places.count(None), registry.gpus.in_use()) == (2, 4)
+
+
+def test_a_profiler_counts_and_can_be_released_alone(registry, register, ask):
+    served, other = register(), register()
+    ask(served, budget=2)
+    deploy(registry, served)
+    assert registry.gpus.ask(served, "profiler", 1, 2) is None
+    assert ask(other, budget=2) == 1
+    registry.gpus.release(served.submission_id, served.epoch, "profiler")
+    assert (ask(other, budget=2), registry.gpus.in_use()) == (None, 2)
+
+
+@pytest.mark.parametrize(("wanted", "place"), [(1, None), (2, 2)])
+def test_a_redeploy_keeps_its_gpus_unless_it_needs_more(registry, register, ask, wanted, place):
+    old, other = register(actor="a"), register(actor="b")
+    assert (ask(old, 1, 2), ask(other, 2, 2)) == (None, 1)
+    deploy(registry, old)
+    new = registry.submissions.reopen(old.submission_id, actor="a")
+    registry.gpus.inherit(new, wanted)
+    registry.gpus.release(old.submission_id, old.epoch)
+    assert ask(new, wanted, 2) == place
+
+
+def test_one_that_is_torn_down_leaves_the_queue(registry, register, ask):
+    _, doomed, last = tickets = [register() for _ in range(3)]
+    assert [ask(ticket) for ticket in tickets] == [None, 1, 2]
+    registry.submissions.move(doomed.submission_id, Status.TEARING_DOWN, actor="op", reason="")
+    assert ask(last) == 1
+    with pytest.raises(SupersededError):
+        ask(doomed)
+
+
+def test_one_whose_run_has_died_holds_nobody_up(registry, register, ask, monkeypatch):
+    holder, dead, last = tickets = [register() for _ in range(3)]
+    assert [ask(ticket) for ticket in tickets] == [None, 1, 2]
+    later = gpus.now() + gpus.PATIENCE + timedelta(seconds=1)
+    monkeypatch.setattr(gpus, "now", lambda: later)
+    registry.gpus.release(holder.submission_id, holder.epoch)
+    assert (ask(last), ask(dead)) == (None, 1)

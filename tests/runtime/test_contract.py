@@ -1,0 +1,81 @@
+"""What both runtimes promise, with real services."""
+
+from dataclasses import dataclass
+
+import pytest
+import yaml
+
+from audition.home import Home
+from audition.prompting.chat import ChatRequest
+from audition.records import Placement
+from audition.runtime import LocalRuntime
+from audition.serving.caller import ServiceCaller
+from audition.serving.spec import StoreAddress
+from audition.storage import FolderStore
+from audition.storage.folder import folder_of
+from audition.storage.s3 import S3Store
+from tests.support.artifacts import service_spec, stored
+from tests.support.cluster import kserve_block
+from tests.support.models import save, tiny
+from tests.support.stack import eventually
+
+
+@dataclass
+class Side:
+    runtime: object
+    store: object
+    fields: dict
+
+    def spec(self, prefix, **fields):
+        return service_spec(self.store.uri(prefix), **self.fields | fields)
+
+
+@pytest.fixture(params=["local", pytest.param("kserve", marks=pytest.mark.cluster)])
+def side(request, tmp_path):
+    if request.param == "local":
+        side = Side(LocalRuntime(Home(tmp_path), threads=1), FolderStore(tmp_path / "store"), {})
+    else:
+        kubernetes, minio, options = map(
+            request.getfixturevalue, ("kubernetes", "node_minio", "cluster_options")
+        )
+        placement = Placement(gpu_class="small", gpu_count=1, bytes_per_gpu=1, engine_share=0.9)
+        fields = {"store": StoreAddress(endpoint_url=minio.url), "placement": placement}
+        runtime = kserve_block(kubernetes, options["image"]).runtime()
+        side = Side(runtime, S3Store(minio.client(), "contract"), fields)
+    yield side
+    side.runtime.delete("m_v1", 99)
+
+
+def test_a_service_is_made_once_answers_and_yields_only_to_its_own_epoch_or_later(side, tmp_path):
+    folder = folder_of(stored(save(tiny(), tmp_path / "repo"), tmp_path / "work", "none"))
+    for file in folder.iterdir():
+        side.store.put("key/build", file)
+    runtime, spec = side.runtime, side.spec("key/build", epoch=2)
+    assert "m_v1" in yaml.safe_dump(runtime.render(spec))
+    endpoint = runtime.create(spec)
+    assert runtime.create(spec) == endpoint
+    with ServiceCaller(endpoint, "m_v1") as service:
+        eventually(lambda: service.is_ready() or runtime.trouble("m_v1", 2), seconds=200)
+        assert runtime.trouble("m_v1", 2) is None
+        assert len(service.chat(ChatRequest(), timeout=60).candidates) == 8
+        assert "m_v1 is ready" in runtime.recent_log("m_v1", 2)
+
+        assert (runtime.delete("m_v1", 1), runtime.stop("m_v1", 1)) == (0, 0)
+        assert (runtime.delete("m_v11", 9), runtime.delete("m_v1", 2, "profiler")) == (0, 0)
+        assert service.is_ready(timeout=30)
+
+        assert runtime.create(spec.model_copy(update={"purpose": "profiler"})) != endpoint
+        assert (runtime.stop("m_v1", 2), runtime.stop("m_v1", 2)) == (2, 0)
+        assert not service.is_ready()
+    for purpose in ("chat", "profiler"):
+        assert runtime.trouble("m_v1", 2, purpose).failure.code == "service_died"
+
+
+def test_a_later_epoch_takes_the_place_and_its_own_error_comes_back_typed(side):
+    runtime = side.runtime
+    for epoch in (1, 2):
+        runtime.create(side.spec("key/absent", epoch=epoch))
+    assert runtime.delete("m_v1", 1) == 0
+    trouble = eventually(lambda: runtime.trouble("m_v1", 2), seconds=200)
+    assert (trouble.failure.code, trouble.final) == ("artifact_corrupt", True)
+    assert (runtime.delete("m_v1", 2), runtime.delete("m_v1", 2)) == (1, 0)

@@ -1,0 +1,116 @@
+"""The pods that Audition asks Kubernetes for."""
+
+import asyncio
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from audition.errors import RefusedError
+from audition.records import Placement
+from audition.runtime.inference_service import render
+from audition.runtime.job_template import CPU_POOL, GPU_POOL, pool_templates
+from audition.runtime.kubernetes_jobs import job_variables
+from audition.runtime.settings import ClusterSettings
+from audition.serving.spec import SPEC_VARIABLE, ServiceSpec
+from audition.submission import GenerationParams
+from tests.support.artifacts import service_spec
+from tests.support.cluster import cluster_settings
+from tests.support.llamas import checked_llama
+
+PLACEMENT = Placement(gpu_class="small", gpu_count=2, bytes_per_gpu=1, engine_share=0.9)
+
+
+def settings(**changes):
+    return ClusterSettings(**cluster_settings("example.com/audition:1") | changes)
+
+
+def gigabytes(quantity):
+    return int(quantity.removesuffix("Mi")) * 2**20 / 1e9
+
+
+def passed_spec(manifest):
+    (container,) = manifest["spec"]["predictor"]["containers"]
+    return next(each["value"] for each in container["env"] if each["name"] == SPEC_VARIABLE)
+
+
+def test_a_service_is_private_unprivileged_probed_and_bounded():
+    services = {"image": "serving:1", "min_replicas": 2, "max_replicas": 3}
+    spec, cluster = service_spec(placement=PLACEMENT), settings(services=services, gpu_budget=9)
+    manifest = render(spec, cluster)
+    predictor = manifest["spec"]["predictor"]
+    (container,) = predictor["containers"]
+    assert manifest["metadata"]["labels"]["networking.kserve.io/visibility"] == "cluster-local"
+    assert manifest["metadata"]["annotations"]["serving.kserve.io/deploymentMode"] == "Standard"
+    assert (predictor["minReplicas"], predictor["maxReplicas"]) == (2, 3)
+    assert predictor["securityContext"]["runAsNonRoot"]
+    assert predictor["nodeSelector"] == {"nvidia.com/gpu.present": "true"}
+    assert container["resources"]["limits"]["nvidia.com/gpu"] == "2"
+    assert container["readinessProbe"]["httpGet"]["path"] == "/ready"
+    assert "/dev/shm" in [mount["mountPath"] for mount in container["volumeMounts"]]
+    profiler = render(spec.model_copy(update={"purpose": "profiler"}), cluster)
+    assert profiler["metadata"]["name"] == "m-v1-profiler"
+    assert profiler["spec"]["predictor"]["maxReplicas"] == 1
+
+
+@given(st.text('$({}).\\"Au0', min_size=1, max_size=30))
+def test_a_submitters_text_reaches_the_service_unexpanded(word):
+    params = GenerationParams(stopping_words=[word, "$(HOME)"])
+    spec = service_spec(placement=PLACEMENT, generation_params=params)
+    text = passed_spec(render(spec, settings()))
+    assert "$" not in text
+    assert "{{" not in text
+    assert ServiceSpec.model_validate_json(text) == spec
+
+
+def test_a_spec_too_large_for_a_variable_is_refused():
+    formatter = {"memory_template": "$" * 9000, "prompt_template": "$" * 9000}
+    spec = service_spec(placement=PLACEMENT, formatter=formatter, reward_formatter=formatter)
+    with pytest.raises(RefusedError, match="too_large"):
+        render(spec, settings())
+
+
+def test_scratch_is_sized_from_preflight_and_in_memory_when_it_fits(tmp_path):
+    convert = {"image": "convert:1", "memory_gb": 16, "max_memory_scratch_gb": 32}
+    small, large = (checked_llama(s, tmp_path / s).recipes["model"] for s in ("8B", "70B"))
+
+    def sized(recipe, **changes):
+        found = job_variables(recipe, settings(convert=convert, **changes))
+        return found["scratch_volume"], found["resources"]["requests"]
+
+    volume, requests = sized(small)  # 16.1 GB down, 9.2 GB up, and 2 GB to spare.
+    assert (volume["emptyDir"]["medium"], requests["nvidia.com/gpu"]) == ("Memory", "1")
+    assert gigabytes(requests["memory"]) == pytest.approx(16 + 27.3, abs=0.2)
+    volume, requests = sized(large)
+    assert "medium" not in volume["emptyDir"]
+    assert gigabytes(requests["memory"]) == pytest.approx(16, abs=0.01)
+    assert gigabytes(requests["ephemeral-storage"]) == pytest.approx(141.1 + 73.7 + 2, abs=0.2)
+    volume, requests = sized(small, cache_claim="cache")
+    assert volume["persistentVolumeClaim"] == {"claimName": "cache"}
+    assert gigabytes(requests["memory"]) == pytest.approx(16, abs=0.01)
+
+
+def test_weights_that_are_only_copied_take_no_gpu(tmp_path):
+    recipe = checked_llama("8B", tmp_path, quantization="none").recipes["model"]
+    assert "nvidia.com/gpu" not in job_variables(recipe, settings())["resources"]["limits"]
+
+
+@pytest.mark.parametrize(("pool", "section"), [(CPU_POOL, "flows"), (GPU_POOL, "convert")])
+def test_prefects_worker_carries_every_setting_into_the_job(pool, section, stack):
+    from prefect_kubernetes.worker import KubernetesWorkerJobConfiguration
+
+    toleration = {"key": "team", "value": "7", "effect": "NoSchedule"}
+    pods = {"image": "own:1", "node_selector": {"pool": "own"}, "tolerations": [toleration]}
+    template = pool_templates(settings(**{section: pods | {"cpu": 3}}))[pool]
+    configuring = KubernetesWorkerJobConfiguration.from_template_and_values(template, {})
+    with stack.as_prefect_user():
+        job = asyncio.run(configuring).job_manifest
+    pod = job["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    assert "{{" not in json.dumps(job)
+    assert (pod["nodeSelector"], pod["tolerations"]) == ({"pool": "own"}, [toleration])
+    assert (pod["imagePullSecrets"], container["image"]) == ([{"name": "pull"}], "own:1")
+    assert container["resources"]["requests"]["cpu"] == "3000m"
+    assert ("nvidia.com/gpu" in container["resources"]["limits"]) == (pool == GPU_POOL)
+    assert job["spec"]["ttlSecondsAfterFinished"] == 10

@@ -1,0 +1,187 @@
+"""The vLLM engine and its failures, against a fake child process."""
+
+import asyncio
+import json
+import os
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+
+from audition.errors import AuditionError, TransientError
+from audition.home import Home
+from audition.processes import Detached
+from audition.prompting.chat import ChatRequest
+from audition.records import Placement
+from audition.runtime import LocalRuntime
+from audition.serving.caller import ServiceCaller
+from audition.serving.completion import Ending
+from audition.serving.vllm import VllmEngine
+from audition.submission import GenerationParams
+from tests.support.artifacts import service_spec, stored
+from tests.support.models import save, tiny, tokenizer
+from tests.support.stack import eventually
+
+ENDING = Ending(lambda ids: "".join(map(chr, ids)), {0}, ["\n"])
+PLACEMENT = Placement(gpu_class="a", gpu_count=4, bytes_per_gpu=1, engine_share=0.8)
+SPEC = service_spec(engine="vllm", placement=PLACEMENT)
+
+
+class Fake:
+    def __init__(self, folder):
+        self.script = folder / "script.json"
+        self.behave(ids=list(b"Hi\nthere"))
+
+    def behave(self, **script):
+        self.script.write_text(json.dumps(script))
+
+    def seen(self, name):
+        entries = map(json.loads, self.script.with_suffix(".log").read_text().splitlines())
+        return [entry[name] for entry in entries if name in entry]
+
+
+@pytest.fixture
+def fake(tmp_path, monkeypatch):
+    source = Path(__file__).parents[1] / "support/fake_vllm.py"
+    (tmp_path / "vllm").write_text(f'#!/bin/sh\nexec "{sys.executable}" -P "{source}" "$@"\n')
+    (tmp_path / "vllm").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("FAKE_VLLM", str(tmp_path / "script.json"))
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not for vLLM")
+    return Fake(tmp_path)
+
+
+@pytest.fixture
+def engine(fake):
+    with closing(VllmEngine(SPEC, Path("/models/m"), ENDING)) as engine:
+        yield engine
+
+
+def complete(engine, seed=None, **params):
+    return asyncio.run(engine.complete([1, 2, 3], GenerationParams(**params), seed))
+
+
+def test_it_is_started_on_loopback_with_the_placement_and_without_the_stores_keys(fake, engine):
+    (arguments,), (environment,) = fake.seen("arguments"), fake.seen("environment")
+    assert arguments[:2] == ["serve", "/models/m"]
+    assert set(arguments) >= {
+        "--host=127.0.0.1",
+        "--generation-config=vllm",
+        "--max-model-len=136",
+        "--tensor-parallel-size=4",
+        "--gpu-memory-utilization=0.8",
+    }
+    assert environment["VLLM_NO_USAGE_STATS"] == "1"
+    assert "AWS_SECRET_ACCESS_KEY" not in environment
+    engine.close()
+    assert not psutil.pid_exists(fake.seen("pid")[0])
+
+
+def test_candidates_are_asked_for_at_once_and_cut_at_their_stopping_word(fake, engine):
+    completions = complete(engine, seed=2, best_of=3, min_p=0.1)
+    assert [(c.text, c.mean_log_probability) for c in completions] == [
+        ("Hi", -1),
+        ("Hi", -2),
+        ("Hi", -3),
+    ]
+    (body,) = fake.seen("body")
+    wanted = {"prompt": [1, 2, 3], "n": 3, "seed": 128, "min_p": 0.1, "stop_token_ids": [0]}
+    assert body.items() >= wanted.items()
+
+
+def test_a_greedy_reply_is_generated_once(fake, engine):
+    assert len(complete(engine, temperature=0, best_of=4)) == 4
+    assert fake.seen("body")[0]["n"] == 1
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ({"ids": [65], "count": 1}, "engine_failed.*1 candidates, not 8"),
+        ({"ids": None}, "engine_failed"),
+        ({"ids": []}, "engine_failed"),
+        ({"error": "too long"}, "engine_failed.*HTTP 400.*too long"),
+        ({"error": "Out of range float values are not JSON compliant"}, "weights_not_finite"),
+    ],
+)
+def test_an_answer_that_is_not_what_was_asked_for_is_an_error(fake, engine, script, said):
+    fake.behave(**script)
+    with pytest.raises(AuditionError, match=said):
+        complete(engine)
+
+
+def test_a_caller_who_gives_up_is_hung_up_on_vllm_too(fake, engine):
+    async def give_up():
+        asking = asyncio.ensure_future(engine.complete([1], GenerationParams(), None))
+        await asyncio.to_thread(eventually, lambda: fake.seen("body"))
+        asking.cancel()
+        return await asyncio.to_thread(eventually, lambda: fake.seen("hung_up"))
+
+    fake.behave(hangs=True)
+    assert asyncio.run(give_up()) == [True]
+
+
+@pytest.mark.parametrize(
+    ("cause", "code", "kind"),
+    [
+        ("ValueError: No available memory for the cache blocks.", "out_of_memory", "platform"),
+        ("torch.OutOfMemoryError: CUDA out of memory.", "out_of_memory", "platform"),
+        (
+            "ValueError: Model architectures ['X'] are not supported",
+            "model_load_failed",
+            "permanent",
+        ),
+    ],
+)
+def test_a_failed_start_names_its_first_cause(fake, cause, code, kind):
+    fake.behave(fails_to_start=["INFO loading", f"ERROR {cause}", "RuntimeError: See above."])
+    with pytest.raises(AuditionError) as raised:
+        VllmEngine(SPEC, Path(), ENDING)
+    assert (raised.value.code, raised.value.kind) == (code, kind)
+    assert cause.partition(": ")[2] in raised.value.message
+
+
+def test_an_image_without_vllm_says_so(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(AuditionError, match=r"engine_missing.*serving image"):
+        VllmEngine(SPEC, Path(), ENDING)
+
+
+@pytest.fixture
+def service(fake, tmp_path):
+    """A whole chat server with a reward model, as a process."""
+    model = save(tiny(), tmp_path / "model")
+    reward = {"role": "reward", "reward_repo": str(save(tiny(labels=1), tmp_path / "reward"))}
+    spec = service_spec(
+        stored(model, tmp_path / "a", "none"),
+        reward_uri=stored(model, tmp_path / "b", "none", **reward),
+        engine="vllm",
+    )
+    runtime = LocalRuntime(Home(tmp_path))
+    with ServiceCaller(runtime.create(spec), "m_v1") as caller:
+        eventually(lambda: caller.is_ready() or runtime.trouble("m_v1", 1))
+        yield runtime, caller
+    runtime.delete("m_v1", 1)
+
+
+def test_the_server_answers_through_vllm_and_exits_when_that_dies(fake, service):
+    runtime, caller = service
+    fake.behave(ids=tokenizer().encode(" Hello</s>", add_special_tokens=False))
+    reply = caller.chat(ChatRequest(), timeout=60)
+    assert (reply.model_output, len({c.score for c in reply.candidates})) == (" Hello", 1)
+    fake.behave(dies="RuntimeError: CUDA error: an illegal memory access")
+    with pytest.raises(TransientError, match="engine_failed"):
+        caller.chat(ChatRequest(), timeout=60)
+    failure = eventually(lambda: runtime.trouble("m_v1", 1)).failure
+    assert (failure.code, "illegal memory access" in failure.message) == ("engine_died", True)
+
+
+def test_a_server_that_is_told_to_stop_takes_vllm_with_it(fake, service, tmp_path):
+    child = psutil.Process(fake.seen("pid")[0])
+    server = Detached.recorded(tmp_path / "services/m_v1/1-chat/process.json")
+    server.process().terminate()
+    eventually(lambda: not server.alive)
+    assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
+    assert not (tmp_path / "services/m_v1/1-chat/error.json").exists()

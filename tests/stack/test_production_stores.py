@@ -1,0 +1,35 @@
+"""Local services over S3 and PostgreSQL, as with the compose file."""
+
+import json
+
+import pytest
+
+from tests.support.models import save, tiny
+from tests.support.stack import run_cli
+
+pytestmark = pytest.mark.services
+
+
+def test_a_model_is_served_here_from_a_bucket(postgres, minio, tmp_path):
+    env = {"AUDITION_DATABASE_URL": postgres.new_database(), **minio.keys}
+
+    def cli(*arguments, status=0, **changes):
+        done = run_cli(*arguments, "--json", home=tmp_path / "home", env=env | changes)
+        assert done.returncode == status, done.stdout + done.stderr
+        return json.loads(done.stdout)
+
+    storage = {"bucket": "on-one-machine", "prefix": "team", "endpoint_url": minio.url}
+    (file := tmp_path / "setup.json").write_text(json.dumps({"storage": storage}))
+    try:
+        env["PREFECT_API_URL"] = cli("up")["prefect_api_url"]
+        refused = cli("setup", file, status=1, AWS_SECRET_ACCESS_KEY="wrong-secret")
+        assert refused["error"]["code"] == "storage_denied"
+        assert "new bucket" in " ".join(cli("setup", file)["done"])
+        record = cli("deploy", save(tiny(), tmp_path / "model"), "--set", "quantization=none")
+        assert record["artifact_uri"].startswith("s3://on-one-machine/team/artifacts/")
+        assert cli("chat", record["submission_id"], "Hi")["candidates"]
+        cli("teardown", record["submission_id"])
+        assert minio.keys_in("on-one-machine") == []
+        assert list((tmp_path / "home/services").iterdir()) == []
+    finally:
+        cli("down")

@@ -1,0 +1,67 @@
+"""The options and fixtures of the tests that are marked `cluster`."""
+
+import pytest
+
+from tests.support import cluster, kserve, servers
+from tests.support.hub import LoopbackHub
+from tests.support.installation import MANIFESTS, Installation, secret
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("cluster")
+    group.addoption("--kubeconfig", help="of a throwaway cluster with KServe's CRD, no controller")
+    group.addoption("--node-ip", help="an address of this machine that its pods can reach")
+    group.addoption(
+        "--image", help="NAME:TAG of an image with this checkout's Audition on its PATH"
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and (kubernetes := getattr(item, "funcargs", {}).get("kubernetes")):
+        report.sections.append(("the cluster", kubernetes.describe()))
+    return report
+
+
+@pytest.fixture(scope="session")
+def cluster_options(pytestconfig):
+    options = {name: pytestconfig.getoption(name) for name in ("kubeconfig", "node_ip", "image")}
+    if not all(options.values()):
+        pytest.skip("no cluster was named: use `make test-cluster`")
+    return options
+
+
+@pytest.fixture(scope="session")
+def node_minio(cluster_options, tmp_path_factory):
+    with servers.minio(tmp_path_factory.mktemp("minio"), cluster_options["node_ip"]) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def kubernetes(cluster_options, node_minio, tmp_path_factory):
+    """With the shipped namespace and accounts, the store's keys, and the stand-in controller."""
+    folder = tmp_path_factory.mktemp("cluster")
+    with cluster.connected(cluster_options["kubeconfig"], folder) as kubernetes:
+        if kubernetes.kubectl("get", "namespace", cluster.NAMESPACE, "--ignore-not-found"):
+            pytest.fail(f"That cluster has a namespace {cluster.NAMESPACE}. Use an empty one.")
+        for name in ("namespace", "accounts"):
+            kubernetes.kubectl("apply", "-f", MANIFESTS / f"base/{name}.yaml")
+        try:
+            kubernetes.apply(secret("audition-storage", node_minio.keys))
+            with kserve.controller(kubernetes):
+                yield kubernetes
+        finally:
+            kubernetes.kubectl("delete", "namespace", cluster.NAMESPACE, "--wait=false")
+            kubernetes.kubectl("delete", "pv", "-l", "audition/test", "--wait=false")
+
+
+@pytest.fixture(scope="session")
+def installation(cluster_options, kubernetes, node_minio, tmp_path_factory):
+    host, folder = cluster_options["node_ip"], tmp_path_factory.mktemp("installation")
+    with servers.postgres(host) as postgres, LoopbackHub(host) as hub:
+        installed = Installation(
+            kubernetes, folder, cluster_options["image"], postgres, node_minio, hub
+        )
+        yield installed
+        installed.registry.database.close()

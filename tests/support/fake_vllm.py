@@ -1,0 +1,60 @@
+"""Stands in for `vllm serve`. FAKE_VLLM names a JSON file that says how to behave, and gets a log.
+
+It answers in the shape that vLLM 0.32 does. tests/serving/test_real_vllm.py holds the engine's
+flags and requests against the real one.
+"""
+
+import json
+import os
+import sys
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+SCRIPT = Path(os.environ["FAKE_VLLM"])
+
+
+def note(**seen):
+    with SCRIPT.with_suffix(".log").open("a") as log:
+        print(json.dumps(seen), file=log)
+
+
+def choice(index, ids):
+    logprobs = {"token_logprobs": [-1.0 - index] * len(ids)}
+    return {"index": index, "text": "not used", "token_ids": ids, "logprobs": logprobs}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        self.answer(200, {})
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        note(body=body)
+        script = json.loads(SCRIPT.read_text())
+        if "dies" in script:
+            print(script["dies"], flush=True)
+            os._exit(1)
+        if "hangs" in script:
+            self.rfile.read(1)  # Returns when the caller hangs up.
+            note(hung_up=True)
+        elif "error" in script:
+            self.answer(400, {"error": {"message": script["error"]}})
+        else:
+            count = script.get("count", body["n"])
+            self.answer(200, {"choices": [choice(n, script["ids"]) for n in range(count)][::-1]})
+
+    def answer(self, status, document):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(document).encode())
+
+
+if __name__ == "__main__":
+    note(arguments=sys.argv[1:], environment=dict(os.environ), pid=os.getpid())
+    if lines := json.loads(SCRIPT.read_text()).get("fails_to_start"):
+        sys.exit("\n".join(lines))
+    options = dict(each[2:].split("=") for each in sys.argv if "=" in each)
+    ThreadingHTTPServer((options["host"], int(options["port"])), Handler).serve_forever()

@@ -1,0 +1,113 @@
+"""Audition installed in a cluster as its manual says: Secrets, an overlay, `kubectl apply -k`."""
+
+import copy
+import os
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import yaml
+
+from audition.registry import Database, Registry
+from audition.stack.api import PrefectApi
+from tests.support.cluster import NAMESPACE, cluster_settings
+from tests.support.stack import eventually, run_cli
+
+MANIFESTS = Path(__file__).parents[2] / "docker/kubernetes"
+PASSWORD = "operator:not-in-any-manifest"
+BUCKET = "audition-models"
+
+
+def secret(name, values):
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": values}
+
+
+def volume(name, folder, mode):
+    """What a storage class would provide."""
+    folder.mkdir()
+    folder.chmod(0o777)
+    spec = {
+        "capacity": {"storage": "1Gi"},
+        "accessModes": [mode],
+        "hostPath": {"path": str(folder)},
+        "claimRef": {"namespace": NAMESPACE, "name": name},
+    }
+    metadata = {"name": f"audition-test-{name}", "labels": {"audition/test": "volume"}}
+    return {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec}
+
+
+class Installation:
+    def __init__(self, kubernetes, folder, image, postgres, minio, hub):
+        self.kubernetes, self.folder, self.minio, self.hub = kubernetes, folder, minio, hub
+        self.settings = {
+            "storage": {"bucket": BUCKET, "endpoint_url": minio.url},
+            "kubernetes": cluster_settings(image),
+            "policy": {"stress_requests": 2},
+            "hub": {"endpoint": hub.url},
+        }
+        self.environment = {
+            "PREFECT_API_URL": f"http://prefect.{NAMESPACE}.svc.cluster.local:4200/api",
+            "PREFECT_API_AUTH_STRING": PASSWORD,
+            "AUDITION_DATABASE_URL": postgres.new_database(),
+        }
+        self._install(image, postgres.new_database().replace("://", "+asyncpg://"))
+        self.registry = Registry(Database(self.environment["AUDITION_DATABASE_URL"]))
+        with self._as_operator():
+            self.api = PrefectApi(self.environment["PREFECT_API_URL"])
+
+    def cli(self, *arguments, status=0):
+        env = self.environment | self.minio.keys
+        done = run_cli(*arguments, "--json", home=self.folder / "home", env=env)
+        assert done.returncode == status, done.stdout + done.stderr
+        return yaml.safe_load(done.stdout)
+
+    def set_up(self, **changes):
+        """Run `audition setup` again, with these changes to the `kubernetes` section."""
+        settings = copy.deepcopy(self.settings)
+        for name, value in changes.items():
+            before = settings["kubernetes"].get(name)
+            settings["kubernetes"][name] = before | value if isinstance(before, dict) else value
+        (self.folder / "changed.yaml").write_text(yaml.safe_dump(settings))
+        return self.cli("setup", self.folder / "changed.yaml")
+
+    def runs(self, name):
+        return self.api.call("POST", "/flow_runs/filter", {"flow_runs": {"name": {"any_": [name]}}})
+
+    def settled(self, submission_id):
+        def record():
+            found = self.registry.records.get(submission_id)
+            return found if found.status != "pending" else None
+
+        return eventually(record, seconds=400)
+
+    @contextmanager
+    def as_prefect_user(self):
+        from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+
+        with temporary_settings({PREFECT_API_URL: self.api.url, PREFECT_API_AUTH_STRING: PASSWORD}):
+            yield
+
+    @contextmanager
+    def _as_operator(self):
+        os.environ["PREFECT_API_AUTH_STRING"] = PASSWORD
+        try:
+            yield
+        finally:
+            del os.environ["PREFECT_API_AUTH_STRING"]
+
+    def _install(self, image, prefect_database):
+        overlay = shutil.copytree(MANIFESTS, self.folder / "kubernetes") / "example"
+        (overlay / "setup.yaml").write_text(yaml.safe_dump(self.settings))
+        kustomization = yaml.safe_load((overlay / "kustomization.yaml").read_text())
+        name, _, tag = image.rpartition(":")
+        kustomization["images"][0] |= {"newName": name, "newTag": tag}
+        (overlay / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
+        self.kubernetes.apply(
+            volume("prefect", self.folder / "prefect", "ReadWriteOnce"),
+            secret("audition-database", {"url": self.environment["AUDITION_DATABASE_URL"]}),
+            secret("audition-prefect", {"auth-string": PASSWORD, "database-url": prefect_database}),
+        )
+        self.kubernetes.kubectl("apply", "-k", overlay)
+        rollout = ("rollout", "status", "deployment/audition-workers", "--timeout=400s")
+        done = self.kubernetes.kubectl(*rollout, check=False)
+        assert "successfully" in done, self.kubernetes.describe()
