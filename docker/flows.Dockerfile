@@ -6,6 +6,7 @@ ARG TORCH_INDEX_URL=https://download.pytorch.org/whl/cpu
 RUN --mount=type=bind,target=/source,rw /source/docker/install.sh /source /opt/audition gptq
 
 ENV PATH=/opt/audition/bin:$PATH HOME=/tmp USER=audition PYTHONUNBUFFERED=1 DO_NOT_TRACK=1
+RUN useradd --uid 10001 --home-dir /tmp --no-create-home --no-log-init audition
 USER 10001:10001
 WORKDIR /tmp
 CMD ["audition", "--help"]

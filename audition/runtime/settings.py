@@ -10,7 +10,7 @@ from audition.placement import Footprint, place
 from audition.records import Placement
 from audition.serving.spec import EngineName, requests_at_once
 from audition.submission import Submission
-from audition.submission.fields import Typed, mistake
+from audition.submission.fields import Typed, mistake, spelt
 
 GPU_RESOURCE = "nvidia.com/gpu"
 
@@ -23,8 +23,12 @@ def _as_text(value: Any) -> Any:
 
 
 _Value = Annotated[str, BeforeValidator(_as_text)]
-_Name = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
-_Image = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.:/@-]*$")]
+_NAME = ("a Kubernetes name", "Use lower-case letters, digits and dashes.")
+_Label = Annotated[str, spelt(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", *_NAME)]
+_Name = Annotated[str, spelt(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", *_NAME)]
+_Image = Annotated[
+    str, spelt(r"(?!.*://)\w[\w.:/@-]*", "an image's name", "Write it as REGISTRY/NAME:TAG.")
+]
 
 
 class Toleration(Typed):
@@ -105,9 +109,8 @@ class ServicePods(Typed):
 
 
 class ClusterSettings(BaseModel):
-    namespace: str = Field(
+    namespace: _Label = Field(
         default="audition",
-        pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$",
         max_length=MAX_NAMESPACE_LENGTH,
         description="Where everything runs. One installation to a namespace.",
     )

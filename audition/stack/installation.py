@@ -1,23 +1,43 @@
 """The set-up file: all that tells one installation from another, and no secret."""
 
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from audition.policy import Policy
 from audition.runtime.settings import ClusterSettings
 from audition.submission.document import read_fields
-from audition.submission.fields import Typed, validated
+from audition.submission.fields import Typed, spelt, validated
 
-# No user and password, which would end up in manifests.
-_URL = r"^https?://[^\s@]+$"
+_Url = Annotated[
+    str,
+    spelt(
+        r"https?://[^\s@]+",
+        "an address without a password",
+        "Write it as https://HOST, and put keys into the Secret or the environment.",
+    ),
+]
+_Bucket = Annotated[
+    str,
+    spelt(
+        r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]",
+        "a bucket's name",
+        "Give 3 to 63 lower-case letters, digits, dots and dashes, without s3://.",
+    ),
+]
+_Prefix = Annotated[
+    str,
+    spelt(r"/?[\w-][\w.-]*(/[\w-][\w.-]*)*/?", "a plain path", "Write it as team/audition."),
+    AfterValidator(lambda prefix: prefix.strip("/")),
+]
 
 
 class StorageSection(Typed):
-    bucket: str = Field(pattern=r"^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$")
-    prefix: str | None = Field(None, pattern=r"^[\w-][\w.-]*(/[\w-][\w.-]*)*$")
-    endpoint_url: str | None = Field(None, pattern=_URL)
-    region: str | None = Field(None, pattern=r"^[a-zA-Z0-9-]+$")
+    bucket: _Bucket
+    prefix: _Prefix | None = None
+    endpoint_url: _Url | None = None
+    region: Annotated[str, spelt(r"[\w-]+", "a region", "Write it as us-east-1.")] | None = None
 
     def under(self, folder: str) -> str:
         return f"{self.prefix}/{folder}" if self.prefix else folder
@@ -32,7 +52,7 @@ class PolicySection(Typed, Policy):
 
 
 class HubSection(Typed):
-    endpoint: str | None = Field(None, pattern=_URL)
+    endpoint: _Url | None = None
 
 
 class Installation(Typed):

@@ -1,6 +1,7 @@
 """Records that people type, and their mistakes as problems with a fix."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any, TypeVar, get_origin
 
@@ -13,6 +14,17 @@ from audition.errors import Problem, RefusedError, listed
 def mistake(message: str, fix: str, code: str = "invalid_field") -> PydanticCustomError:
     """A validator's complaint, carrying its own code and fix."""
     return PydanticCustomError("mistake", "{said}", {"said": message, "fix": fix, "code": code})
+
+
+def spelt(pattern: str, what: str, fix: str) -> AfterValidator:
+    """Holds text to a pattern, and says in words what that is. The text is not repeated."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise mistake(f"is not {what}", fix)
+        return text
+
+    return AfterValidator(check)
 
 
 def _encodable(text: str) -> str:
