@@ -4,6 +4,7 @@ import builtins
 import logging
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -107,6 +108,8 @@ class Client:
             raise RefusedError(
                 "invalid_field", f"{status!r} is not a status.", f"Use one of {', '.join(Status)}."
             )
+        with suppress(TransientError):  # Reading needs no server.
+            self._stack.refuse_the_wrong_registry()
         if not self._has_registry():
             return Records()
         wanted = Status(status) if status else None
@@ -169,10 +172,9 @@ class Client:
         return api.url.removesuffix("/api") if (api := self._stack.api()) else None
 
     def _has_registry(self) -> bool:
-        database = self._registry.database
-        if database.revision() is None:
+        if self._registry.database.revision() is None:
             return False
-        database.migrate() if database.is_file else database.require_current()
+        self._registry.database.prepare()
         return True
 
     def _start_run(self, api: PrefectApi, flow: str, ticket: Ticket, **parameters: Any) -> Record:

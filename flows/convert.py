@@ -10,7 +10,11 @@ from audition.tasks.report import reporting
 from audition.tasks.upload import publish, upload
 
 
-@flow(flow_run_name="{submission_id}-{role}", task_runner=ThreadPoolTaskRunner(2 * AT_ONCE))
+@flow(
+    persist_result=False,
+    flow_run_name="{submission_id}-{role}",
+    task_runner=ThreadPoolTaskRunner(2 * AT_ONCE),
+)
 def convert(submission_id: str, role: Role, build_id: str) -> str:
     """Download, quantize and store one model, overlapping shard by shard. A deploy starts this.
 

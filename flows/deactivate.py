@@ -6,7 +6,7 @@ from audition.tasks.service import stop_service
 from audition.tasks.status import mark
 
 
-@flow(flow_run_name="{submission_id}")
+@flow(flow_run_name="{submission_id}", persist_result=False)
 def deactivate(submission_id: str, reason: str = "deactivated", actor: str | None = None) -> None:
     """Stop a submission's service. Its artifacts are kept for a redeploy.
 

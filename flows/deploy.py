@@ -16,7 +16,7 @@ from audition.tasks.status import mark_deployed, register
 from audition.tasks.stress import stress_check
 
 
-@flow(on_cancellation=[abandon_interrupted], on_crashed=[abandon_interrupted])
+@flow(persist_result=False, on_cancellation=[abandon_interrupted], on_crashed=[abandon_interrupted])
 def deploy(
     # With None in its schema, the run form would open with the fields folded away.
     submission: Submission | SkipJsonSchema[None] = None,

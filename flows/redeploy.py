@@ -7,6 +7,7 @@ from audition.tasks.status import reopen
 
 @flow(
     flow_run_name="{submission_id}",
+    persist_result=False,
     on_cancellation=[abandon_interrupted],
     on_crashed=[abandon_interrupted],
 )

@@ -29,7 +29,7 @@ def reserve_gpus(ticket: Ticket) -> bool:
             gpus, budget = _needs(ticket)
             for _ in range(_POLLS_PER_SETTINGS):
                 if (place := registry().gpus.ask(ticket, "chat", gpus, budget)) is None:
-                    current.log(f"Reserved {gpus} GPUs." if gpus else "No GPU is needed.")
+                    current.log(f"GPUs reserved: {gpus}." if gpus else "No GPU is needed.")
                     return True
                 if said != (said := place):
                     current.log(f"Number {place} in the queue, for {gpus} of {budget} GPUs.")

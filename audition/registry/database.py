@@ -78,8 +78,11 @@ class Database:
     def close(self) -> None:
         self._engine.dispose()
 
-    def require_current(self) -> None:
+    def prepare(self) -> None:
         """A registry that others share is migrated by its operator, not by whoever opens it."""
+        self.migrate() if self.is_file else self.require_current()
+
+    def require_current(self) -> None:
         if (found := self.revision()) != REVISION:
             state = f"is at revision {found}, not {REVISION}" if found else "has no tables"
             raise PlatformError(
@@ -113,12 +116,14 @@ class Database:
             raise TransientError(
                 "registry_unavailable",
                 f"The registry {self.url} failed: {summary(error.orig or error)}.",
-                "Check that the database is reachable and intact, and that its disk has room.",
+                "Check AUDITION_DATABASE_URL and its password, and that the database is running, "
+                "intact and has room.",
             ) from error
 
 
 def _with_driver(url: sa.URL) -> sa.URL:
-    if url.drivername in ("postgres", "postgresql"):
+    # Whichever driver it names: Prefect's URLs, which lie close by, say asyncpg.
+    if url.get_backend_name() in ("postgres", "postgresql"):
         return url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() not in _BEGIN_WRITING:
         raise ValueError(f"the registry runs on PostgreSQL or SQLite, not {url.drivername}")

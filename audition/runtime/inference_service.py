@@ -31,6 +31,7 @@ def render(spec: ServiceSpec, settings: ClusterSettings) -> Object:
     predictor = {
         "minReplicas": replicas[0],
         "maxReplicas": replicas[1],
+        "annotations": services.annotations,
         "serviceAccountName": SERVICE_ACCOUNT,
         "automountServiceAccountToken": False,
         # A Service named vllm would set VLLM_PORT to a URL.

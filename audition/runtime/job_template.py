@@ -47,6 +47,7 @@ def _template(
         "scratch_volume": scratch_volume(settings),
         "finished_job_ttl": settings.finished_job_ttl_seconds,
         "env": {},
+        "annotations": pool.annotations,
         "labels": {"app.kubernetes.io/instance": "audition"},
     }
     properties: dict[str, dict[str, Any]] = {
@@ -90,6 +91,7 @@ def _job() -> dict[str, Any]:
             "generateName": "{{ name }}-",
             "namespace": "{{ namespace }}",
             "labels": "{{ labels }}",
+            "annotations": "{{ annotations }}",
         },
         "spec": {
             # With 0, Prefect starts a run again in a new Job when its pod is deleted.

@@ -1,5 +1,6 @@
 """The operator's description of a cluster, in the set-up file and in the KServe block."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
@@ -15,6 +16,18 @@ from audition.submission.fields import Typed, mistake, spelt
 GPU_RESOURCE = "nvidia.com/gpu"
 
 _VLLM_MAX_TEMPERATURE = 2
+_GIGABYTES = {
+    "G": 1,
+    "GB": 1,
+    "Gi": 2**30 / 1e9,
+    "GiB": 2**30 / 1e9,
+    "Mi": 2**20 / 1e9,
+    "MiB": 2**20 / 1e9,
+}
+_STAY_ON_THE_NODE = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
 
 
 def _as_text(value: Any) -> Any:
@@ -22,7 +35,29 @@ def _as_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool | int | float) else value
 
 
+def _in_units(units: dict[str, float]) -> BeforeValidator:
+    """Takes an amount as Kubernetes spells it, too: 250m, 16Gi."""
+
+    def parse(value: Any) -> Any:
+        found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([A-Za-z]+)", str(value).strip())
+        return float(found[1]) * units[found[2]] if found and found[2] in units else value
+
+    return BeforeValidator(parse)
+
+
 _Value = Annotated[str, BeforeValidator(_as_text)]
+_LabelValue = Annotated[
+    _Value,
+    spelt(
+        r"([A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?)?",
+        "a label's value",
+        "Copy it from `kubectl get nodes --show-labels`; it has no spaces.",
+    ),
+]
+_Cores = Annotated[float, _in_units({"m": 0.001}), Field(gt=0, le=512)]
+# The upper bounds catch a figure in megabytes.
+_Gigabytes = Annotated[float, _in_units(_GIGABYTES), Field(gt=0, le=2000)]
+_Annotations = dict[str, _Value]
 _NAME = ("a Kubernetes name", "Use lower-case letters, digits and dashes.")
 _Label = Annotated[str, spelt(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", *_NAME)]
 _Name = Annotated[str, spelt(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", *_NAME)]
@@ -34,9 +69,17 @@ _Image = Annotated[
 class Toleration(Typed):
     key: str | None = None
     operator: Literal["Equal", "Exists"] | None = None
-    value: _Value | None = None
+    value: _LabelValue | None = None
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
     tolerationSeconds: int | None = None
+
+    @model_validator(mode="after")
+    def _is_one_that_kubernetes_takes(self) -> Self:
+        if self.value if self.operator == "Exists" else not self.key:
+            raise mistake(
+                "is not a toleration", "Give a key and a value, or `operator: Exists` and no value."
+            )
+        return self
 
 
 def _gpu_taint() -> list[Toleration]:
@@ -44,7 +87,7 @@ def _gpu_taint() -> list[Toleration]:
 
 
 class Nodes(Typed):
-    node_selector: dict[str, _Value] = Field(
+    node_selector: dict[str, _LabelValue] = Field(
         default_factory=dict, description="Labels that a node must have."
     )
     tolerations: list[Toleration] = Field(default_factory=list, description="As in a pod's spec.")
@@ -57,7 +100,7 @@ class GpuClass(Nodes):
     """A kind of card that services may run on."""
 
     name: _Value = Field(min_length=1, description="What submitters give as gpu_class.")
-    memory_gb: float = Field(gt=0, description="Of one card, as it is sold: 24, 80.")
+    memory_gb: _Gigabytes = Field(description="Of one card, as it is sold: 24, 80.")
     per_node: int = Field(8, ge=1, description="The most cards that one node has.")
     tolerations: list[Toleration] = Field(default_factory=_gpu_taint)
 
@@ -66,8 +109,9 @@ class FlowPods(Nodes):
     """The pods of the audition-cpu pool."""
 
     image: _Image = Field(description="The flows image.")
-    cpu: float = Field(0.25, gt=0, description="Cores requested.")
-    memory_gb: float = Field(2, gt=0, description="Requested, and the limit.")
+    cpu: _Cores = Field(0.25, description="Cores requested.")
+    memory_gb: _Gigabytes = Field(2, description="Requested, and the limit.")
+    annotations: _Annotations = Field(default_factory=dict, description="For its pods.")
 
 
 class ConvertPods(Nodes):
@@ -75,10 +119,13 @@ class ConvertPods(Nodes):
 
     image: _Image = Field(description="The convert image.")
     gpus: int = Field(1, ge=0, description="For each conversion. With 0 it runs on the CPU.")
-    cpu: float = Field(4, gt=0, description="Cores requested.")
-    memory_gb: float = Field(16, gt=0, description="Working memory, before scratch and GPTQ.")
-    max_memory_scratch_gb: float = Field(
+    cpu: _Cores = Field(4, description="Cores requested.")
+    memory_gb: _Gigabytes = Field(16, description="Working memory, before scratch and GPTQ.")
+    max_memory_scratch_gb: Annotated[float, _in_units(_GIGABYTES)] = Field(
         32, ge=0, description="Scratch up to this size is kept in memory, and larger on disk."
+    )
+    annotations: _Annotations = Field(
+        default_factory=_STAY_ON_THE_NODE.copy, description="For its pods."
     )
     at_once: int = Field(2, ge=1, description="Conversions that run at once.")
     tolerations: list[Toleration] = Field(default_factory=_gpu_taint)
@@ -90,8 +137,9 @@ class ServicePods(Typed):
     image: _Image = Field(description="The serving image.")
     engine: EngineName = Field("vllm", description="torch uses one GPU at most.")
     mode: Literal["Standard", "Knative"] = Field("Standard", description="KServe's mode.")
-    cpu: float = Field(4, gt=0, description="Cores requested, for each GPU.")
-    memory_gb: float = Field(16, gt=0, description="The machine's memory, for each GPU.")
+    cpu: _Cores = Field(4, description="Cores requested, for each GPU.")
+    memory_gb: _Gigabytes = Field(16, description="The machine's memory, for each GPU.")
+    annotations: _Annotations = Field(default_factory=dict, description="For its pods.")
     min_replicas: int = Field(1, ge=1)
     max_replicas: int = Field(1, ge=1, description="The GPU budget counts this many.")
     max_batch_candidates: int = Field(64, ge=1, description="Candidates generated at once.")

@@ -23,6 +23,10 @@ _FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 # Prefect answers 503 when its SQLite database is locked, and expects the caller to try again.
 _BUSY = (429, 502, 503)
 _RETRY_SECONDS = (0.1, 0.3, 1, 2, 4, 8, 0)
+_FIX = (
+    "If PREFECT_API_URL is set, check that it ends in /api and that its server has started. "
+    "Otherwise, run `audition up`."
+)
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,9 @@ class PrefectApi:
             response = self._send(method, path, body, timeout)
             if response.status_code == 404:
                 return None
+            if response.status_code == 401:
+                fix = "Set PREFECT_API_AUTH_STRING, or PREFECT_API_KEY, to this server's."
+                raise self._unavailable("HTTP 401, the credentials are missing or wrong", fix)
             if response.is_error:
                 raise self._unavailable(f"HTTP {response.status_code}, {response.text[:300]}")
             return response.json() if response.content else None
@@ -107,10 +114,9 @@ class PrefectApi:
                 break
         return response
 
-    def _unavailable(self, reason: str) -> TransientError:
+    def _unavailable(self, reason: str, fix: str = _FIX) -> TransientError:
         return TransientError(
             "prefect_unavailable",
             f"The Prefect server at {self.url} cannot be used: {reason}.",
-            "Run `audition up`. If PREFECT_API_URL is set, check it and its credentials, or unset "
-            "it to use the embedded server.",
+            fix,
         )

@@ -58,8 +58,9 @@ class Stack:
             if (server := self._recorded("server")) and not self._external_url():
                 self._await("server", server, api.is_healthy)
             # With a work pool, the flows are some worker's to run.
-            if pool := (api.deployment("deploy") or {}).get("work_pool_name"):
-                self._require_workers_registry(api, pool)
+            if (api.deployment("deploy") or {}).get("work_pool_name"):
+                self.refuse_the_wrong_registry()
+                self._registry.database.prepare()
             else:
                 self._refuse_a_clusters_registry()
                 self._registry.database.migrate()
@@ -94,18 +95,19 @@ class Stack:
                 "Set PREFECT_API_URL to the cluster's, or unset AUDITION_DATABASE_URL.",
             )
 
-    def _require_workers_registry(self, api: PrefectApi, pool: str) -> None:
-        database = self._registry.database
-        if not database.is_file:
-            database.require_current()
-        elif (api.call("GET", f"/work_pools/{quote(pool)}") or {}).get("type") == "kubernetes":
+    def refuse_the_wrong_registry(self) -> None:
+        """One in a file here, beside a cluster's server, would show none of its submissions."""
+        if not (self._registry.database.is_file and (url := self._external_url())):
+            return
+        api = PrefectApi(url)
+        pool = (api.deployment("deploy") or {}).get("work_pool_name")
+        kind = pool and (api.call("GET", f"/work_pools/{quote(pool)}") or {}).get("type")
+        if kind == "kubernetes":
             raise RefusedError(
                 "registry_unavailable",
                 f"The flows of {api.url} run on Kubernetes, which cannot see a registry here.",
-                "Set AUDITION_DATABASE_URL to the cluster's registry.",
+                "Set AUDITION_DATABASE_URL to the cluster's registry, or unset PREFECT_API_URL.",
             )
-        else:
-            database.migrate()
 
     def _runs_anything(self) -> bool:
         """Whether the runner is alive, or a flow run that has outlived it."""

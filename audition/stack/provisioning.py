@@ -50,6 +50,16 @@ def provision(installation: Installation) -> Iterator[str]:
 
 
 def _refuse_without_servers(database: Database, cluster: ClusterSettings | None) -> None:
+    if cluster and (here := os.environ.get("AUDITION_NAMESPACE", "")) not in (
+        "",
+        cluster.namespace,
+    ):
+        raise RefusedError(
+            "invalid_field",
+            f"`kubernetes.namespace` is {cluster.namespace}, and the workers are in the "
+            f"namespace {here}.",
+            "Give the same one in setup.yaml and in kustomization.yaml.",
+        )
     if not (url := os.environ.get("PREFECT_API_URL")):
         raise RefusedError(
             "prefect_unavailable",

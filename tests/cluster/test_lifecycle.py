@@ -8,7 +8,7 @@ from prefect.deployments import run_deployment
 
 from tests.support.installation import BUCKET, PASSWORD, volume
 from tests.support.models import save, tiny
-from tests.support.stack import eventually
+from tests.support.stack import eventually, run_cli
 
 pytestmark = pytest.mark.cluster
 
@@ -37,7 +37,7 @@ def nothing_is_left(installation):
     assert kubernetes.find("inferenceservices") == []
     assert [each["metadata"]["name"] for each in kubernetes.find("services")] == ["prefect"]
     # Prefect's own cache of checks is all that stays.
-    assert [key for key in installation.minio.keys_in(BUCKET) if key[:8] != "results/"] == []
+    assert [key for key in installation.minio.keys_in(BUCKET) if "/inspect-" not in key] == []
     assert installation.registry.gpus.in_use() == 0
 
 
@@ -58,6 +58,7 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     assert pod["spec"]["nodeSelector"] == {"nvidia.com/gpu.present": "true"}
     assert "nvidia.com/gpu" in [each["key"] for each in pod["spec"]["tolerations"]]
     assert pod["spec"]["imagePullSecrets"] == [{"name": "pull"}]
+    assert pod["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] == "true"
     volumes = {each["name"]: each for each in pod["spec"]["volumes"]}
     assert volumes.keys() == {"tmp", "scratch"}  # And so no token.
     assert volumes["scratch"]["emptyDir"]["medium"] == "Memory"
@@ -84,6 +85,9 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     assert f"Wrote {weights}." in [entry["message"] for entry in installation.cli("logs", first)]
     shown = installation.api.call("GET", "/artifacts/a-chat-v1-service/latest")
     assert "kind: InferenceService" in shown["data"]
+
+    del (unaware := dict(installation.environment))["AUDITION_DATABASE_URL"]
+    assert "cannot see a registry here" in run_cli("list", home=tmp_path, env=unaware).stderr
 
     # From inside the cluster, as the manual has it.
     chat = ("exec", "deployment/audition-workers", "--", "audition", "chat", first, "Hi", "--json")

@@ -27,7 +27,7 @@ def test_llamas_manifests_pass_strict_validation(kubernetes, size, counts, tmp_p
         block = kserve_block(
             kubernetes,
             "example.com/serving:1",
-            services={"image": "example.com/serving:1", "mode": mode, "max_replicas": 2},
+            services={"image": "example.com/serving:1", "mode": mode, "annotations": {"a": "b"}},
             gpu_classes=[{"name": "card", "memory_gb": memory_gb, "node_selector": {"a": "b"}}],
             gpu_budget=None,
         )

@@ -31,8 +31,9 @@ def test_text_that_a_database_would_refuse_is_spelt_out(registry, register):
         registry.records.get("a\0b")
 
 
-def test_a_server_that_is_down_is_named_without_its_password():
-    database = Database(f"postgres://me:hunter2@127.0.0.1:{free_port('127.0.0.1')}/audition")
+@pytest.mark.parametrize("scheme", ["postgres", "postgresql+asyncpg"])
+def test_a_server_that_is_down_is_named_without_its_password(scheme):
+    database = Database(f"{scheme}://me:hunter2@127.0.0.1:{free_port('127.0.0.1')}/audition")
     with pytest.raises(TransientError, match=r"registry_unavailable.*127\.0\.0\.1") as raised:
         database.revision()
     assert "hunter2" not in str(raised.value)

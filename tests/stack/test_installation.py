@@ -36,6 +36,11 @@ def test_labels_that_yaml_reads_as_numbers_or_truth_are_text(changed):
     assert (card.name, card.node_selector) == ("4090", {"present": "true", "count": "8"})
 
 
+def test_amounts_may_be_spelt_as_in_a_pod(changed):
+    flows = changed(flows={"image": "a", "cpu": "250m", "memory_gb": "2Gi"}).kubernetes.flows
+    assert (flows.cpu, flows.memory_gb) == (0.25, 2**31 / 1e9)
+
+
 @pytest.mark.parametrize(
     ("changes", "said"),
     [
@@ -45,6 +50,9 @@ def test_labels_that_yaml_reads_as_numbers_or_truth_are_text(changed):
         ({"gpu_classes": [{"name": "a", "memory_gb": 1}] * 2}, "of one name"),
         ({"services": {"image": "a", "min_replicas": 2}}, "min_replicas above max_replicas"),
         ({"services": {"image": "a", "max_replicas": 9}}, "`gpu_budget` below"),
+        ({"gpu_classes": [{"name": "a", "memory_gb": 24576}]}, "memory_gb.*2000"),
+        ({"flows": {"image": "a", "node_selector": {"a": "NVIDIA L4"}}}, "not a label's value"),
+        ({"flows": {"image": "a", "tolerations": [{"value": "b"}]}}, "not a toleration"),
         ({"flows": {"image": "{{ prefect.blocks.secret.a }}"}}, "flows.image"),
     ],
 )
@@ -65,7 +73,11 @@ def test_a_submission_is_held_to_what_the_operators_engine_and_budget_allow(chan
 
 @pytest.mark.parametrize(
     ("env", "said"),
-    [({}, "PREFECT_API_URL is not set"), ({"PREFECT_API_URL": "http://127.0.0.1:1/api"}, "SQLite")],
+    [
+        ({}, "PREFECT_API_URL is not set"),
+        ({"PREFECT_API_URL": "http://127.0.0.1:1/api"}, "SQLite"),
+        ({"AUDITION_NAMESPACE": "other"}, "namespace other"),
+    ],
 )
 def test_setting_up_without_its_servers_changes_nothing(tmp_path, env, said):
     done = run_cli("setup", EXAMPLE, "--json", home=tmp_path / "home", env=env)

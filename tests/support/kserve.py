@@ -7,7 +7,7 @@ annotation, and reports the Deployment's conditions. It has no webhook, autoscal
 import threading
 from contextlib import contextmanager
 
-_NOT_OF_THE_POD = ("minReplicas", "maxReplicas")
+_NOT_OF_THE_POD = ("minReplicas", "maxReplicas", "annotations")
 _MERGE = {"Content-Type": "application/merge-patch+json"}
 
 

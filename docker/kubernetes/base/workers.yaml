@@ -25,6 +25,8 @@ spec:
           command: [audition, setup, /etc/audition/setup.yaml]
           terminationMessagePolicy: FallbackToLogsOnError
           env:
+            - name: AUDITION_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - &home {name: HOME, value: /tmp}
             - &user {name: USER, value: audition}
             - &password
