@@ -19,8 +19,10 @@ $(INSTALLED): pyproject.toml requirements.lock
 demo: $(INSTALLED)
 	@$(BIN)/python examples/demo.py
 
+# In two processes, of which one takes every test that uses the shared Prefect server.
 test: $(INSTALLED)
-	$(BIN)/pytest -m 'not slow and not browser and not install and not services and not cluster'
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup \
+		-m 'not slow and not browser and not install and not services and not cluster'
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow

@@ -36,6 +36,13 @@ settings.load_profile("seeded")
 pytest_plugins = ["tests.support.cluster_fixtures"]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "stack" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("stack"))
+
+
 def pytest_unconfigure():
     shutil.rmtree(_STATE, ignore_errors=True)
 

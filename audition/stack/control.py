@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from urllib.parse import quote, urlsplit
 
 from filelock import FileLock
@@ -77,8 +78,10 @@ class Stack:
         with self._lock():
             server = self._recorded("server")
             last = server.process() if server else None
-            if self._recorded("runner") and not self._registry.facts.get("namespace"):
-                self._fail_pending()  # First, or the runner would report them as cancelled.
+            # If the registry cannot be reached, the next start fails them instead.
+            with suppress(TransientError):
+                if self._recorded("runner") and not self._registry.facts.get("namespace"):
+                    self._fail_pending()  # First, or the runner would report them as cancelled.
             while processes := marked(OWNER_VARIABLE, str(self._home.root)):
                 group = [process for process in processes if process != last] or processes
                 stop_all(group)

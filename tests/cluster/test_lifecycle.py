@@ -86,7 +86,7 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     shown = installation.api.call("GET", "/artifacts/a-chat-v1-service/latest")
     assert "kind: InferenceService" in shown["data"]
 
-    del (unaware := dict(installation.environment))["AUDITION_DATABASE_URL"]
+    unaware = installation.environment | {"AUDITION_DATABASE_URL": ""}
     assert "cannot see a registry here" in run_cli("list", home=tmp_path, env=unaware).stderr
 
     # From inside the cluster, as the manual has it.
@@ -151,6 +151,7 @@ def test_with_a_cache_volume_a_retried_pod_keeps_its_downloads(installation, tmp
 def test_a_pod_that_asks_for_more_gpus_than_exist_fails_by_its_deadline(installation, tmp_path):
     installation.set_up(convert={"gpus": 64}, pod_start_deadline_seconds=5)
     publish(installation, tmp_path, "c/greedy", tiny(seed=3))
+    assert installation.cli("check", "c/greedy")["placement"]["gpu_class"] == "small"
     error = installation.cli("deploy", "c/greedy", status=1)["error"]
     assert (error["code"], error["kind"]) == ("pod_unschedulable", "platform")
     for said in ("nvidia.com/gpu 64", "Insufficient nvidia.com/gpu", "deadline of 5 s"):

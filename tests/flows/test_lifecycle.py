@@ -47,6 +47,7 @@ def test_deploy_share_deactivate_redeploy_and_tear_down(stack, hub, publish, tmp
         "/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [first["flow_run_id"]]}}}
     )
     assert {artifact["key"] for artifact in published} == {
+        "life-model-v1-service",
         "life-model-v1-stages",
         "life-model-v1-stress",
     }

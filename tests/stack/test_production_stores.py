@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.models import save, tiny
+from tests.support.servers import free_port
 from tests.support.stack import run_cli
 
 pytestmark = pytest.mark.services
@@ -31,5 +32,7 @@ def test_a_model_is_served_here_from_a_bucket(postgres, minio, tmp_path):
         cli("teardown", record["submission_id"])
         assert minio.keys_in("on-one-machine") == []
         assert list((tmp_path / "home/services").iterdir()) == []
+        gone = f"postgresql://127.0.0.1:{free_port('127.0.0.1')}/audition"
+        assert cli("down", AUDITION_DATABASE_URL=gone)["stopped_processes"] >= 2
     finally:
         cli("down")
