@@ -45,10 +45,15 @@ def test_a_deploy_from_the_run_form_reaches_deployed_and_shows_its_reports(stack
     page.get_by_role("textbox", name="Model Repo").fill("https://huggingface.co/form/model")
     page.get_by_label("Best Of").fill("2")
     # The form hands its fields on after a short delay.
-    page.wait_for_timeout(1000)
-    with page.expect_response("**/create_flow_run") as created:
-        page.get_by_role("button", name="Submit").click()
-    assert created.value.ok
+    page.wait_for_timeout(3000)
+    # A server that has just started answers 503 while its database is busy, and the form does not
+    # try again by itself.
+    for _ in range(5):
+        with page.expect_response("**/create_flow_run", timeout=90_000) as created:
+            page.get_by_role("button", name="Submit").click()
+        if created.value.status != 503:
+            break
+    assert created.value.ok, f"{created.value.status} {created.value.text()}"
 
     eventually(lambda: [r for r in stack.client.list() if r.model_repo == "form/model"])
     record = stack.client.wait("form-model_v1")
