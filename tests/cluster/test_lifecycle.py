@@ -36,8 +36,8 @@ def nothing_is_left(installation):
     eventually(lambda: not kubernetes.find("jobs"), PATIENCE)
     assert kubernetes.find("inferenceservices") == []
     assert [each["metadata"]["name"] for each in kubernetes.find("services")] == ["prefect"]
-    # Prefect's own cache of checks is all that stays.
-    assert [key for key in installation.minio.keys_in(BUCKET) if "/inspect-" not in key] == []
+    # Prefect's own results stay: its cache of checks, and one for each deploy that has failed.
+    assert [key for key in installation.minio.keys_in(BUCKET) if key[:8] != "results/"] == []
     assert installation.registry.gpus.in_use() == 0
 
 
