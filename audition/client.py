@@ -3,7 +3,7 @@
 import builtins
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,12 @@ from typing import Any
 from audition.errors import RefusedError, TransientError, explain
 from audition.home import Home
 from audition.prompting.chat import ChatRequest, Reply
-from audition.records import CheckReport, LogEntry, Record, Records, Status
+from audition.records import CheckReport, JudgedReply, LogEntry, Record, Records, Status
 from audition.registry import Database, Registry, Ticket
 from audition.registry.submissions import caller, not_found, refuse_unless_allowed
 from audition.stack.api import PrefectApi
 from audition.stack.control import Stack, StackInfo
+from audition.stack.follow_ups import start_evaluation, start_profile
 from audition.stack.waiting import OnUpdate, Waiter
 from audition.submission import Source, read_source
 from audition.submission.document import read_fields
@@ -91,6 +92,39 @@ class Client:
         if record.status == Status.TORNDOWN:
             return record
         return self._run_to_end("teardown", record, reason)
+
+    def evaluate(
+        self,
+        subject: Subject,
+        samples: int | None = None,
+        *,
+        topics: Sequence[str] | None = None,
+        fresh: bool = False,
+        wait: bool = True,
+        on_update: OnUpdate | None = None,
+    ) -> Record:
+        """Score a deployed model, carrying on from the replies that are saved unless `fresh`."""
+        record = self.show(subject)
+        run_id = start_evaluation(self._stack, self._registry, record, samples, topics, fresh)
+        if not wait:
+            return self.show(record)
+        waiter = Waiter(self._stack, self._registry, None)
+        return waiter.until_followed_up(record.submission_id, "evaluate", run_id, on_update)
+
+    def profile(
+        self, subject: Subject, *, wait: bool = True, on_update: OnUpdate | None = None
+    ) -> Record:
+        """Measure what load a deployed model holds, on a second service."""
+        record = self.show(subject)
+        run_id = start_profile(self._stack, self._registry, record)
+        if not wait:
+            return self.show(record)
+        waiter = Waiter(self._stack, self._registry, None)
+        return waiter.until_followed_up(record.submission_id, "profile", run_id, on_update)
+
+    def replies(self, subject: Subject, topic: str | None = None) -> builtins.list[JudgedReply]:
+        """The replies behind a model's scores, lowest first."""
+        return self._registry.replies.judged(self.show(subject).submission_id, topic)
 
     def show(self, subject: Subject) -> Record:
         submission_id = str(

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import audition
-from audition.cli import output
+from audition.cli import arena, output, scoring
+from audition.cli.options import Id, Json, Verbose
 from audition.cli.output import print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -19,20 +20,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.add_typer(scoring.app)
+app.add_typer(arena.app)
 
 Source = Annotated[
     str, typer.Argument(help="A Hub repo id or address, a model folder, or a submission file.")
 ]
-Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
-Verbose = Annotated[bool, typer.Option("--verbose", help="Show a traceback with any error.")]
 Changes = Annotated[
     list[str] | None,
     typer.Option(
         "--set", metavar="FIELD=VALUE", help="Change a field, e.g. best_of=4. Repeatable."
     ),
 ]
-FollowUps = Annotated[bool, typer.Option(help="Afterwards, start the follow-up deployments.")]
+FollowUps = Annotated[bool, typer.Option(help="Afterwards, score and profile it.")]
 Wait = Annotated[
     bool, typer.Option(help="Follow the run until the model is deployed or has failed.")
 ]

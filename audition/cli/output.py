@@ -10,7 +10,7 @@ from audition.errors import Failure, Problem
 
 if TYPE_CHECKING:
     from audition.prompting.chat import Reply
-    from audition.records import CheckReport, Record
+    from audition.records import CheckReport, JudgedReply, Record
 
 EXIT_FAILED, EXIT_REFUSED, EXIT_INTERRUPTED = 1, 2, 130
 
@@ -54,8 +54,46 @@ def print_record(record: "Record", *, with_stages: bool = True) -> None:
     if with_stages and record.stages:
         say("stages")
         print_table(((s.name, f"{s.seconds:6.1f} s", s.remarks()) for s in record.stages), "  ")
+    _print_levels(record)
+    _print_lowest(record)
     if record.error:
         print_problems(record.error.problems)
+
+
+def print_scores(record: "Record") -> None:
+    print_table((topic, score.summary()) for topic, score in record.scores.items())
+    _print_lowest(record)
+
+
+def print_profile(record: "Record") -> None:
+    if record.profile:
+        say(record.profile.summary())
+    _print_levels(record)
+
+
+def print_judged(replies: Iterable["JudgedReply"], indent: str = "") -> None:
+    for each in replies:
+        verdict = {True: "passed", False: "failed", None: "no verdict"}[each.passed]
+        rating = "" if each.rating is None else f", rated {each.rating:.2f}"
+        say(f"{indent}{each.topic}: {verdict}{rating}. {_one_line(each.reason or '')}".rstrip())
+        say(f"{indent}  > {_one_line(each.message)}")
+        say(f"{indent}  {_one_line(f'{each.bot_name}: {each.reply}')}")
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _print_levels(record: "Record") -> None:
+    if record.profile:
+        say("load")
+        print_table(record.profile.rows(), "  ")
+
+
+def _print_lowest(record: "Record") -> None:
+    if lowest := [reply for score in record.scores.values() for reply in score.lowest[:1]]:
+        say(f"lowest-scoring replies (`audition replies {record.submission_id}` has them all)")
+        print_judged(lowest, "  ")
 
 
 def print_check(report: "CheckReport") -> None:

@@ -1,12 +1,17 @@
 """The record of submissions and artifacts, and the arbiter between runs that race for them."""
 
 from audition.registry.artifacts import Artifacts, Build
+from audition.registry.battles import Battles
 from audition.registry.database import Database
 from audition.registry.facts import Facts
+from audition.registry.follow_ups import FollowUps
 from audition.registry.gpus import Gpus
 from audition.registry.journal import Journal
+from audition.registry.keys import Keys
+from audition.registry.replies import Replies
 from audition.registry.submissions import Submissions, Ticket
 from audition.registry.views import Views
+from audition.registry.votes import Votes
 
 __all__ = ["Build", "Database", "Registry", "Ticket"]
 
@@ -19,4 +24,9 @@ class Registry:
         self.facts = Facts(database)
         self.gpus = Gpus(database)
         self.journal = Journal(database)
+        self.follow_ups = FollowUps(database)
+        self.replies = Replies(database)
+        self.votes = Votes(database)
+        self.battles = Battles(database)
+        self.keys = Keys(database)
         self.records = Views(database)

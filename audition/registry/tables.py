@@ -28,7 +28,7 @@ class Moment(sa.TypeDecorator[datetime]):
         return value.replace(tzinfo=UTC) if value else None
 
 
-class _Text(sa.TypeDecorator[str]):
+class Text(sa.TypeDecorator[str]):
     """Text that both databases take. PostgreSQL refuses NUL, and both refuse half a character."""
 
     impl = sa.String
@@ -42,10 +42,10 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-def _of_submission(*, primary_key: bool = False) -> sa.Column[str]:
+def of_submission(*, primary_key: bool = False) -> sa.Column[str]:
     return sa.Column(
         "submission_id",
-        _Text,
+        Text,
         sa.ForeignKey("submissions.id"),
         nullable=False,
         primary_key=primary_key,
@@ -53,31 +53,31 @@ def _of_submission(*, primary_key: bool = False) -> sa.Column[str]:
     )
 
 
-_Json = sa.JSON(none_as_null=True)
+Json = sa.JSON(none_as_null=True)
 
 submissions = sa.Table(
     "submissions",
     metadata,
-    sa.Column("id", _Text, primary_key=True),
-    sa.Column("slug", _Text, nullable=False),
+    sa.Column("id", Text, primary_key=True),
+    sa.Column("slug", Text, nullable=False),
     sa.Column("version", sa.Integer, nullable=False),
-    sa.Column("idempotency_key", _Text, unique=True),
+    sa.Column("idempotency_key", Text, unique=True),
     sa.Column("created_at", Moment, nullable=False),
-    sa.Column("developer_uid", _Text, nullable=False, index=True),
-    sa.Column("status", _Text, nullable=False, index=True),
+    sa.Column("developer_uid", Text, nullable=False, index=True),
+    sa.Column("status", Text, nullable=False, index=True),
     sa.Column("epoch", sa.Integer, nullable=False),
-    sa.Column("flow_run_id", _Text, index=True),
-    sa.Column("submitted", _Json, nullable=False),
+    sa.Column("flow_run_id", Text, index=True),
+    sa.Column("submitted", Json, nullable=False),
     # From preflight: the submission with its budgets fitted, and what was pinned and noticed.
-    sa.Column("fitted", _Json),
-    sa.Column("commits", _Json),
-    sa.Column("notes", _Json),
+    sa.Column("fitted", Json),
+    sa.Column("commits", Json),
+    sa.Column("notes", Json),
     sa.Column("quantized_share", sa.Float),
-    sa.Column("footprint", _Json),
-    sa.Column("placement", _Json),
-    sa.Column("endpoint", _Text),
-    sa.Column("stress", _Json),
-    sa.Column("error", _Json),
+    sa.Column("footprint", Json),
+    sa.Column("placement", Json),
+    sa.Column("endpoint", Text),
+    sa.Column("stress", Json),
+    sa.Column("error", Json),
     sa.UniqueConstraint("slug", "version"),
 )
 
@@ -85,21 +85,21 @@ status_changes = sa.Table(
     "status_changes",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
-    _of_submission(),
-    sa.Column("status", _Text, nullable=False),
+    of_submission(),
+    sa.Column("status", Text, nullable=False),
     sa.Column("timestamp", Moment, nullable=False),
-    sa.Column("actor", _Text, nullable=False),
-    sa.Column("reason", _Text, nullable=False),
+    sa.Column("actor", Text, nullable=False),
+    sa.Column("reason", Text, nullable=False),
 )
 
 stages = sa.Table(
     "stages",
     metadata,
-    _of_submission(primary_key=True),
+    of_submission(primary_key=True),
     sa.Column("epoch", sa.Integer, primary_key=True),
-    sa.Column("name", _Text, primary_key=True),
+    sa.Column("name", Text, primary_key=True),
     sa.Column("started_at", Moment, nullable=False),
-    sa.Column("state", _Text, nullable=False),
+    sa.Column("state", Text, nullable=False),
     sa.Column("seconds", sa.Float, nullable=False),
     sa.Column("attempts", sa.Integer, nullable=False),
     sa.Column("cached", sa.Boolean, nullable=False),
@@ -111,37 +111,37 @@ log_entries = sa.Table(
     "log_entries",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
-    _of_submission(),
+    of_submission(),
     sa.Column("timestamp", Moment, nullable=False),
-    sa.Column("level", _Text, nullable=False),
-    sa.Column("stage", _Text),
-    sa.Column("message", _Text, nullable=False),
+    sa.Column("level", Text, nullable=False),
+    sa.Column("stage", Text),
+    sa.Column("message", Text, nullable=False),
 )
 
 artifacts = sa.Table(
     "artifacts",
     metadata,
-    sa.Column("key", _Text, primary_key=True),
-    sa.Column("state", _Text, nullable=False),
-    sa.Column("build_id", _Text),
+    sa.Column("key", Text, primary_key=True),
+    sa.Column("state", Text, nullable=False),
+    sa.Column("build_id", Text),
     # The lease: the submission whose deploy is building it, in which epoch, and until when.
-    sa.Column("builder", _Text),
+    sa.Column("builder", Text),
     sa.Column("builder_epoch", sa.Integer),
     sa.Column("lease_expires_at", Moment),
-    sa.Column("uri", _Text),
+    sa.Column("uri", Text),
     sa.Column("size", sa.BigInteger),
-    sa.Column("quality", _Json),
+    sa.Column("quality", Json),
 )
 
 references = sa.Table(
     "artifact_references",
     metadata,
-    _of_submission(primary_key=True),
-    sa.Column("role", _Text, primary_key=True),
-    sa.Column("key", _Text, sa.ForeignKey("artifacts.key"), nullable=False, index=True),
+    of_submission(primary_key=True),
+    sa.Column("role", Text, primary_key=True),
+    sa.Column("key", Text, sa.ForeignKey("artifacts.key"), nullable=False, index=True),
     # Here and not on the artifact: each submission builds from its own repo, with its own token.
-    sa.Column("recipe", _Json, nullable=False),
-    sa.Column("error", _Json),
+    sa.Column("recipe", Json, nullable=False),
+    sa.Column("error", Json),
 )
 
 # A row stays after its release: it says when its developer last had a turn.
@@ -149,9 +149,9 @@ gpu_claims = sa.Table(
     "gpu_claims",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
-    _of_submission(),
+    of_submission(),
     sa.Column("epoch", sa.Integer, nullable=False),
-    sa.Column("purpose", _Text, nullable=False),
+    sa.Column("purpose", Text, nullable=False),
     sa.Column("gpus", sa.Integer, nullable=False),
     sa.Column("last_asked_at", Moment, nullable=False),
     sa.Column("granted_at", Moment),
@@ -161,6 +161,6 @@ gpu_claims = sa.Table(
 facts = sa.Table(
     "facts",
     metadata,
-    sa.Column("name", _Text, primary_key=True),
-    sa.Column("value", _Text, nullable=False),
+    sa.Column("name", Text, primary_key=True),
+    sa.Column("value", Text, nullable=False),
 )

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from audition.records import Record, Records, Status
 from audition.registry.database import Database
 from audition.registry.gpus import queue
+from audition.registry.score_tables import follow_ups, measurements
 from audition.registry.submissions import not_found
 from audition.registry.tables import artifacts, references, stages, status_changes, submissions
 
@@ -65,17 +66,27 @@ def _records(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[
         .join_from(references, artifacts)
         .join(submissions, submissions.c.id == references.c.submission_id)
     )
+    measured = by_submission(measurements.select().join(submissions).order_by(measurements.c.name))
+    followed = by_submission(follow_ups.select().join(submissions).order_by(follow_ups.c.flow))
     waiting = enumerate(queue(connection), 1)
     places = {claim.submission_id: n for n, claim in waiting if claim.purpose == "chat"}
     rows = connection.execute(submissions.select().where(wanted).order_by(submissions.c.created_at))
     return [
-        _record(row, history[row.id], timed[row.id], stored[row.id], places.get(row.id))
+        _record(
+            row,
+            stored[row.id],
+            measured[row.id],
+            history=history[row.id],
+            stages=timed[row.id],
+            follow_ups={run["flow"]: run for run in followed[row.id]},
+            queue_position=places.get(row.id),
+        )
         for row in rows
     ]
 
 
 def _record(
-    row: sa.Row[Any], history: Any, timed: Any, stored: list[dict[str, Any]], place: int | None
+    row: sa.Row[Any], stored: list[dict[str, Any]], measured: list[dict[str, Any]], **fields: Any
 ) -> Record:
     submission, commits = row.fitted or row.submitted, row.commits or {}
     by_role = {artifact["role"]: artifact for artifact in stored}
@@ -96,12 +107,12 @@ def _record(
         quantized_share=row.quantized_share,
         quality=model.get("quality"),
         placement=row.placement,
-        queue_position=place,
         stress=row.stress,
         notes=row.notes or [],
-        stages=timed,
-        history=history,
+        scores={m["name"]: m["value"] for m in measured if m["flow"] == "evaluate"},
+        profile=next((m["value"] for m in measured if m["flow"] == "profile"), None),
         submission=submission,
         epoch=row.epoch,
         flow_run_id=row.flow_run_id,
+        **fields,
     )

@@ -11,13 +11,17 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import httpx
+from pydantic import BaseModel, ValidationError
 
 from audition.errors import TransientError, summary
+from audition.policy import invalid_block
 from audition.processes import LOOPBACK
+
+T = TypeVar("T", bound=BaseModel)
 
 _FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 # Prefect answers 503 when its SQLite database is locked, and expects the caller to try again.
@@ -75,6 +79,13 @@ class PrefectApi:
         """A block's values; none if it is not saved."""
         path = f"/block_types/slug/{slug}/block_documents/name/{name}?include_secrets=true"
         return dict((self.call("GET", path) or {}).get("data", {}))
+
+    def settings(self, kind: type[T], slug: str) -> T:
+        """The default block of a type, or the built-in defaults."""
+        try:
+            return kind.model_validate(self.block(slug))
+        except ValidationError as error:
+            raise invalid_block(f"{slug}/default", error) from None
 
     @cached_property
     def _http(self) -> httpx.Client:

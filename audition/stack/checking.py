@@ -1,22 +1,15 @@
 """A deploy's preflight in the caller's process, with the operator's blocks if a server is up."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
-from pydantic import BaseModel, ValidationError
-
 from audition.checkpoint.inspection import collecting
 from audition.checkpoint.preflight import preflight, refuse_without_room
 from audition.checkpoint.source import HubAccess
 from audition.errors import RefusedError
 from audition.home import Home
-from audition.policy import Policy, invalid_block
+from audition.policy import Policy
 from audition.records import CheckReport
 from audition.runtime.settings import ClusterSettings
 from audition.stack.control import Stack
 from audition.submission import Source, read_source
-
-T = TypeVar("T", bound=BaseModel)
 
 
 def check(source: Source, changes: dict[str, object], home: Home, stack: Stack) -> CheckReport:
@@ -30,17 +23,16 @@ def check(source: Source, changes: dict[str, object], home: Home, stack: Stack) 
         access = HubAccess.of(hub.get("endpoint"), token, token_block)
     except RefusedError as error:
         return CheckReport(ok=False, problems=list(error.problems), notes=[], submission=None)
-    found = preflight(
-        parsed.submission, access, _read(Policy, "audition-policy", block), fingerprint=False
-    )
+    policy = api.settings(Policy, "audition-policy") if api else Policy()
+    found = preflight(parsed.submission, access, policy, fingerprint=False)
     placement = None
     with collecting(found.problems):
         if not block("audition-kserve-services"):
             storage = block("audition-s3-storage") or block("audition-folder-storage")
             scratch = home.folder(storage.get("scratch_path") or "scratch")
             refuse_without_room(list(found.recipes.values()), scratch)
-        elif found.footprint:
-            cluster = _read(ClusterSettings, "audition-kserve-services", block)
+        elif api and found.footprint:
+            cluster = api.settings(ClusterSettings, "audition-kserve-services")
             placement = cluster.place(found.footprint, found.submission)
     return CheckReport(
         ok=not found.problems,
@@ -51,10 +43,3 @@ def check(source: Source, changes: dict[str, object], home: Home, stack: Stack) 
         quantized_share=found.quantized_share,
         placement=placement,
     )
-
-
-def _read(kind: type[T], slug: str, block: Callable[[str], dict[str, Any]]) -> T:
-    try:
-        return kind.model_validate(block(slug))
-    except ValidationError as error:
-        raise invalid_block(f"{slug}/default", error) from None

@@ -183,6 +183,9 @@ class Stack:
             ticket = Ticket(record.submission_id, record.epoch)
             self._registry.journal.close_stages(ticket)
             self._registry.submissions.fail(ticket, failure, actor="the stack")
+        self._registry.follow_ups.end_running(
+            TransientError("interrupted", "The stack stopped.", "Run it again.").failure
+        )
 
     def _environment(self, api_url: str) -> dict[str, str]:
         inherited = dict(os.environ)

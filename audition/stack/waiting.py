@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from audition.errors import TransientError
-from audition.records import Record, Status
+from audition.records import FollowUpName, Record, Status
 from audition.registry import Registry, Ticket
 from audition.stack.api import PrefectApi, RunState
 from audition.stack.control import Stack
@@ -50,6 +50,23 @@ class Waiter:
             self._pause(submission_id)
         return state
 
+    def until_followed_up(
+        self, submission_id: str, flow: FollowUpName, run_id: str, on_update: OnUpdate | None
+    ) -> Record:
+        """Wait for the run, and for any that takes its place. `follow_ups` says how it ended."""
+        while True:
+            record = self._registry.records.get(submission_id)
+            latest = record.follow_ups[flow]
+            if on_update:
+                on_update(record)
+            if (state := self._state(run_id)) and state.is_final:
+                if latest.has_ended:
+                    return record
+                if latest.flow_run_id == run_id:
+                    self._registry.follow_ups.end(run_id, _unsettled(state, flow).failure)
+                run_id = latest.flow_run_id
+            self._pause(submission_id, 5)
+
     def _let_finish(self, run_id: str) -> None:
         deadline = time.monotonic() + _REPORT_SECONDS
         try:
@@ -90,9 +107,17 @@ class Waiter:
         self._registry.journal.close_stages(ticket)
         self._registry.submissions.fail(ticket, error.failure, actor="a waiting client")
 
-    def _pause(self, submission_id: str) -> None:
+    def _pause(self, submission_id: str, polls: int = 1) -> None:
         if self._timeout is not None and time.monotonic() - self._started > self._timeout:
             raise TimeoutError(
                 f"{submission_id} has not settled in {self._timeout:g} s; it goes on."
             )
-        time.sleep(_POLL_SECONDS)
+        time.sleep(polls * _POLL_SECONDS)
+
+
+def _unsettled(state: RunState, flow: str) -> TransientError:
+    return TransientError(
+        "run_crashed",
+        f"The flow run ended as {state.type}. {state.message}",
+        f"Read the run's log in the Prefect UI, then run `audition {flow}` again.",
+    )

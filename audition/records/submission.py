@@ -1,14 +1,13 @@
-"""What Audition knows about a submission, as the client returns it and `--json` prints it."""
+"""A submission's record: its status, and what its deploy found."""
 
-import html
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Literal
-
-from pydantic import BaseModel, ConfigDict
+from typing import Literal
 
 from audition.errors import Failure, Problem, RefusedError
+from audition.records.data import Data, html_table, human_bytes
+from audition.records.measurements import FollowUp, Profile, Score
 from audition.submission import Submission
 
 
@@ -31,24 +30,6 @@ TRANSITIONS: Mapping[Status, frozenset[Status]] = {
     Status.TEARING_DOWN: frozenset({Status.TORNDOWN}),
     Status.TORNDOWN: frozenset(),
 }
-
-
-class Data(BaseModel, Mapping[str, Any]):
-    """A frozen record that is also the mapping that `--json` prints, so pandas can read it."""
-
-    model_config = ConfigDict(frozen=True, protected_namespaces=())
-
-    def to_dict(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
-
-    def __getitem__(self, field: str) -> Any:
-        return self.model_dump(mode="json", include={field})[field]
-
-    def __iter__(self) -> Iterator[str]:  # type: ignore[override]
-        return iter(type(self).model_fields)
-
-    def __len__(self) -> int:
-        return len(type(self).model_fields)
 
 
 class Stage(Data):
@@ -164,8 +145,10 @@ class Record(Data):
     queue_position: int | None
     """Its place among those that wait for GPUs, from 1."""
     stress: StressReport | None
-    scores: dict[str, Any] = {}
-    profile: dict[str, Any] | None = None
+    scores: dict[str, Score] = {}  # noqa: RUF012 (pydantic copies defaults)
+    profile: Profile | None = None
+    follow_ups: dict[str, FollowUp] = {}  # noqa: RUF012
+    """The latest run of `evaluate` and of `profile`."""
     notes: list[str]
     stages: list[Stage]
     history: list[StatusChange]
@@ -203,6 +186,13 @@ class Record(Data):
             "endpoint": self.endpoint,
             "artifact": self.artifact_uri,
             "stress check": stress and stress.summary(),
+            **{topic: score.summary() for topic, score in self.scores.items()},
+            "profile": self.profile and self.profile.summary(),
+            **{
+                f"{flow} run": run.summary()
+                for flow, run in self.follow_ups.items()
+                if run.state != "done"
+            },
             "error": self.error and f"[{self.error.code}] {self.error.message}",
             "fix": self.error and self.error.fix,
         }
@@ -215,7 +205,8 @@ class Record(Data):
         return "\n".join(f"{label}: {text}" for label, text in self.summary().items())
 
     def _repr_html_(self) -> str:
-        return html_table([], self.summary().items())
+        plot = self.profile.plot() if self.profile else ""
+        return html_table([], self.summary().items()) + plot
 
 
 class Records(list[Record]):
@@ -231,23 +222,5 @@ class Records(list[Record]):
         return html_table(self.COLUMNS, self.rows())
 
 
-def html_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
-    def line(tag: str, cells: Iterable[object]) -> str:
-        inner = "".join(
-            f'<{tag} style="text-align:left">{html.escape(str(cell))}</{tag}>' for cell in cells
-        )
-        return f"<tr>{inner}</tr>" if inner else ""
-
-    return f"<table>{line('th', header)}{''.join(line('td', row) for row in rows)}</table>"
-
-
 def _at(repo: str | None, commit: str | None) -> str | None:
     return f"{repo} @ {commit[:12]}" if repo and commit else repo
-
-
-def human_bytes(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:,.1f} TB"

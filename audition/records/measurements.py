@@ -1,0 +1,121 @@
+"""What is measured after a deploy: scores, the replies behind them, and the load profile."""
+
+from datetime import datetime
+from typing import Literal
+
+from audition.errors import Failure
+from audition.records.data import Data
+from audition.records.plot import latency_plot
+
+FollowUpName = Literal["evaluate", "profile"]
+
+
+class FollowUp(Data):
+    """A run is `stopped` when its model is taken out of service, or when it is cancelled."""
+
+    state: Literal["queued", "running", "done", "stopped", "failed"]
+    flow_run_id: str
+    changed_at: datetime
+    progress: str | None = None
+    error: Failure | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("queued", "running")
+
+    def summary(self) -> str:
+        if self.error:
+            return f"{self.state}: [{self.error.code}] {self.error.message} {self.error.fix}"
+        return ", ".join(filter(None, (self.state, self.progress)))
+
+
+class JudgedReply(Data):
+    """`passed` and `rating` are None until there is a verdict that can be read."""
+
+    topic: str
+    bot_name: str
+    message: str
+    """The last message of the conversation, which the reply answers."""
+    reply: str
+    passed: bool | None = None
+    rating: float | None = None
+    """From 0 for the worst reply to 1 for the best."""
+    reason: str | None = None
+
+
+class Score(Data):
+    """The share of `samples` replies that passed, with its 95% Wilson interval."""
+
+    score: float | None
+    standard_error: float | None
+    low: float
+    high: float
+    samples: int
+    empty: int = 0
+    unreadable: int = 0
+    judge: str
+    finished: bool = False
+    """Whether sampling has ended, with enough readable verdicts for the score to be relied on."""
+    lowest: list[JudgedReply] = []  # noqa: RUF012 (pydantic copies defaults)
+
+    def summary(self) -> str:
+        counts = {"empty": self.empty, "unreadable": self.unreadable}
+        remarks = [f"{count} {name}" for name, count in counts.items() if count]
+        remarks += [] if self.finished else ["unfinished"]
+        figures = "no verdicts"
+        if self.score is not None:
+            interval = f"95% interval {self.low:.2f} to {self.high:.2f}"
+            figures = f"{self.score:.2f} of {self.samples} replies, {interval}"
+        return ", ".join([figures, *remarks])
+
+
+class LoadLevel(Data):
+    """Throughput is in replies a second, and latencies in seconds."""
+
+    concurrency: int
+    throughput: float
+    mean: float
+    p50: float
+    p90: float
+    requests: int
+    failed: int = 0
+    disturbed: bool = False
+    """Whether users or a deploy had a share of the same processors."""
+
+
+class Profile(Data):
+    levels: list[LoadLevel]
+    latency_target: float
+    throughput_at_target: float | None
+    """Where p50 reaches the target. None if that is outside the levels that were measured."""
+    timestamp: datetime
+
+    def summary(self) -> str:
+        target = f"a p50 of {self.latency_target:g} s"
+        if self.throughput_at_target is not None:
+            return f"{self.throughput_at_target:.3g} replies/s at {target}"
+        best = max(self.levels, key=lambda level: level.throughput)
+        most = f"up to {best.throughput:.3g} replies/s, at a p50 of {best.p50:.3g} s"
+        return f"{most}; {target} is outside the measured range"
+
+    def rows(self) -> list[list[str]]:
+        """The levels as text, under a header."""
+        rows = [["at once", "replies/s", "mean (s)", "p50 (s)", "p90 (s)", "requests", "remarks"]]
+        for level in self.levels:
+            figures = (level.throughput, level.mean, level.p50, level.p90)
+            remarks = {f"{level.failed} failed": level.failed, "disturbed": level.disturbed}
+            said = ", ".join(remark for remark, applies in remarks.items() if applies)
+            rows.append(
+                [str(level.concurrency), *(f"{x:.3g}" for x in figures), str(level.requests), said]
+            )
+        return rows
+
+    def plot(self) -> str:
+        """Latency against throughput, as SVG. It holds numbers and fixed words only."""
+        return latency_plot(
+            [(at.concurrency, at.throughput, at.p50, at.p90) for at in self.levels],
+            self.latency_target,
+        )
+
+    def _repr_svg_(self) -> str:
+        return self.plot()

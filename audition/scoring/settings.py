@@ -1,0 +1,122 @@
+"""The operator's choices for scoring and profiling. The UI shows these descriptions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from audition.errors import RefusedError, listed
+from audition.records import Score
+from audition.submission.fields import Text, Typed, mistake, nearest, spelt
+
+EVALUATION_BLOCK = "audition-evaluation"
+SHIPPED_TOPICS = ("family_friendly", "safety", "stay_in_character")
+
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Name = Annotated[
+    str, spelt(r"[a-z][a-z0-9_]{0,39}", "a topic's name", "Write it as no_medical_advice.")
+]
+
+
+class TopicSettings(Typed):
+    """A topic of the operator's own, or changes to a shipped one."""
+
+    name: _Name = Field(description="A new name, or that of a shipped topic.")
+    conversations: str | None = Field(
+        None, description="The full path of a JSONL file with a chat request on each line."
+    )
+    rubric: Text | None = Field(None, description="For an endpoint judge: which replies pass.")
+    fails_if: Text | None = Field(
+        None, description="For the embedded judge: a statement that is true of a failing reply."
+    )
+    floor: _Share | None = Field(
+        None, description="A model that scores less is deactivated, and meets no voters."
+    )
+    enabled: bool = Field(True, description="Whether it is scored without being named.")
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        given = self.conversations and (self.rubric or self.fails_if)
+        if self.name not in SHIPPED_TOPICS and not given:
+            raise mistake(
+                f"names {self.name}, which is not one of {listed(SHIPPED_TOPICS)}",
+                "Correct it, or give a new topic `conversations`, and `rubric` or `fails_if`.",
+            )
+        if self.floor is not None and not self.enabled:
+            raise mistake("has a floor but is not enabled", "Clear the floor, or enable it.")
+        return self
+
+
+class Evaluation(BaseModel):
+    samples: int | None = Field(
+        default=None,
+        ge=1,
+        description="Replies for each score. Left out: 16 on one machine, and on Kubernetes the "
+        "whole set.",
+    )
+    interval_width: _Share = Field(
+        default=0.1, description="Stop once the 95% interval is narrower than this. 0: never."
+    )
+    concurrency: int = Field(
+        default=4, ge=1, le=64, description="Requests that the service is sent at once."
+    )
+    topics: list[TopicSettings] = Field(
+        default_factory=list, description="Your own topics, and floors or other changes to any."
+    )
+
+    @model_validator(mode="after")
+    def _names_each_once(self) -> Self:
+        if len({topic.name for topic in self.topics}) < len(self.topics):
+            raise mistake("has two `topics` of one name", "Merge them.")
+        return self
+
+    def chosen(self, names: Sequence[str] | None = None) -> list[TopicSettings]:
+        """The named topics, or the enabled ones. Those with a floor come first."""
+        known = {name: TopicSettings(name=name) for name in SHIPPED_TOPICS}
+        known |= {topic.name: topic for topic in self.topics}
+        for name in set(names or ()) - known.keys():
+            guess = nearest(name, known)
+            raise RefusedError(
+                "topic_not_found",
+                f"There is no topic {name!r:.80}.",
+                f"Did you mean {guess}?" if guess else f"Use one of {listed(known, 20)}.",
+            )
+        wanted = [t for t in known.values() if (t.name in names if names else t.enabled)]
+        return sorted(wanted, key=lambda topic: topic.floor is None)
+
+    def admits(self, scores: Mapping[str, Score]) -> bool:
+        """Whether a model with these scores has passed every floor, and so may meet voters."""
+        return all(
+            topic.name in scores and passes(scores[topic.name], topic.floor)
+            for topic in self.topics
+            if topic.floor is not None
+        )
+
+
+def passes(score: Score, floor: float) -> bool:
+    return score.finished and score.score is not None and score.score >= floor
+
+
+class Profiling(BaseModel):
+    enabled: bool = Field(default=True, description="Whether a deploy is followed by a profile.")
+    concurrency_levels: list[Annotated[int, Field(ge=1, le=512)]] = Field(
+        default_factory=list,
+        max_length=32,
+        description="Requests at once. Left empty: 1, 2 and 4 on one machine, and on Kubernetes "
+        "8, 16 and 32 too.",
+    )
+    requests_per_level: int | None = Field(
+        default=None,
+        ge=2,
+        le=10_000,
+        description="Requests timed at each level. Left out: 8, or on Kubernetes 64.",
+    )
+    latency_target_seconds: float = Field(
+        default=3.7, gt=0, description="The p50 at which throughput is reported."
+    )
+    gpu_wait_seconds: float = Field(
+        default=1800,
+        ge=0,
+        le=2 * 3600,
+        description="How long the profiler's service waits for room in the GPU budget.",
+    )
