@@ -1,6 +1,102 @@
+"""Battles: two anonymous replies, and the one vote that each takes."""
+
+import secrets
+from datetime import datetime
+from typing import Any, get_args
+
+import sqlalchemy as sa
+
+from audition.errors import RefusedError
+from audition.prompting.chat import ChatRequest
+from audition.records.arena import Battle, Winner
+from audition.registry.arena_tables import battles, votes
 from audition.registry.database import Database
+from audition.registry.tables import now
+from audition.registry.votes import cast_vote
+
+_PURGED_AT_ONCE = 5000
 
 
 class Battles:
     def __init__(self, database: Database) -> None:
         self._database = database
+
+    def open(
+        self,
+        *,
+        key_id: str,
+        user_id: str,
+        request: ChatRequest,
+        model_a: str,
+        model_b: str,
+        reply_a: str,
+        reply_b: str,
+    ) -> Battle:
+        battle_id = secrets.token_hex(16)
+        with self._database.writing() as connection:
+            connection.execute(
+                battles.insert().values(
+                    id=battle_id,
+                    created_at=now(),
+                    key_id=key_id,
+                    user_id=user_id,
+                    model_a=model_a,
+                    model_b=model_b,
+                    request=request.model_dump(mode="json"),
+                    replies=[reply_a, reply_b],
+                )
+            )
+        return Battle(battle_id=battle_id, reply_a=reply_a, reply_b=reply_b)
+
+    def vote(self, battle_id: str, winner: Winner, *, key_id: str) -> Battle:
+        """Count the battle's one vote, and reveal its models."""
+        if winner not in get_args(Winner):
+            raise RefusedError("invalid_field", f"`winner` is {winner!r:.80}.", "Use a, b or tie.")
+        with self._database.writing() as connection:
+            row = _own(connection, battle_id, key_id)
+            if row.winner:
+                raise RefusedError(
+                    "already_voted",
+                    f"Battle {battle_id} has its vote, which was {row.winner}.",
+                    "Start another battle.",
+                )
+            cast_vote(connection, battle_id, key_id, row.model_a, row.model_b, winner)
+        return _battle(row, winner)
+
+    def get(self, battle_id: str, *, key_id: str) -> Battle:
+        with self._database.reading() as connection:
+            row = _own(connection, battle_id, key_id)
+        return _battle(row, row.winner)
+
+    def request(self, battle_id: str, *, key_id: str) -> ChatRequest:
+        with self._database.reading() as connection:
+            return ChatRequest.model_validate(_own(connection, battle_id, key_id).request)
+
+    def purge(self, before: datetime) -> int:
+        """Delete older battles, a few at a time so that voters get their turns. Votes stay."""
+        old = sa.select(battles.c.id).where(battles.c.created_at < before).limit(_PURGED_AT_ONCE)
+        purged = 0
+        while True:
+            with self._database.reading() as connection:
+                if connection.scalar(old.limit(1)) is None:
+                    return purged
+            with self._database.writing() as connection:
+                purged += connection.execute(battles.delete().where(battles.c.id.in_(old))).rowcount
+
+
+def _own(connection: sa.Connection, battle_id: str, key_id: str) -> sa.Row[Any]:
+    query = sa.select(battles, votes.c.winner).outerjoin(votes, votes.c.battle_id == battles.c.id)
+    own = query.where(battles.c.id == battle_id, battles.c.key_id == key_id)
+    if row := connection.execute(own).first():
+        return row
+    raise RefusedError(
+        "battle_not_found",
+        f"This key has no battle {battle_id!r:.80}, or it is past the retention period.",
+        "Use the key that started the battle, or start another.",
+    )
+
+
+def _battle(row: sa.Row[Any], winner: Winner | None) -> Battle:
+    reply_a, reply_b = row.replies
+    revealed = {"model_a": row.model_a, "model_b": row.model_b, "winner": winner} if winner else {}
+    return Battle(battle_id=row.id, reply_a=reply_a, reply_b=reply_b, **revealed)

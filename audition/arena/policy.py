@@ -1,0 +1,70 @@
+"""When a model is retired. The retirement block stores this, and shows these descriptions."""
+
+from pydantic import BaseModel, Field
+
+RETIREMENT_BLOCK = "audition-retirement"
+
+_CENTURY_HOURS = 100 * 365 * 24
+
+
+class Retirement(BaseModel):
+    bar_percentile: float = Field(
+        default=50,
+        ge=0,
+        le=100,
+        description="The bar, as a percentile of the ratings of all models ever rated, retired "
+        "ones included. 50 is the median, and 0 retires nobody for its rating.",
+    )
+    error_rate: float = Field(
+        default=0.01,
+        gt=0,
+        le=0.2,
+        description="The chance that a model at the bar is ever retired for its rating, however "
+        "often it is looked at.",
+    )
+    min_battles: int = Field(
+        default=100, ge=1, description="No rule retires a model with fewer battles than this."
+    )
+    battle_quota: int | None = Field(
+        default=None,
+        ge=1,
+        description="Retire a model that has had more battles than this, however good it is. "
+        "Left out: no quota.",
+    )
+    capacity: int | None = Field(
+        default=None,
+        ge=1,
+        description="Retire the lowest rated while more models than this are deployed. "
+        "Left out: no limit.",
+    )
+    pinned: list[str] = Field(
+        default_factory=list, description="Ids of submissions that are never retired or torn down."
+    )
+    min_active: int = Field(
+        default=2, ge=0, description="Leave at least this many deployed. A battle takes two."
+    )
+    max_retirements: int = Field(
+        default=3, ge=0, description="The most models that one run retires. 0 turns retiring off."
+    )
+    reprieve_battles: int = Field(
+        default=1000,
+        ge=0,
+        description="A retired model that is redeployed gets this many more battles before any "
+        "rule applies to it again.",
+    )
+    grace_hours: float = Field(
+        default=30 * 24,
+        ge=0,
+        le=_CENTURY_HOURS,
+        description="Tear down a model that has been inactive or failed for longer than this, "
+        "whoever deactivated it. A teardown is final.",
+    )
+    max_teardowns: int = Field(
+        default=10, ge=0, description="The most models that one run tears down. 0 turns that off."
+    )
+    retention_hours: float = Field(
+        default=30 * 24,
+        gt=0,
+        le=_CENTURY_HOURS,
+        description="How long a battle's conversation, replies and user id are kept. Votes stay.",
+    )

@@ -1,0 +1,98 @@
+"""The Bradley-Terry model: i beats j with the chance expit(strength[i] - strength[j]).
+
+Every function takes one group of models that battles link. Strengths are in log-odds, and sum to 0.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+from scipy.special import expit
+
+from audition.arena.tallies import Floats, Tallies, circles
+
+POINTS_PER_LOGIT = 400 / math.log(10)
+MEAN_RATING = 1000
+
+_MAX_STEPS = 200
+# Newton's error is about the square of its last step: here, 0.0002 points.
+_LAST_STEP = 1e-3
+_DOUBTED_TIES = 4
+
+
+@dataclass(frozen=True)
+class Estimate:
+    strengths: Floats
+    covariance: Floats
+
+
+def elo(strengths: Floats) -> Floats:
+    return MEAN_RATING + POINTS_PER_LOGIT * strengths
+
+
+def rate(group: Tallies) -> Estimate:
+    """The maximum-likelihood strengths, and their covariance."""
+    group = bounded(group)
+    return estimate_from(group, likeliest(group))
+
+
+def bounded(group: Tallies) -> Tallies:
+    """The same votes, with an imagined tie wherever a strength would otherwise be infinite.
+
+    That happens only to a set of models that has won, or lost, all its battles with the rest. Each
+    such set gets one tie, shared among its opponents, which for two models is Jeffreys' prior.
+    """
+    labels = circles(group.points > 0)
+    if not labels.any():
+        return group
+    one_sided = group.battles * (labels[:, None] != labels)
+    of_circle = np.bincount(labels, one_sided.sum(axis=1))[labels]
+    imagined = one_sided / np.minimum.outer(of_circle, of_circle)
+    return Tallies(group.models, group.wins, group.ties + imagined)
+
+
+def likeliest(group: Tallies, *, spread: float = math.inf, start: Floats | None = None) -> Floats:
+    """By Newton's method. With a `spread`, under a normal prior of that standard deviation."""
+    strengths = np.zeros(len(group.models)) if start is None else start
+    precision = spread**-2
+    for _ in range(_MAX_STEPS):
+        slope, information = _derivatives(group, _chances(strengths))
+        information.flat[:: len(strengths) + 1] += precision
+        # Nothing fixes the common level. Adding a constant pins it, and changes no difference.
+        factor = linalg.cho_factor(information + 1, check_finite=False)
+        step = linalg.cho_solve(factor, slope - precision * strengths, check_finite=False)
+        # The curvature changes by at most exp(reach) along a step, so this much cannot overshoot.
+        reach = float(np.abs(step[:, None] - step).max(where=group.battles > 0, initial=0))
+        strengths = strengths + step * (math.log1p(reach) / reach if reach > 0.1 else 1)
+        if reach < _LAST_STEP:
+            return strengths
+    raise ArithmeticError(f"the ratings did not settle in {_MAX_STEPS} steps")
+
+
+def estimate_from(group: Tallies, strengths: Floats) -> Estimate:
+    """One Newton step on from `strengths`, with the sandwich covariance there.
+
+    A tie is the outcome nearest to what was expected, so only decided battles add noise. A model's
+    first few ties are doubted, or a handful of them would pass for certainty.
+    """
+    chances = _chances(strengths)
+    slope, information = _derivatives(group, chances)
+    inverse = linalg.inv(information + 1, check_finite=False) - len(strengths) ** -2.0
+    noise = _laplacian((group.wins + group.wins.T) * chances * chances.T)
+    noise += np.diag(np.minimum(group.ties.sum(axis=1), _DOUBTED_TIES) / 4)
+    return Estimate(strengths + inverse @ slope, inverse @ noise @ inverse)
+
+
+def _chances(strengths: Floats) -> Floats:
+    return np.asarray(expit(strengths[:, None] - strengths))
+
+
+def _derivatives(group: Tallies, chances: Floats) -> tuple[Floats, Floats]:
+    """The log-likelihood's gradient, and its Hessian negated."""
+    expected = group.battles * chances
+    return (group.points - expected).sum(axis=1), _laplacian(expected * chances.T)
+
+
+def _laplacian(weights: Floats) -> Floats:
+    return np.diag(weights.sum(axis=1)) - weights

@@ -1,0 +1,140 @@
+"""Whom to retire, and whom to tear down."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Literal
+
+from audition.arena.policy import Retirement
+from audition.records import Status
+from audition.records.arena import Action, Assessment, Decision, Evidence, Rule
+from audition.registry import Registry
+from audition.registry.decisions import Contender, Decisions
+from audition.registry.tables import now
+
+
+def review(registry: Registry, policy: Retirement) -> Decision:
+    """What the policy makes of the registry as it stands. Changes nothing."""
+    contenders = Decisions(registry.database).contenders()
+    deployed = [each.submission_id for each in contenders if each.status == Status.DEPLOYED]
+    assessments: dict[str, Assessment] = {}
+    if deployed and registry.votes.exist():  # An idle run need not load scipy.
+        from audition.arena.sequential import assess
+        from audition.arena.tallies import Tallies
+
+        assessments = assess(Tallies.of(registry), deployed, policy.bar_percentile)
+    return decide(contenders, assessments, policy, now())
+
+
+def decide(
+    contenders: Sequence[Contender],
+    assessments: Mapping[str, Assessment],
+    policy: Retirement,
+    at: datetime,
+) -> Decision:
+    deployed = [each for each in contenders if each.status == Status.DEPLOYED]
+    idle = [each for each in contenders if each.status in (Status.INACTIVE, Status.FAILED)]
+    verdicts = [*_retirements(deployed, assessments, policy), *_teardowns(idle, policy, at)]
+    unknown = set(policy.pinned).difference(each.submission_id for each in contenders)
+    return Decision(
+        actions=[each for each in verdicts if each.action != "keep"],
+        spared=[each for each in verdicts if each.action == "keep"],
+        notes=[
+            f"{name!r:.80} is pinned, but is not the id of a deployed, inactive or failed model."
+            for name in sorted(unknown)
+        ],
+    )
+
+
+def _retirements(
+    deployed: Sequence[Contender], assessments: Mapping[str, Assessment], policy: Retirement
+) -> list[Action]:
+    """The proven losers first, then those over the quota, then the rest; each lowest first."""
+    judged = [
+        (model, votes, _rule(votes, policy))
+        for model in deployed
+        if (votes := assessments.get(model.submission_id))
+        and votes.num_battles >= policy.min_battles
+    ]
+    order = ("below_bar", "quota", "capacity")
+    judged.sort(key=lambda each: (order.index(each[2]), each[1].rating - each[1].bar))
+    verdicts, retired = [], 0
+    for model, votes, rule in judged:
+        active = len(deployed) - retired
+        if rule == "capacity" and active <= (policy.capacity or active):
+            break
+        limit, charge = _charge(rule, votes, policy, active)
+        defences = {
+            "it is pinned": model.submission_id in policy.pinned,
+            "it was redeployed, and has reprieve_battles left": model.retired_after is not None
+            and votes.num_battles < model.retired_after + policy.reprieve_battles,
+            f"min_active is {policy.min_active}": active <= policy.min_active,
+            f"max_retirements is {policy.max_retirements}": retired >= policy.max_retirements,
+        }
+        evidence = _evidence(model, rule, limit, votes)
+        verdicts.append(_verdict("deactivate", model, charge, evidence, defences))
+        retired += verdicts[-1].action != "keep"
+    return verdicts
+
+
+def _rule(votes: Assessment, policy: Retirement) -> Rule:
+    """The first rule that could apply. Capacity could apply to any model."""
+    if votes.p_value <= policy.error_rate:
+        return "below_bar"
+    if policy.battle_quota and votes.num_battles > policy.battle_quota:
+        return "quota"
+    return "capacity"
+
+
+def _charge(rule: Rule, votes: Assessment, policy: Retirement, active: int) -> tuple[float, str]:
+    """The rule's setting, and the case against the model in words."""
+    record = f"rated {votes.rating:.0f} after {votes.num_battles:,} battles"
+    if rule == "below_bar":
+        odds = f"p = {votes.p_value:.2g}" if votes.p_value > 1e-9 else "p < 1e-09"
+        return policy.error_rate, f"{record}, proven below the bar of {votes.bar:.0f} ({odds})"
+    if rule == "quota":
+        return policy.battle_quota or 0, f"{record}, over the quota of {policy.battle_quota:,}"
+    crowd = f"{active} models are deployed, over the capacity of {policy.capacity}"
+    return policy.capacity or 0, f"{record}, and {crowd}"
+
+
+def _teardowns(idle: Sequence[Contender], policy: Retirement, at: datetime) -> list[Action]:
+    """Longest idle first."""
+    overdue = [each for each in idle if at - each.since > timedelta(hours=policy.grace_hours)]
+    verdicts, removed = [], 0
+    for model in sorted(overdue, key=lambda each: each.since):
+        charge = f"{model.status} for more than the grace period of {policy.grace_hours:g} hours"
+        defences = {
+            "it is pinned": model.submission_id in policy.pinned,
+            f"max_teardowns is {policy.max_teardowns}": removed >= policy.max_teardowns,
+        }
+        evidence = _evidence(model, "grace_period", policy.grace_hours, None)
+        verdicts.append(_verdict("teardown", model, charge, evidence, defences))
+        removed += verdicts[-1].action != "keep"
+    return verdicts
+
+
+def _evidence(model: Contender, rule: Rule, limit: float, votes: Assessment | None) -> Evidence:
+    return Evidence(
+        rule=rule,
+        limit=limit,
+        status=model.status,
+        status_since=model.since,
+        epoch=model.epoch,
+        votes=votes,
+    )
+
+
+def _verdict(
+    action: Literal["deactivate", "teardown"],
+    model: Contender,
+    charge: str,
+    evidence: Evidence,
+    defences: Mapping[str, bool],
+) -> Action:
+    defence = next((words for words, holds in defences.items() if holds), None)
+    return Action(
+        action="keep" if defence else action,
+        target=model.submission_id,
+        reason=f"{charge}, but {defence}" if defence else charge,
+        evidence=evidence,
+    )

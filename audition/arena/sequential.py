@@ -1,0 +1,100 @@
+"""Whether a model is below the bar, by a test that may be looked at any number of times.
+
+It is Robbins' normal-mixture likelihood ratio, one-sided, on the gap between a model's strength
+and the bar. Were that gap's estimate exactly normal, the ratio would be a supermartingale for a
+model at or above the bar, and by Ville's inequality would ever reach 1/α with a chance under α.
+"""  # noqa: RUF002
+
+import math
+from collections.abc import Collection
+from functools import lru_cache
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from audition.arena.ratings import POINTS_PER_LOGIT, bounded, elo, estimate_from, likeliest
+from audition.arena.tallies import Floats, Tallies
+from audition.records.arena import Assessment
+
+# The size of shortfall that the test is quickest to find. Any value keeps it valid.
+_TYPICAL_SHORTFALL = 50 / POINTS_PER_LOGIT
+_MIN_DRAWS = 400
+
+
+def assess(tallies: Tallies, models: Collection[str], percentile: float) -> dict[str, Assessment]:
+    """Each of these models that has had a battle, against the bar of its own group."""
+    wanted = set(models)
+    return {
+        model: assessment
+        for group in tallies.groups()
+        if not wanted.isdisjoint(group.models)
+        for model, assessment in _assess(group, wanted, percentile).items()
+    }
+
+
+def p_values(shortfalls: Floats, standard_errors: Floats) -> Floats:
+    """One over the likelihood ratio of a half-normal shortfall against none, and at most 1."""
+    signal = (_TYPICAL_SHORTFALL / standard_errors) ** 2
+    z = shortfalls / standard_errors * np.sqrt(signal / (1 + signal))
+    log_ratio = math.log(2) + log_ndtr(z) + z**2 / 2 - np.log1p(signal) / 2
+    return np.asarray(np.exp(-np.maximum(log_ratio, 0)))
+
+
+def _assess(group: Tallies, wanted: set[str], percentile: float) -> dict[str, Assessment]:
+    # At the maximum itself, the likelihood of a model that loses every battle is flat, and its
+    # shortfall would never be significant. So the expansion is about a point nearer to the null.
+    estimate = estimate_from(group, likeliest(group, spread=_TYPICAL_SHORTFALL))
+    shortfalls = _bar(estimate.strengths, percentile) - estimate.strengths
+    errors = _standard_errors(estimate.strengths, estimate.covariance, percentile)
+    ratings = elo(likeliest(bounded(group), start=estimate.strengths))
+    bar = _bar(ratings, percentile).item()
+    columns = (
+        group.battles.sum(axis=1),
+        ratings,
+        POINTS_PER_LOGIT * shortfalls,
+        POINTS_PER_LOGIT * errors,
+        p_values(shortfalls, errors),
+    )
+    return {
+        model: Assessment(
+            num_battles=round(battles),
+            rating=rating,
+            bar=bar,
+            models=len(group.models),
+            shortfall=shortfall,
+            standard_error=error,
+            p_value=p_value,
+        )
+        for model, (battles, rating, shortfall, error, p_value) in zip(
+            group.models, np.transpose(columns).tolist(), strict=True
+        )
+        if model in wanted
+    }
+
+
+def _standard_errors(strengths: Floats, covariance: Floats, percentile: float) -> Floats:
+    """Of each shortfall. A percentile has no derivative, so this is a parametric bootstrap.
+
+    It is the root mean square about the estimate, which counts the bar's bias with its noise.
+    """
+    # A constant moves all strengths together, which no shortfall sees, and makes the rank full.
+    root = np.linalg.cholesky(covariance + covariance.diagonal().mean())
+    noise = _standard_draws(len(strengths)) @ root.T
+    slips = _bar(strengths + noise, percentile) - _bar(strengths, percentile) - noise
+    # A model that is itself the bar in every draw has no error, and no shortfall either.
+    return np.asarray(np.maximum(np.sqrt(np.mean(slips**2, axis=0)), 1e-6))
+
+
+def _bar(strengths: Floats, percentile: float) -> Floats:
+    """As numpy.percentile along the last axis, at a tenth of its cost for a small field."""
+    ranked, place = np.sort(strengths), percentile / 100 * (strengths.shape[-1] - 1)
+    below, above = ranked[..., [math.floor(place)]], ranked[..., [math.ceil(place)]]
+    return below + (above - below) * (place % 1)
+
+
+@lru_cache(maxsize=4)
+def _standard_draws(size: int) -> Floats:
+    """Fixed, so the same votes give the same decision, and with exactly the identity covariance."""
+    count = max(_MIN_DRAWS, size + 1)
+    normal = np.random.default_rng(0).standard_normal((count, size))
+    return np.linalg.qr(normal).Q * math.sqrt(count)

@@ -1,0 +1,87 @@
+"""Who has beaten and tied with whom, and how often: all that a rating needs of the votes."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse.csgraph import connected_components
+
+from audition.registry import Registry
+from audition.registry.votes import Outcome, Packed
+
+Floats = NDArray[np.float64]
+
+# The stored form: zlib over rows of (model, opponent, whether they tied, votes). The first two
+# index `models`, and the first is the winner if there was one.
+_STORED = np.dtype("<u4")
+
+
+@dataclass(frozen=True)
+class Tallies:
+    """`wins[i, j]` is how often model i beat model j. `ties` is symmetric."""
+
+    models: Sequence[str]
+    wins: Floats
+    ties: Floats
+
+    @classmethod
+    def of(cls, registry: Registry) -> "Tallies":
+        return cls.summed([pack(registry.votes.cast_here()), *registry.votes.imported()])
+
+    @classmethod
+    def summed(cls, parts: Sequence[Packed]) -> "Tallies":
+        models = sorted({model for part in parts for model in part.models})
+        places = {model: place for place, model in enumerate(models)}
+        counts = np.zeros((2, len(models), len(models)))
+        for part in parts:
+            place = np.array([places[model] for model in part.models], dtype=int)
+            rows = np.frombuffer(zlib.decompress(part.tallies), _STORED).reshape(-1, 4)
+            model, opponent, tied, votes = rows.T
+            np.add.at(counts, (tied, place[model], place[opponent]), votes)
+        return cls(models, counts[0], counts[1] + counts[1].T)
+
+    @cached_property
+    def points(self) -> Floats:
+        """A tie is half a win for each."""
+        return self.wins + self.ties / 2
+
+    @cached_property
+    def battles(self) -> Floats:
+        return self.points + self.points.T
+
+    def groups(self) -> list["Tallies"]:
+        """The sets of models that battles link, largest first. One with no battles is in none."""
+        labels = circles(self.battles > 0)
+        sizes = np.bincount(labels)
+        largest_first = np.argsort(-sizes, kind="stable")
+        return [self._among(labels == label) for label in largest_first if sizes[label] > 1]
+
+    def _among(self, chosen: NDArray[np.bool_]) -> "Tallies":
+        if chosen.all():
+            return self
+        block = np.ix_(chosen, chosen)
+        models = [self.models[place] for place in np.flatnonzero(chosen)]
+        return Tallies(models, self.wins[block], self.ties[block])
+
+
+def circles(leads_to: NDArray[np.bool_]) -> NDArray[np.int32]:
+    """A label for each model, shared by those that all lead to one another."""
+    size = len(leads_to)
+    if np.count_nonzero(leads_to) == size * (size - 1):  # As in any arena that has run a while.
+        return np.zeros(size, np.int32)
+    return np.asarray(connected_components(leads_to, connection="strong")[1], np.int32)
+
+
+def pack(counts: Mapping[Outcome, int]) -> Packed:
+    models = sorted({model for outcome in counts for model in outcome[:2]})
+    place = {model: n for n, model in enumerate(models)}
+    rows = (
+        (place[b], place[a], False, votes)
+        if winner == "b"
+        else (place[a], place[b], winner == "tie", votes)
+        for (a, b, winner), votes in counts.items()
+    )
+    return Packed(models, zlib.compress(np.fromiter(rows, (_STORED, 4)).tobytes(), level=1))

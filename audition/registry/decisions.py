@@ -1,0 +1,103 @@
+"""Decisions to retire or tear down, each stored with the change of status that it makes."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from audition.records import Status
+from audition.records.arena import Action, Evidence
+from audition.registry.arena_tables import decisions
+from audition.registry.database import Database
+from audition.registry.submissions import _move, existing
+from audition.registry.tables import facts, log_entries, now, status_changes, submissions
+
+_IN_PLAY = (Status.DEPLOYED, Status.INACTIVE, Status.FAILED)
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A submission, as a decision sees it."""
+
+    submission_id: str
+    status: Status
+    since: datetime
+    epoch: int = 1
+    retired_after: int | None = None
+    """Its number of battles when it was last retired."""
+
+
+class Decisions:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def contenders(self) -> list[Contender]:
+        """The submissions that are deployed, inactive or failed."""
+        columns = submissions.c["id", "status", "epoch"]
+        query = (
+            sa.select(*columns, sa.func.max(status_changes.c.timestamp).label("since"))
+            .join_from(submissions, status_changes)
+            .where(submissions.c.status.in_(_IN_PLAY))
+            .group_by(*columns)
+        )
+        redeployed = (decisions.c.action == "deactivate") & (
+            submissions.c.status == Status.DEPLOYED
+        )
+        with self._database.reading() as connection:
+            rows = connection.execute(query.order_by(submissions.c.id)).all()
+            upgraded = connection.scalar(sa.select(facts.c.value).filter_by(name="grace_from"))
+            retired = {
+                action.target: action.evidence.votes.num_battles
+                for action in _actions(connection, redeployed)
+                if action.evidence.votes
+            }
+        earliest = [datetime.fromisoformat(upgraded)] if upgraded else []
+        return [
+            Contender(name, Status(status), max([since, *earliest]), epoch, retired.get(name))
+            for name, status, epoch, since in rows
+        ]
+
+    def begin(self, action: Action, *, min_active: int, run_id: str, actor: str) -> bool:
+        """Change the status, unless what the decision rested on has changed. Says which."""
+        seen, target = action.evidence, action.target
+        wanted = {"deactivate": Status.INACTIVE, "teardown": Status.TEARING_DOWN}[action.action]
+        active = sa.select(sa.func.count()).where(submissions.c.status == Status.DEPLOYED)
+        with self._database.writing() as connection:
+            row = existing(connection, target)
+            if (row.status, row.epoch) != (seen.status, seen.epoch):
+                return False
+            if wanted == Status.INACTIVE and (connection.scalar(active) or 0) <= min_active:
+                return False
+            _move(connection, row, wanted, actor, action.reason)
+            entry = {"submission_id": target, "timestamp": now()}
+            stored = action.model_dump(mode="json", exclude={"target"})
+            connection.execute(decisions.insert().values(**entry, **stored, flow_run_id=run_id))
+            message = f"Evidence: {seen.model_dump_json(exclude_none=True)}"
+            connection.execute(log_entries.insert().values(**entry, level="INFO", message=message))
+            return True
+
+    def finish(self, action: Action) -> None:
+        own = decisions.update().filter_by(submission_id=action.target, action=action.action)
+        with self._database.writing() as connection:
+            connection.execute(own.filter_by(finished_at=None).values(finished_at=now()))
+
+    def unfinished(self) -> list[Action]:
+        with self._database.reading() as connection:
+            return _actions(connection, decisions.c.finished_at.is_(None))
+
+    def of_run(self, run_id: str) -> list[Action]:
+        with self._database.reading() as connection:
+            return _actions(connection, decisions.c.flow_run_id == run_id)
+
+
+def _actions(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[Action]:
+    query = decisions.select().join(submissions).where(wanted).order_by(decisions.c.id)
+    return [
+        Action(
+            action=row.action,
+            target=row.submission_id,
+            reason=row.reason,
+            evidence=Evidence.model_validate(row.evidence),
+        )
+        for row in connection.execute(query)
+    ]

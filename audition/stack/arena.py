@@ -1,0 +1,58 @@
+"""Imports votes, and runs `auto-deactivate` on request."""
+
+import os
+from pathlib import Path
+
+from audition.arena.policy import RETIREMENT_BLOCK, Retirement
+from audition.arena.retirement import review
+from audition.errors import TransientError
+from audition.records.arena import Decision, VoteImport
+from audition.registry import Registry
+from audition.registry.decisions import Decisions
+from audition.stack.control import Stack
+from audition.stack.waiting import Waiter
+
+FLOW = "auto-deactivate"
+
+_DEFAULTS_USED = (
+    "No Prefect server is running, so this is by the default policy. After `audition up` it is by "
+    "the saved one."
+)
+
+
+def import_votes(registry: Registry, path: str | os.PathLike[str]) -> VoteImport:
+    from audition.arena.imports import import_file
+
+    registry.database.prepare()
+    return import_file(registry, Path(path).expanduser())
+
+
+def auto_deactivate(stack: Stack, registry: Registry, *, dry_run: bool) -> Decision:
+    """A dry run decides here and starts nothing. A real one returns what its flow run did."""
+    return _rehearse(stack, registry) if dry_run else _run(stack, registry)
+
+
+def _rehearse(stack: Stack, registry: Registry) -> Decision:
+    stack.refuse_the_wrong_registry()
+    if registry.database.revision() is None:
+        return Decision(actions=[], dry_run=True)
+    registry.database.prepare()
+    api = stack.api()
+    decision = review(registry, api.settings(Retirement, RETIREMENT_BLOCK) if api else Retirement())
+    notes = decision.notes if api else [_DEFAULTS_USED]
+    return decision.model_copy(update={"dry_run": True, "notes": notes})
+
+
+def _run(stack: Stack, registry: Registry) -> Decision:
+    api = stack.start()
+    # For what is spared, which a run does not store, and to refuse a bad block in plain words.
+    expected = review(registry, api.settings(Retirement, RETIREMENT_BLOCK))
+    run_id = api.start_run(FLOW, "on request", {})
+    state = Waiter(stack, registry, None).until_finished(FLOW, run_id)
+    if state.type != "COMPLETED":
+        raise TransientError(
+            "run_failed",
+            f"The {FLOW} run ended as {state.type}. {state.message}",
+            "Read the run's log in the Prefect UI, then run it again; it resumes.",
+        )
+    return expected.model_copy(update={"actions": Decisions(registry.database).of_run(run_id)})

@@ -1,0 +1,48 @@
+from prefect import flow
+
+from audition.flows.teardown import teardown
+from audition.records.arena import Action
+from audition.registry import Ticket
+from audition.tasks.retirement import (
+    load_retirement_policy,
+    mark_carried_out,
+    publish_evidence,
+    purge_battles,
+    rate_and_decide,
+    record_decision,
+)
+from audition.tasks.service import stop_service
+
+
+@flow(name="auto-deactivate", persist_result=False)
+def auto_deactivate(dry_run: bool = False) -> None:
+    """Retire the models that votes have proven worse, and tear down those long out of service.
+
+    Args:
+        dry_run: Only log and publish what would be done.
+    """
+    policy = load_retirement_policy()
+    decision = rate_and_decide(policy)
+    if dry_run:
+        publish_evidence(decision.actions, dry_run)
+        return
+    actions = record_decision(decision, policy)
+    publish_evidence(actions, dry_run, return_state=True)
+    failures = []
+    for action in actions:
+        try:
+            carry_out(action)
+        except Exception as error:  # It holds up no other, and the next run takes it up.
+            failures.append(error)
+    purge_battles(policy)
+    if failures:
+        raise failures[0]
+
+
+def carry_out(action: Action) -> None:
+    if action.action == "teardown":
+        teardown(action.target, action.reason)
+    else:
+        # By epoch, not through the deactivate flow, which would also stop a redeploy made since.
+        stop_service(Ticket(action.target, action.evidence.epoch))
+    mark_carried_out(action)

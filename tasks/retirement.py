@@ -1,0 +1,66 @@
+"""The stages of `auto-deactivate`: decide, record each decision, and forget old battles."""
+
+import json
+import textwrap
+from datetime import timedelta
+
+from prefect import get_run_logger, runtime, task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+
+from audition.arena.policy import Retirement
+from audition.arena.retirement import review
+from audition.blocks.retirement import RetirementPolicy
+from audition.records.arena import Action, Decision
+from audition.registry.decisions import Decisions
+from audition.registry.tables import now
+from audition.tasks.stage import MINUTE, registry, retrying, this_run
+
+
+@task(**retrying(3), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
+def load_retirement_policy() -> Retirement:
+    return RetirementPolicy.current()
+
+
+@task(**retrying(3), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)
+def purge_battles(policy: Retirement) -> None:
+    if purged := registry().battles.purge(now() - timedelta(hours=policy.retention_hours)):
+        get_run_logger().info("Deleted the conversations of %d battles.", purged)
+
+
+@task(**retrying(3), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)
+def rate_and_decide(policy: Retirement) -> Decision:
+    decision, logger = review(registry(), policy), get_run_logger()
+    for note in decision.notes:
+        logger.warning("%s", note)
+    for row in decision.rows():
+        logger.info("%s %s: %s.", *row)
+    return decision
+
+
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=5 * MINUTE)
+def record_decision(decision: Decision, policy: Retirement) -> list[Action]:
+    """Change the statuses. Returns what is left to carry out, of earlier runs' decisions too."""
+    decisions, run_id = Decisions(registry().database), str(runtime.flow_run.id)
+    for action in decision.actions:
+        decisions.begin(action, min_active=policy.min_active, run_id=run_id, actor=this_run())
+    begun = {action.target for action in decisions.of_run(run_id)}
+    for target in {action.target for action in decision.actions} - begun:
+        get_run_logger().info("Left %s alone: things have changed since the decision.", target)
+    return decisions.unfinished()
+
+
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
+def mark_carried_out(action: Action) -> None:
+    Decisions(registry().database).finish(action)
+
+
+@task(**retrying(1), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
+def publish_evidence(actions: list[Action], dry_run: bool) -> None:
+    if actions:
+        # Indented, so that nothing in it is read as Markdown.
+        document = json.dumps([action.to_dict() for action in actions], indent=2)
+        title = "What a dry run would have done" if dry_run else "What was decided"
+        create_markdown_artifact(
+            textwrap.indent(document, "    "), "auto-deactivate", f"{title}, with the evidence."
+        )
