@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from prefect.blocks.core import Block
 from prefect.blocks.system import Secret
 from pydantic import Field, SecretStr
@@ -19,8 +21,10 @@ class HubCredentials(Settings, Block):
         default=None, description="A read token. Left out: HF_TOKEN, or that of `hf auth login`."
     )
 
-    def access(self, token_block: str | None) -> HubAccess:
-        """With the token in the named Secret block, or else with the operator's."""
+    def access(self, token_block: str | None, *, remote: bool = False) -> HubAccess:
+        """With the named Secret block's token, or else the operator's, which `remote` rules out."""
+        if token_block is None and remote:
+            return replace(HubAccess.of(self.endpoint, None), token=False)
         if token_block is None:
             return HubAccess.of(self.endpoint, self.token and self.token.get_secret_value())
         secret = load_if_saved(Secret, token_block)

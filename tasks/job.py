@@ -46,8 +46,9 @@ class Job:
         self._reported_at = 0.0
 
     def hub_access(self) -> HubAccess:
-        submission = registry().submissions.submitted(self.ticket.submission_id)
-        return HubCredentials.current().access(submission.hub_token_block)
+        submissions, submission_id = registry().submissions, self.ticket.submission_id
+        block = submissions.submitted(submission_id).hub_token_block
+        return HubCredentials.current().access(block, remote=submissions.is_remote(submission_id))
 
     @contextmanager
     def step(self, name: str, part: str = "", parts: int = 1) -> Iterator[Stage]:

@@ -33,7 +33,8 @@ def preflight(ticket: Ticket) -> list[Role]:
             current.log("Keeping the commits and the artifacts of the earlier deploy.")
             return roles
         submission = submissions.submitted(ticket.submission_id)
-        access = HubCredentials.current().access(submission.hub_token_block)
+        remote = submissions.is_remote(ticket.submission_id)
+        access = HubCredentials.current().access(submission.hub_token_block, remote=remote)
         found = checks.preflight(
             submission,
             access,

@@ -26,7 +26,10 @@ from audition.errors import AuditionError, RefusedError, TransientError, summary
 from audition.submission.location import is_folder
 
 _TIMEOUT_SECONDS = 30
-_TOKEN_FIX = "run `hf auth login`, or name a Secret block with a token in `hub_token_block`"
+_TOKEN_FIX = (
+    "pass a token with --hub-token-from, name a Secret block in `hub_token_block`, or, on the "
+    "operator's machine, run `hf auth login`"
+)
 
 
 def open_source(location: str, access: HubAccess) -> ModelSource:

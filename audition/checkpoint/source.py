@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 from audition.checkpoint.recipe import SourceFile
 from audition.errors import PermanentError, RefusedError
@@ -14,10 +14,13 @@ Progress = Callable[[int], None]
 
 @dataclass(frozen=True)
 class HubAccess:
-    """None leaves each to huggingface_hub: HF_ENDPOINT, and HF_TOKEN or `hf auth login`."""
+    """None leaves each to huggingface_hub: HF_ENDPOINT, and HF_TOKEN or `hf auth login`.
+
+    A token of False sends none at all.
+    """
 
     endpoint: str | None = None
-    token: str | None = field(default=None, repr=False)
+    token: str | Literal[False] | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, endpoint: str | None, token: object, block: str | None = None) -> "HubAccess":

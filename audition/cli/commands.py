@@ -1,14 +1,16 @@
 """The commands. Each returns its exit status, and imports late to keep --help fast."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import audition
-from audition.cli import arena, output, scoring
+from audition.cli import arena, keys, operating, output, scoring
 from audition.cli.options import Id, Json, Verbose
 from audition.cli.output import print_json, print_table, say
+from audition.errors import RefusedError
 
 if TYPE_CHECKING:
     from audition.records import Record
@@ -22,6 +24,8 @@ app = typer.Typer(
 )
 app.add_typer(scoring.app)
 app.add_typer(arena.app)
+app.add_typer(keys.app, name="keys")
+app.add_typer(operating.app)
 
 Source = Annotated[
     str, typer.Argument(help="A Hub repo id or address, a model folder, or a submission file.")
@@ -35,6 +39,13 @@ Changes = Annotated[
 FollowUps = Annotated[bool, typer.Option(help="Afterwards, score and profile it.")]
 Wait = Annotated[
     bool, typer.Option(help="Follow the run until the model is deployed or has failed.")
+]
+HubTokenFrom = Annotated[
+    str | None,
+    typer.Option(metavar="VARIABLE", help="Save the Hub token in this variable, and use it."),
+]
+IdempotencyKey = Annotated[
+    str | None, typer.Option(metavar="KEY", help="Sent again, the same key submits nothing new.")
 ]
 Reason = Annotated[str, typer.Option(help="Why, for the status history.")]
 
@@ -72,14 +83,15 @@ def deploy(
     changes: Changes = None,
     follow_ups: FollowUps = True,
     wait: Wait = True,
+    hub_token_from: HubTokenFrom = None,
+    idempotency_key: IdempotencyKey = None,
     json: Json = False,
     verbose: Verbose = False,
 ) -> int:
     """Check, quantize, serve and stress-check a model."""
     client = audition.Client()
-    return _follow(
-        client, client.deploy(source, follow_ups=follow_ups, **_parsed(changes)), wait, json
-    )
+    options = _options(changes, hub_token_from, idempotency_key)
+    return _follow(client, client.deploy(source, follow_ups=follow_ups, **options), wait, json)
 
 
 @app.command()
@@ -88,12 +100,15 @@ def resubmit(
     changes: Changes = None,
     follow_ups: FollowUps = True,
     wait: Wait = True,
+    hub_token_from: HubTokenFrom = None,
+    idempotency_key: IdempotencyKey = None,
     json: Json = False,
     verbose: Verbose = False,
 ) -> int:
     """Deploy a submission's settings again, as its next version."""
     client = audition.Client()
-    record = client.resubmit(submission_id, follow_ups=follow_ups, **_parsed(changes))
+    options = _options(changes, hub_token_from, idempotency_key)
+    record = client.resubmit(submission_id, follow_ups=follow_ups, **options)
     return _follow(client, record, wait, json)
 
 
@@ -201,56 +216,12 @@ def teardown(
     return _state(audition.Client().teardown(submission_id, reason), json)
 
 
-@app.command()
-def setup(
-    file: Annotated[Path, typer.Argument(help="The set-up file, as YAML or JSON.")],
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check the file.")] = False,
-    json: Json = False,
-    verbose: Verbose = False,
-) -> int:
-    """Set up S3, PostgreSQL and Kubernetes. Safe to repeat."""
-    from audition.stack.installation import read_installation
-
-    installation, done = read_installation(file), []
-    if not dry_run:
-        from audition.stack.provisioning import provision
-
-        for step in provision(installation):
-            done.append(step)
-            say(step, aside=json)
-    if json:
-        print_json({"ok": True, "done": done, "settings": installation.model_dump(mode="json")})
-    elif dry_run:
-        say(f"{file} can be used. Nothing was changed.")
-    return 0
-
-
-@app.command()
-def up(json: Json = False, verbose: Verbose = False) -> int:
-    """Start the stack, and bring deployed models back."""
-    info = audition.Client().up()
-    if json:
-        print_json(info)
-    else:
-        print_table([("Prefect UI", str(info.prefect_url)), ("home", info.home)])
-        print_table(("restored", name) for name in info.restored)
-    for name in info.not_restored:
-        say(f"{name} did not come back. `audition show {name}` says why.", aside=True)
-    return output.EXIT_FAILED if info.not_restored else 0
-
-
-@app.command()
-def down(json: Json = False, verbose: Verbose = False) -> int:
-    """Stop every process of this AUDITION_HOME. Nothing is deleted."""
-    info = audition.Client().down()
-    print_json(info) if json else say(f"Stopped {info.stopped_processes} processes of {info.home}.")
-    return 0
-
-
 def _follow(client: "audition.Client", record: "Record", wait: bool, json: bool) -> int:
     from audition.cli.progress import showing_progress
 
-    say(f"Deploying {record.submission_id}. Prefect UI: {client.prefect_url}", aside=True)
+    page = f"Its page: {client.gateway_url}/submissions/{record.submission_id}"
+    where = f"Prefect UI: {url}" if (url := client.prefect_url) else page
+    say(f"Deploying {record.submission_id}. {where}", aside=True)
     if wait:
         with showing_progress() as on_update:
             record = client.wait(record, on_update=on_update)
@@ -269,3 +240,21 @@ def _parsed(changes: list[str] | None) -> dict[str, Any]:
     from audition.cli.changes import parse_change
 
     return dict(map(parse_change, changes or ()))
+
+
+def _options(changes: list[str] | None, variable: str | None, key: str | None) -> dict[str, Any]:
+    # By name, since a token on a command line shows in `ps` and in the shell's history.
+    if variable is not None and not os.environ.get(variable):
+        raise RefusedError(
+            "usage",
+            "--hub-token-from names no environment variable that is set.",
+            "Export the token as HF_TOKEN, and write --hub-token-from HF_TOKEN.",
+        )
+    options = {"hub_token": variable and os.environ[variable], "idempotency_key": key}
+    if options.keys() & (fields := _parsed(changes)).keys():
+        raise RefusedError(
+            "usage",
+            "--set takes only a submission's fields.",
+            "Use --hub-token-from VARIABLE, or --idempotency-key KEY.",
+        )
+    return options | fields

@@ -7,6 +7,7 @@ from audition.cli.output import print_problems, print_reply, say
 from audition.client import Client
 from audition.errors import AuditionError
 from audition.prompting.chat import ChatRequest, Reply
+from audition.records import Status
 
 _HELP = "/candidates shows the last ranking, /reset starts again, /quit or Ctrl-D leaves."
 
@@ -15,7 +16,8 @@ def converse(
     client: Client, submission_id: str, opening: ChatRequest, *, quiet: bool
 ) -> list[Reply]:
     """Returns the replies. With `quiet`, nothing is written to stdout."""
-    client.show(submission_id).serving_endpoint()
+    if (record := client.show(submission_id)).status != Status.DEPLOYED:
+        record.serving_endpoint()  # Refuses, with the way out of that status.
     at_terminal = sys.stdin.isatty()
     if at_terminal:
         with contextlib.suppress(ImportError):

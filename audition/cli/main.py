@@ -14,6 +14,7 @@ from audition.cli.output import EXIT_INTERRUPTED, exit_status, print_json, print
 from audition.errors import AuditionError, PermanentError, RefusedError, explain
 
 _ANYWHERE = ("--json", "--verbose")
+_GROUPS = ("keys", "votes")
 
 
 def main() -> None:
@@ -53,7 +54,10 @@ def _flags_last(arguments: Sequence[str]) -> list[str]:
     start = next((n for n, word in enumerate(arguments) if word not in _ANYWHERE), len(arguments))
     if start == len(arguments):
         return ["--help"]
-    return [arguments[start], *arguments[:start], *arguments[start + 1 :]]
+    end = start + (2 if arguments[start] in _GROUPS else 1)
+    if arguments[start] in _GROUPS and end > len(arguments):
+        return [arguments[start], "--help"]
+    return [*arguments[start:end], *arguments[:start], *arguments[end:]]
 
 
 def _explained(cause: BaseException) -> AuditionError:

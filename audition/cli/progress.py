@@ -1,19 +1,18 @@
 """A deploy's stages on stderr: bars on a terminal, and a line for each anywhere else."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
 
 from audition.cli.output import say
 from audition.records import Record, Stage, human_bytes
-from audition.registry.tables import now
-from audition.stack.waiting import OnUpdate
 
 
 @contextmanager
-def showing_progress() -> Iterator[OnUpdate]:
+def showing_progress() -> Iterator[Callable[[Record], None]]:
     console = Console(stderr=True)
     if not console.is_terminal or console.is_dumb_terminal:
         yield _Lines().update
@@ -75,7 +74,7 @@ def _place(record: Record) -> str:
 def _detail(stage: Stage) -> str:
     if stage.state != "running":
         return f"{stage.seconds:.1f} s {stage.remarks()}"
-    elapsed = f"{(now() - stage.started_at).total_seconds():.0f} s"
+    elapsed = f"{(datetime.now(UTC) - stage.started_at).total_seconds():.0f} s"
     if not stage.total:
         return elapsed
     amount = str if stage.name == "stress_check" else human_bytes

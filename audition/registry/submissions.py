@@ -13,9 +13,10 @@ from audition.placement import Footprint
 from audition.records import TRANSITIONS, Status
 from audition.registry import tables
 from audition.registry.database import Database
+from audition.registry.ownership import not_found as not_found
+from audition.registry.ownership import refuse_over_quota
 from audition.registry.tables import now, submissions
 from audition.submission import Submission
-from audition.submission.fields import nearest
 from audition.submission.location import display_name
 
 
@@ -39,17 +40,24 @@ class Submissions:
         self._database = database
 
     def register(
-        self, submission: Submission, *, actor: str, idempotency_key: str | None = None
+        self,
+        submission: Submission,
+        *,
+        actor: str,
+        idempotency_key: str | None = None,
+        remote: bool = False,
+        max_active: int | None = None,
     ) -> Ticket:
         """Add a `pending` submission under the next id. The same key gets the same one."""
         name = display_name(submission.model_repo)
-        slug = naming.slug(name)
+        slug, developer = naming.slug(name), submission.developer_uid or actor
         with self._database.writing() as connection:
             same_key = sa.select(submissions).where(
                 submissions.c.idempotency_key == idempotency_key
             )
             if idempotency_key and (row := connection.execute(same_key).first()):
                 return Ticket(row.id, row.epoch)
+            refuse_over_quota(connection, developer, max_active)
             latest = sa.select(sa.func.max(submissions.c.version)).where(submissions.c.slug == slug)
             version = (connection.scalar(latest) or 0) + 1
             # Two long names can share a cut slug and a hash.
@@ -62,7 +70,8 @@ class Submissions:
                     version=version,
                     idempotency_key=idempotency_key,
                     created_at=now(),
-                    developer_uid=submission.developer_uid or actor,
+                    developer_uid=developer,
+                    remote=remote,
                     status=Status.PENDING,
                     epoch=1,
                     submitted=submission.model_dump(mode="json"),
@@ -71,10 +80,19 @@ class Submissions:
             _note_change(connection, submission_id, Status.PENDING, actor, "submitted")
             return Ticket(submission_id, 1)
 
-    def reopen(self, submission_id: str, *, actor: str, run_id: str | None = None) -> Ticket:
+    def reopen(
+        self,
+        submission_id: str,
+        *,
+        actor: str,
+        run_id: str | None = None,
+        max_active: int | None = None,
+    ) -> Ticket:
         """Start a new epoch for a redeploy."""
         with self._database.writing() as connection:
             row = existing(connection, submission_id)
+            if row.status in (Status.INACTIVE, Status.FAILED):
+                refuse_over_quota(connection, row.developer_uid, max_active)
             fresh = {"epoch": row.epoch + 1, "flow_run_id": run_id, "stress": None, "error": None}
             _move(connection, row, Status.PENDING, actor, "redeploy", **fresh)
             return Ticket(submission_id, row.epoch + 1)
@@ -148,6 +166,10 @@ class Submissions:
         with self._database.reading() as connection:
             return Submission.model_validate(existing(connection, submission_id).submitted)
 
+    def is_remote(self, submission_id: str) -> bool:
+        with self._database.reading() as connection:
+            return bool(existing(connection, submission_id).remote)
+
     def footprint(self, submission_id: str) -> Footprint:
         with self._database.reading() as connection:
             return Footprint.model_validate(existing(connection, submission_id).footprint)
@@ -168,16 +190,6 @@ def held(connection: sa.Connection, ticket: Ticket) -> sa.Row[Any]:
     if (row.status, row.epoch) != (Status.PENDING, ticket.epoch):
         raise SupersededError.of(ticket.submission_id)
     return row
-
-
-def not_found(connection: sa.Connection | None, submission_id: str) -> RefusedError:
-    known = connection.scalars(sa.select(submissions.c.id)).all() if connection else []
-    guess = nearest(submission_id, known)
-    return RefusedError(
-        "submission_not_found",
-        f"There is no submission {submission_id!r:.100}.",
-        f"Did you mean {guess}?" if guess else "`audition list` shows the ids.",
-    )
 
 
 def refuse_unless_allowed(submission_id: str, current: Status, wanted: Status) -> None:

@@ -68,6 +68,8 @@ submissions = sa.Table(
     sa.Column("epoch", sa.Integer, nullable=False),
     sa.Column("flow_run_id", Text, index=True),
     sa.Column("submitted", Json, nullable=False),
+    # Through the gateway, and so never read with the operator's Hub token.
+    sa.Column("remote", sa.Boolean, nullable=False, server_default=sa.false()),
     # From preflight: the submission with its budgets fitted, and what was pinned and noticed.
     sa.Column("fitted", Json),
     sa.Column("commits", Json),

@@ -9,6 +9,7 @@ import os
 import time
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -37,10 +38,19 @@ _FIX = (
 class RunState:
     type: str
     message: str
+    run_name: str | None = None
 
     @property
     def is_final(self) -> bool:
         return self.type in _FINAL
+
+    def require_completed(self, flow: str, submission_id: str) -> None:
+        if self.type != "COMPLETED":
+            raise TransientError(
+                "run_failed",
+                f"The {flow} of {submission_id} ended as {self.type}. {self.message}",
+                f"Read `audition logs {submission_id}`, then run it again; it resumes.",
+            )
 
 
 class PrefectApi:
@@ -62,10 +72,13 @@ class PrefectApi:
         """The deployment that has its flow's name, or None."""
         return self.call("GET", f"/deployments/name/{flow}/{flow}")
 
-    def start_run(self, flow: str, name: str, parameters: Mapping[str, Any]) -> str:
+    def start_run(
+        self, flow: str, name: str, parameters: Mapping[str, Any], key: str | None = None
+    ) -> str:
+        """The run's id. The same `key` gets the same run."""
         if not (deployment := self.deployment(flow)):
             raise self._unavailable(f"it has no deployment {flow}/{flow}")
-        body = {"name": name, "parameters": parameters, "idempotency_key": str(uuid.uuid4())}
+        body = {"name": name, "parameters": parameters, "idempotency_key": key or str(uuid.uuid4())}
         return str(
             self.call("POST", f"/deployments/{deployment['id']}/create_flow_run", body)["id"]
         )
@@ -73,12 +86,30 @@ class PrefectApi:
     def run_state(self, run_id: str) -> RunState:
         if not (run := self.call("GET", f"/flow_runs/{run_id}")):
             return RunState("CRASHED", "The flow run was deleted.")
-        return RunState(run["state"]["type"], run["state"].get("message") or "")
+        return RunState(run["state"]["type"], run["state"].get("message") or "", run["name"])
 
     def block(self, slug: str, name: str = "default") -> dict[str, Any]:
         """A block's values; none if it is not saved."""
         path = f"/block_types/slug/{slug}/block_documents/name/{name}?include_secrets=true"
         return dict((self.call("GET", path) or {}).get("data", {}))
+
+    def save_secret(self, name: str, value: str) -> None:
+        """Create or overwrite a Secret block."""
+        for _ in range(2):  # Another caller may create it between the look and the write.
+            with suppress(TransientError):  # Its message may quote the request.
+                return self._save_block("secret", name, {"value": value})
+        raise self._unavailable(f"it did not save the Secret block {name}")
+
+    def _save_block(self, slug: str, name: str, data: Mapping[str, Any]) -> None:
+        if saved := self.call("GET", f"/block_types/slug/{slug}/block_documents/name/{name}"):
+            self.call("PATCH", f"/block_documents/{saved['id']}", {"data": data})
+            return
+        kind = self.call("GET", f"/block_types/slug/{slug}")
+        wanted = kind and {"block_schemas": {"block_type_id": {"any_": [kind["id"]]}}, "limit": 1}
+        if not (schemas := wanted and self.call("POST", "/block_schemas/filter", wanted)):
+            raise self._unavailable(f"it has no block type {slug}")
+        ids = {"block_type_id": kind["id"], "block_schema_id": schemas[0]["id"]}
+        self.call("POST", "/block_documents/", {"name": name, "data": data, **ids})
 
     def settings(self, kind: type[T], slug: str) -> T:
         """The default block of a type, or the built-in defaults."""

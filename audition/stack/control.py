@@ -1,14 +1,14 @@
 """Starts, finds and stops a home's background processes."""
 
-import hashlib
 import logging
 import os
-import sys
+import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import quote, urlsplit
 
+import httpx
 from filelock import FileLock
 
 from audition.errors import RefusedError, TransientError
@@ -17,6 +17,7 @@ from audition.processes import LOOPBACK, Detached, bind_loopback, log_tail, mark
 from audition.records import Data, Status
 from audition.registry import Registry, Ticket
 from audition.stack.api import PrefectApi
+from audition.stack.environment import environment, settings_digest
 
 logger = logging.getLogger(__name__)
 
@@ -70,6 +71,24 @@ class Stack:
                 self._ensure_runner(api, cold)
             return api
 
+    def start_gateway(self, api: PrefectApi) -> str:
+        """Its address. One that was started for another server is replaced."""
+        with self._lock():
+            gateway = self._recorded("gateway")
+            process = gateway and gateway.process()
+            if gateway and process and process.environ().get("PREFECT_API_URL") != api.url:
+                gateway.stop()
+            if not (gateway and gateway.alive):
+                logger.info("Starting the gateway")
+                with self._listener("gateway") as listener:
+                    gateway = self._detach("gateway", "audition.web", api.url, listener)
+            url = str(gateway.url)
+            self._await("gateway", gateway, lambda: _answers(f"{url}/health"))
+            return url
+
+    def gateway_url(self) -> str | None:
+        return gateway.url if (gateway := self._recorded("gateway")) and gateway.alive else None
+
     def stop(self) -> int:
         """End every process of this home. The server goes last, so that runs can report."""
         if not self._home.stack.is_dir():
@@ -121,24 +140,29 @@ class Stack:
 
     def _start_server(self) -> PrefectApi:
         logger.info("Starting the Prefect server in %s", self._home.root)
-        earlier = self._recorded("server")
-        # The same port as last time, if it is free, so that bookmarks keep working.
-        port = urlsplit(earlier.url or "").port if earlier else None
-        with bind_loopback(port or 0) as listener:
-            url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
-            Detached.start(
-                "audition.stack.server",
-                record=self._home.stack / "server.json",
-                log=self._home.stack / "server.log",
-                env=self._environment(f"{url}/api"),
-                listener=listener,
-            )
-        return PrefectApi(f"{url}/api")
+        with self._listener("server") as listener:
+            url = f"http://{LOOPBACK}:{listener.getsockname()[1]}/api"
+            self._detach("server", "audition.stack.server", url, listener)
+        return PrefectApi(url)
+
+    def _listener(self, name: str) -> socket.socket:
+        """On the same port as last time, if it is free, so that bookmarks keep working."""
+        earlier = self._recorded(name)
+        return bind_loopback((earlier and urlsplit(earlier.url or "").port) or 0)
+
+    def _detach(self, name: str, module: str, api_url: str, listener: socket.socket) -> Detached:
+        return Detached.start(
+            module,
+            record=self._home.stack / f"{name}.json",
+            log=self._home.stack / f"{name}.log",
+            env=self._environment(api_url),
+            listener=listener,
+        )
 
     def _ensure_runner(self, api: PrefectApi, cold: bool) -> None:
         folder = self._home.stack
         ready, settings = folder / "runner.ready", folder / "runner.settings"
-        wanted = f"{api.url}\n{_settings_digest()}"
+        wanted = f"{api.url}\n{settings_digest()}"
         runner = self._recorded("runner")
         started_with = settings.read_text() if settings.exists() else ""
         if runner and runner.alive and not started_with.startswith(f"{api.url}\n"):
@@ -169,7 +193,7 @@ class Stack:
                 log = self._home.stack / f"{name}.log"
                 raise TransientError(
                     "stack_failed",
-                    f"The Prefect {name} did not start. Its log ends:\n{log_tail(log, 5)}",
+                    f"The stack's {name} did not start. Its log ends:\n{log_tail(log, 5)}",
                     f"Read {log}, mend the cause, and run `audition up`.",
                 )
             time.sleep(0.1)
@@ -188,38 +212,8 @@ class Stack:
         )
 
     def _environment(self, api_url: str) -> dict[str, str]:
-        inherited = dict(os.environ)
-        if not self._external_url():
-            # The user's own Prefect settings and profiles are not meant for this server.
-            inherited = {k: v for k, v in inherited.items() if not k.startswith("PREFECT_")}
-        folder, origin = self._home.root / "prefect", api_url.removesuffix("/api")
-        no_proxy = ",".join(
-            filter(None, (os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), LOOPBACK))
-        )
-        database = self._registry.database.url
-        if database.get_backend_name() == "sqlite":  # The runner has another working directory.
-            database = database.set(database=os.path.abspath(database.database or ""))  # noqa: PTH100
-        return {
-            **inherited,
-            **self._home.environment,
-            "AUDITION_DATABASE_URL": database.render_as_string(hide_password=False),
-            "NO_PROXY": no_proxy,
-            "no_proxy": no_proxy,
-            "PREFECT_API_URL": api_url,
-            "PREFECT_HOME": str(folder),
-            "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-            "PREFECT_LOGGING_COLORS": "false",
-            "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-            "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": origin,
-            # In memory, the lease of a run that died with the server would never expire.
-            "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": (
-                "prefect.server.concurrency.lease_storage.filesystem"
-            ),
-            "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "2",
-            "PREFECT_SERVER_UI_API_URL": "/api",
-            "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
-            "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
-        }
+        external = self._external_url() is not None
+        return environment(self._home, self._registry.database.url, api_url, external=external)
 
     def _external_url(self) -> str | None:
         """PREFECT_API_URL, unless it only points at this home's own server."""
@@ -234,9 +228,22 @@ class Stack:
         return FileLock(self._home.stack / "lock")
 
 
-def _settings_digest() -> str:
-    """What the runner inherits once, and a later command may want otherwise."""
-    hub = [
-        os.environ.get(name) for name in ("HF_ENDPOINT", "HF_TOKEN", "HF_HOME", "HF_HUB_OFFLINE")
-    ]
-    return hashlib.sha256(repr((hub, sys.prefix)).encode()).hexdigest()
+def _answers(url: str) -> bool:
+    try:
+        return httpx.get(url, timeout=3, trust_env=False).is_success
+    except httpx.HTTPError:
+        return False
+
+
+class Attached(Stack):
+    """For the gateway, which uses the server that it was given and starts nothing."""
+
+    def __init__(self, home: Home, registry: Registry, api: PrefectApi) -> None:
+        super().__init__(home, registry)
+        self._api = api
+
+    def api(self) -> PrefectApi:
+        return self._api
+
+    def start(self) -> PrefectApi:
+        return self._api

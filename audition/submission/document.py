@@ -42,7 +42,7 @@ def _parse(text: str, name: str) -> Any:
     try:
         # No JSON string spans lines, so a line that starts with // can only be a comment.
         bare = re.sub(r"^[ \t]*//.*$", "", text, flags=re.MULTILINE)
-        return _bounded(json.loads(bare, object_pairs_hook=lambda pairs: _mapping(pairs, name)))
+        return bounded(json.loads(bare, object_pairs_hook=lambda pairs: _mapping(pairs, name)))
     except RecursionError:
         raise over_limit(f"{name} nests deeper than {MAX_DEPTH} levels") from None
     except ValueError as error:
@@ -152,7 +152,7 @@ def _mapping(pairs: list[tuple[str, Any]], name: str) -> dict[str, Any]:
     return mapping
 
 
-def _bounded(document: Any) -> Any:
+def bounded(document: Any) -> Any:
     level, depth, count = [document], 0, 0
     while level:
         count += len(level)

@@ -12,6 +12,7 @@ from audition.submission.document import read_fields
 from audition.submission.fields import validated
 from audition.submission.formatter import PRESETS, Formatter
 from audition.submission.generation import GenerationParams
+from audition.submission.location import split_hub_url
 from audition.submission.schema import REVISION_FIELDS, Submission
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Submission
@@ -27,18 +28,28 @@ class Parsed:
     notes: list[str]
 
 
-def read_source(source: Source, changes: Mapping[str, Any] | None = None) -> Parsed:
-    """Read a source and apply `changes`, keyed by dotted path or generation parameter."""
+def read_source(
+    source: Source, changes: Mapping[str, Any] | None = None, *, hub_only: bool = False
+) -> Parsed:
+    """Read a source and apply `changes`, keyed by dotted path or generation parameter.
+
+    With `hub_only`, paths are refused, and `owner/name` is a Hub repo even if it is a folder too.
+    """
     fields, base = _fields(source)
     notes: list[str] = []
     for field in REVISION_FIELDS:
-        if field in fields:
+        if field in fields and not hub_only:
             fields[field] = _anchored(fields[field], base, notes)
     for path, value in (changes or {}).items():
-        value = _anchored(value, Path.cwd(), notes) if path in REVISION_FIELDS else value
+        if path in REVISION_FIELDS and not hub_only:
+            value = _anchored(value, Path.cwd(), notes)
         prefix = ["generation_params"] if path in GenerationParams.model_fields else []
         fields = _changed(fields, [*prefix, *path.split(".")], value)
+    if hub_only:
+        _refuse_all_but_the_hub(fields)
     parsed = parse_submission(fields)
+    if hub_only:  # Again, since an address may hide a path behind escapes.
+        _refuse_all_but_the_hub(dict(parsed.submission))
     return Parsed(parsed.submission, notes + parsed.notes)
 
 
@@ -55,6 +66,17 @@ def parse_submission(fields: Mapping[str, Any]) -> Parsed:
         if isinstance(formatter := getattr(submission, field), Formatter):
             notes += [f"{field}.{oddity}" for oddity in formatter.oddities()]
     return Parsed(submission, notes)
+
+
+def _refuse_all_but_the_hub(fields: Mapping[str, Any]) -> None:
+    for field in REVISION_FIELDS:
+        text = str(fields.get(field) or "").strip()
+        if text.startswith(("/", ".", "~")) or ("://" in text and not split_hub_url(text)):
+            raise RefusedError(
+                "hub_only",
+                f"`{field}` is a folder or a URI, and the gateway takes only Hub repos.",
+                "Upload the model to the Hub, privately if you like, and give `owner/name`.",
+            )
 
 
 def _fields(source: Source) -> tuple[dict[str, Any], Path]:

@@ -1,0 +1,1 @@
+"""The gateway: routes for developers, voters and OpenAI clients, and three pages."""

@@ -1,0 +1,227 @@
+"""Audition from Python. The CLI is a thin layer over this."""
+
+import builtins
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from audition.errors import RefusedError
+from audition.prompting.chat import ChatRequest, Reply
+from audition.records import CheckReport, JudgedReply, LogEntry, Record, Records
+from audition.records.keys import Key, NewKey
+from audition.submission import Source
+from audition.submission.document import read_fields
+from audition.submission.fields import validated
+
+if TYPE_CHECKING:
+    from audition.client.local import Local
+    from audition.client.remote import Remote
+    from audition.records.arena import Decision, Standings, VoteImport
+    from audition.stack.control import StackInfo
+    from audition.stack.waiting import OnUpdate
+
+Subject = str | Mapping[str, Any]
+"""A submission's id, or its record."""
+
+
+class Client:
+    """Plain blocking calls with no event loop of their own, so they work inside a notebook's.
+
+    With a gateway's `url` and a `key` (or AUDITION_GATEWAY_URL and AUDITION_API_KEY), every call
+    goes through that gateway. Otherwise it works on `home`, and a call that starts a run starts
+    the embedded stack first, if it needs to.
+
+    `deploy`, `resubmit` and `redeploy` return once the run is started; `wait` follows it. Errors
+    are `AuditionError`s.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        home: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._side = _side(url, key, home)
+
+    def check(self, source: Source, **changes: Any) -> CheckReport:
+        """What a deploy's preflight would say, without downloading weights or registering."""
+        return self._local("check").check(source, changes)
+
+    def deploy(
+        self,
+        source: Source,
+        *,
+        follow_ups: bool = True,
+        hub_token: str | None = None,
+        idempotency_key: str | None = None,
+        **changes: Any,
+    ) -> Record:
+        """Submit a repo id, a folder, a submission file or a dict of fields.
+
+        Keywords override fields: `deploy("owner/name", quantization="w4", best_of=4)`. A
+        `hub_token` is saved as your Secret block. The same `idempotency_key` gets the same record.
+        """
+        return self._side.deploy(source, changes, follow_ups, hub_token, idempotency_key)
+
+    def resubmit(
+        self,
+        subject: Subject,
+        *,
+        follow_ups: bool = True,
+        hub_token: str | None = None,
+        idempotency_key: str | None = None,
+        **changes: Any,
+    ) -> Record:
+        """Deploy the same settings as the next version, with the revision pinned afresh."""
+        return self._side.resubmit(_id(subject), changes, follow_ups, hub_token, idempotency_key)
+
+    def redeploy(self, subject: Subject) -> Record:
+        """Start the service again, on the same commit."""
+        return self._side.redeploy(_id(subject))
+
+    def wait(
+        self,
+        subject: Subject,
+        timeout: float | None = None,
+        *,
+        on_update: "OnUpdate | None" = None,
+    ) -> Record:
+        """The record once it has left `pending`. A failed deploy is returned, not raised."""
+        return self._side.wait(_id(subject), timeout, on_update)
+
+    def deactivate(self, subject: Subject, reason: str = "deactivated") -> Record:
+        """Stop the service and keep the artifacts. Returns when that is done."""
+        return self._side.stop("deactivate", _id(subject), reason)
+
+    def teardown(self, subject: Subject, reason: str = "teardown") -> Record:
+        """Remove the service, and the artifacts that nobody else uses. Returns when done."""
+        return self._side.stop("teardown", _id(subject), reason)
+
+    def evaluate(
+        self,
+        subject: Subject,
+        samples: int | None = None,
+        *,
+        topics: Sequence[str] | None = None,
+        fresh: bool = False,
+        wait: bool = True,
+        on_update: "OnUpdate | None" = None,
+    ) -> Record:
+        """Score a deployed model, carrying on from the replies that are saved unless `fresh`."""
+        return self._side.evaluate(_id(subject), samples, topics, fresh, wait, on_update)
+
+    def profile(
+        self, subject: Subject, *, wait: bool = True, on_update: "OnUpdate | None" = None
+    ) -> Record:
+        """Measure what load a deployed model holds, on a second service."""
+        return self._side.profile(_id(subject), wait, on_update)
+
+    def replies(self, subject: Subject, topic: str | None = None) -> builtins.list[JudgedReply]:
+        """The replies behind a model's scores, lowest first."""
+        return self._side.replies(_id(subject), topic)
+
+    def show(self, subject: Subject) -> Record:
+        return self._side.show(_id(subject))
+
+    def list(
+        self, status: str | None = None, developer: str | None = None, error: str | None = None
+    ) -> Records:
+        """Oldest first. `pandas.DataFrame(client.list())` makes a table of them."""
+        return self._side.find(status, developer, error)
+
+    def logs(self, subject: Subject) -> builtins.list[LogEntry]:
+        return self._side.logs(_id(subject))
+
+    def chat(
+        self,
+        subject: Subject,
+        message: str | None = None,
+        *,
+        request: ChatRequest | Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        timeout: float = 600,
+        **fields: Any,
+    ) -> Reply:
+        """Reply to `request` (fields or a file), with `fields` set and `message` added."""
+        if isinstance(request, str | os.PathLike):
+            request = ChatRequest.from_file(read_fields(Path(request)))
+        chat = validated(ChatRequest, {**dict(request or {}), **fields})
+        if message is not None:
+            chat = chat.followed_by(chat.user_name, message)
+        return self._side.chat(_id(subject), chat, timeout)
+
+    def leaderboard(self) -> "Standings":
+        """The models by rating, best first."""
+        return self._side.leaderboard()
+
+    def import_votes(self, path: str | os.PathLike[str]) -> "VoteImport":
+        """Add the votes in a CSV or JSONL file. The same file counts once."""
+        return self._local("votes import").import_votes(Path(path))
+
+    def auto_deactivate(self, dry_run: bool = False) -> "Decision":
+        """Apply the retirement policy now, or with `dry_run` only say what it would do."""
+        return self._local("auto-deactivate").auto_deactivate(dry_run)
+
+    def create_key(self, name: str, role: str = "developer") -> NewKey:
+        """A key for the gateway. It is in the result, and can never be read again."""
+        return self._local("keys create").create_key(name, role)
+
+    def keys(self) -> builtins.list[Key]:
+        return self._local("keys list").keys()
+
+    def revoke_key(self, key_id: str) -> Key:
+        return self._local("keys revoke").revoke_key(key_id)
+
+    def up(self) -> "StackInfo":
+        """Start the stack and its gateway, and bring back each local service that is down."""
+        return self._local("up").up()
+
+    def down(self) -> "StackInfo":
+        """Stop every process of this home. Deployed models stay `deployed`, for `up` to restore."""
+        return self._local("down").down()
+
+    @property
+    def prefect_url(self) -> str | None:
+        """The address of the Prefect UI, if a server is running. A gateway does not tell."""
+        return self._side.prefect_url
+
+    @property
+    def gateway_url(self) -> str | None:
+        """The gateway that is in use, or this home's if it is running."""
+        return self._side.gateway_url
+
+    def _local(self, verb: str) -> "Local":
+        from audition.client.remote import Remote
+
+        if isinstance(self._side, Remote):
+            raise RefusedError(
+                "local_only",
+                f"`{verb}` works only on an installation's own machine, not through a gateway.",
+                "`deploy` runs the same checks. To check here, unset AUDITION_GATEWAY_URL."
+                if verb == "check"
+                else "Run it there, without AUDITION_GATEWAY_URL.",
+            )
+        return self._side
+
+
+def _side(
+    url: str | None, key: str | None, home: str | os.PathLike[str] | None
+) -> "Local | Remote":
+    if home is None and (url := url or os.environ.get("AUDITION_GATEWAY_URL")):
+        from audition.client.remote import Remote
+
+        return Remote(url, key or os.environ.get("AUDITION_API_KEY") or "")
+    if url or key:
+        raise RefusedError(
+            "usage",
+            "A client takes either a gateway's address with a key, or a home.",
+            "Write Client(url, key), or Client(home=...).",
+        )
+    from audition.client.local import Local
+
+    return Local(home)
+
+
+def _id(subject: Subject) -> str:
+    return str(subject.get("submission_id") if isinstance(subject, Mapping) else subject).strip()

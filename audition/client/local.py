@@ -1,0 +1,238 @@
+"""The client's verbs on a home: straight to its registry, its Prefect server and its services."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from audition.errors import TransientError
+from audition.home import Home
+from audition.prompting.chat import ChatRequest, Reply
+from audition.records import (
+    CheckReport,
+    FollowUpName,
+    JudgedReply,
+    LogEntry,
+    Record,
+    Records,
+    Status,
+)
+from audition.records.keys import Key, NewKey
+from audition.registry import Database, Registry
+from audition.registry.keys import checked_owner, key_not_found
+from audition.registry.ownership import not_found
+from audition.registry.submissions import caller
+from audition.stack.control import Stack, StackInfo
+from audition.stack.follow_ups import start_evaluation, start_profile
+from audition.stack.submitting import Submitter, checked_status
+from audition.stack.waiting import OnUpdate, Waiter
+from audition.submission import Source, read_source
+
+if TYPE_CHECKING:
+    from audition.records.arena import Decision, Standings, VoteImport
+
+logger = logging.getLogger(__name__)
+
+
+class Local:
+    def __init__(self, home: str | os.PathLike[str] | None) -> None:
+        self._home = Home.locate(home)
+        self._registry = Registry(Database.of(self._home))
+        self._stack = Stack(self._home, self._registry)
+
+    def check(self, source: Source, changes: dict[str, Any]) -> CheckReport:
+        from audition.stack.checking import check
+
+        return check(source, changes, self._home, self._stack)
+
+    def deploy(
+        self,
+        source: Source,
+        changes: Mapping[str, Any],
+        follow_ups: bool,
+        hub_token: str | None,
+        idempotency_key: str | None,
+        *,
+        remote: bool = False,
+    ) -> Record:
+        parsed = read_source(source, changes, hub_only=remote)
+        for note in parsed.notes:
+            logger.warning(note)
+        return self._submitter(remote).submit(
+            parsed.submission,
+            follow_ups=follow_ups,
+            hub_token=hub_token,
+            idempotency_key=idempotency_key,
+        )
+
+    def resubmit(
+        self,
+        submission_id: str,
+        changes: Mapping[str, Any],
+        follow_ups: bool,
+        hub_token: str | None,
+        idempotency_key: str | None,
+    ) -> Record:
+        changes = {"developer_uid": self.show(submission_id).developer_uid, **changes}
+        submission = self._registry.submissions.submitted(submission_id)
+        # A developer chose its repos, so it gains no rights by the operator's hand.
+        remote = self._registry.submissions.is_remote(submission_id)
+        return self.deploy(
+            submission, changes, follow_ups, hub_token, idempotency_key, remote=remote
+        )
+
+    def redeploy(self, submission_id: str) -> Record:
+        return self._submitter().redeploy(self.show(submission_id).submission_id)
+
+    def wait(self, submission_id: str, timeout: float | None, on_update: OnUpdate | None) -> Record:
+        self.show(submission_id)
+        return Waiter(self._stack, self._registry, timeout).until_settled(submission_id, on_update)
+
+    def stop(self, flow: str, submission_id: str, reason: str) -> Record:
+        if run_id := self._submitter().stop(flow, self.show(submission_id), reason):
+            waiter = Waiter(self._stack, self._registry, None)
+            waiter.until_finished(submission_id, run_id).require_completed(flow, submission_id)
+        return self.show(submission_id)
+
+    def evaluate(
+        self,
+        submission_id: str,
+        samples: int | None,
+        topics: Sequence[str] | None,
+        fresh: bool,
+        wait: bool,
+        on_update: OnUpdate | None,
+    ) -> Record:
+        record = self.show(submission_id)
+        run_id = start_evaluation(self._stack, self._registry, record, samples, topics, fresh)
+        return self._follow(submission_id, "evaluate", run_id, wait, on_update)
+
+    def profile(self, submission_id: str, wait: bool, on_update: OnUpdate | None) -> Record:
+        run_id = start_profile(self._stack, self._registry, self.show(submission_id))
+        return self._follow(submission_id, "profile", run_id, wait, on_update)
+
+    def replies(self, submission_id: str, topic: str | None) -> list[JudgedReply]:
+        return self._registry.replies.judged(self.show(submission_id).submission_id, topic)
+
+    def show(self, submission_id: str) -> Record:
+        if not self._has_registry():
+            raise not_found(None, submission_id)
+        return self._registry.records.get(submission_id)
+
+    def find(self, status: str | None, developer: str | None, error: str | None) -> Records:
+        wanted = checked_status(status)
+        if not self._can_read():
+            return Records()
+        return self._registry.records.find(status=wanted, developer=developer, error=error)
+
+    def logs(self, submission_id: str) -> list[LogEntry]:
+        return self._registry.journal.entries(self.show(submission_id).submission_id)
+
+    def chat(self, submission_id: str, request: ChatRequest, timeout: float) -> Reply:
+        from audition.serving.caller import ServiceCaller
+
+        with ServiceCaller(self.show(submission_id).serving_endpoint(), submission_id) as service:
+            return service.chat(request, timeout)
+
+    def leaderboard(self) -> "Standings":
+        from audition.arena.leaderboard import leaderboard
+        from audition.records.arena import Standings
+
+        return leaderboard(self._registry) if self._can_read() else Standings()
+
+    def import_votes(self, path: Path) -> "VoteImport":
+        from audition.stack.arena import import_votes
+
+        return import_votes(self._created_registry(), path)
+
+    def auto_deactivate(self, dry_run: bool) -> "Decision":
+        from audition.stack.arena import auto_deactivate
+
+        return auto_deactivate(self._stack, self._registry, dry_run=dry_run)
+
+    def create_key(self, name: str, role: str) -> NewKey:
+        name, role = checked_owner(name, role)
+        key = self._created_registry().keys.create(name, role)
+        # In the fragment, which a browser sends to no server and so into no log.
+        link = (url := self.gateway_url) and f"{url}/sign-in#key={key.key}"
+        return key.model_copy(update={"sign_in_url": link})
+
+    def keys(self) -> list[Key]:
+        return self._registry.keys.list() if self._can_read() else []
+
+    def revoke_key(self, key_id: str) -> Key:
+        if not self._can_read():
+            raise key_not_found()
+        return self._registry.keys.revoke(key_id)
+
+    def up(self) -> StackInfo:
+        from audition.serving.caller import ServiceCaller
+
+        api = self._stack.start()
+        gateway_url = self._stack.start_gateway(api)
+        restarted = []
+        for record in self.find(Status.DEPLOYED, None, None):
+            if record.placement:  # On a cluster, which restarts it, and may be out of reach.
+                continue
+            with ServiceCaller(record.serving_endpoint(), record.submission_id) as service:
+                if service.is_ready(timeout=10):
+                    continue
+            # One at a time: side by side, they would slow each other's stress checks.
+            logger.info("Bringing %s back", record.submission_id)
+            self.redeploy(record.submission_id)
+            restarted.append(self.wait(record.submission_id, None, None))
+        return StackInfo(
+            home=str(self._home.root),
+            prefect_url=api.url.removesuffix("/api"),
+            prefect_api_url=api.url,
+            gateway_url=gateway_url,
+            restored=[r.submission_id for r in restarted if r.status == Status.DEPLOYED],
+            not_restored=[r.submission_id for r in restarted if r.status != Status.DEPLOYED],
+        )
+
+    def down(self) -> StackInfo:
+        return StackInfo(home=str(self._home.root), stopped_processes=self._stack.stop())
+
+    @property
+    def prefect_url(self) -> str | None:
+        return api.url.removesuffix("/api") if (api := self._stack.api()) else None
+
+    @property
+    def gateway_url(self) -> str | None:
+        return self._stack.gateway_url()
+
+    def _submitter(self, remote: bool = False) -> Submitter:
+        return Submitter(self._stack, self._registry, caller(), remote)
+
+    def _follow(
+        self,
+        submission_id: str,
+        flow: FollowUpName,
+        run_id: str,
+        wait: bool,
+        on_update: OnUpdate | None,
+    ) -> Record:
+        if not wait:
+            return self.show(submission_id)
+        waiter = Waiter(self._stack, self._registry, None)
+        return waiter.until_followed_up(submission_id, flow, run_id, on_update)
+
+    def _has_registry(self) -> bool:
+        if self._registry.database.revision() is None:
+            return False
+        self._registry.database.prepare()
+        return True
+
+    def _can_read(self) -> bool:
+        with suppress(TransientError):  # Reading needs no server.
+            self._stack.refuse_the_wrong_registry()
+        return self._has_registry()
+
+    def _created_registry(self) -> Registry:
+        if not self._can_read():
+            if self._registry.database.is_file:
+                self._home.create()
+            self._registry.database.prepare()
+        return self._registry

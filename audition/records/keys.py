@@ -1,0 +1,30 @@
+"""The gateway's API keys."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from pydantic import Field
+
+from audition.records.data import Data
+
+
+class KeyRole(StrEnum):
+    DEVELOPER = "developer"
+    VOTER = "voter"
+    ADMIN = "admin"
+
+
+class Key(Data):
+    key_id: str
+    name: str
+    """Whose it is. A developer's keys share a name, which is their `developer_uid`."""
+    role: KeyRole
+    created_at: datetime
+    revoked_at: datetime | None = None
+
+
+class NewKey(Key):
+    """The only record that holds the key itself."""
+
+    key: str = Field(repr=False)
+    sign_in_url: str | None = Field(default=None, repr=False)

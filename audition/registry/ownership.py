@@ -1,0 +1,46 @@
+"""Whose submissions are whose: what a developer may know of, and how many they may run."""
+
+import sqlalchemy as sa
+
+from audition.errors import RefusedError, listed
+from audition.records import Status
+from audition.registry.database import Database
+from audition.registry.tables import submissions
+from audition.submission.fields import nearest
+
+
+def refuse_unless_owned(database: Database, submission_id: str, developer: str) -> None:
+    """Another's submission gets the same answer as one that does not exist."""
+    with database.reading() as connection:
+        if not connection.scalar(_ids(developer).where(submissions.c.id == submission_id)):
+            raise not_found(connection, submission_id, developer)
+
+
+def not_found(
+    connection: sa.Connection | None, submission_id: str, developer: str | None = None
+) -> RefusedError:
+    known = connection.scalars(_ids(developer)).all() if connection else []
+    guess = nearest(submission_id[:100], known)
+    return RefusedError(
+        "submission_not_found",
+        f"There is no submission {submission_id!r:.100}.",
+        f"Did you mean {guess}?" if guess else "`audition list` shows the ids.",
+    )
+
+
+def refuse_over_quota(connection: sa.Connection, developer: str, most: int | None) -> None:
+    """For the transaction that adds an active model, so that two cannot take the last place."""
+    if most is None:
+        return
+    query = _ids(developer).where(submissions.c.status.in_((Status.PENDING, Status.DEPLOYED)))
+    if len(active := connection.scalars(query).all()) >= most:
+        raise RefusedError(
+            "too_many_models",
+            f"{developer} may have {most} pending or deployed, and has {listed(active) or 'none'}.",
+            "Deactivate or tear down one, or ask the operator to raise max_active_models.",
+        )
+
+
+def _ids(developer: str | None) -> sa.Select[str]:
+    query = sa.select(submissions.c.id).order_by(submissions.c.created_at)
+    return query if developer is None else query.where(submissions.c.developer_uid == developer)

@@ -1,0 +1,51 @@
+"""Runs the gateway: `python -m audition.web [--host ADDRESS] [--port N]`."""
+
+import argparse
+import logging
+import os
+import socket
+import sys
+
+import uvicorn
+
+from audition.errors import AuditionError
+from audition.home import Home
+from audition.processes import LOOPBACK
+from audition.registry import Database, Registry
+from audition.stack.api import PrefectApi
+from audition.web.app import create_app
+from audition.web.gateway import Gateway
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "python -m audition.web",
+        description="Serve the gateway for PREFECT_API_URL and AUDITION_DATABASE_URL.",
+    )
+    parser.add_argument("--host", default=LOOPBACK, help="default: %(default)s")
+    parser.add_argument("--port", type=int, default=8000, help="default: %(default)s")
+    parser.add_argument("--fd", type=int, help="a listening socket, in place of those two")
+    arguments = parser.parse_args()
+    if not (api_url := os.environ.get("PREFECT_API_URL")):
+        parser.error("set PREFECT_API_URL to `prefect_api_url` from `audition up --json`")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    home = Home.locate()
+    try:
+        gateway = Gateway(home, Registry(Database.of(home)), PrefectApi(api_url))
+    except AuditionError as error:
+        sys.exit(str(error))
+    config = uvicorn.Config(
+        create_app(gateway),
+        host=arguments.host,
+        port=arguments.port,
+        log_level="warning",
+        server_header=False,
+        ws="none",
+        timeout_graceful_shutdown=20 if arguments.fd is None else 2,
+    )
+    inherited = None if arguments.fd is None else [socket.socket(fileno=arguments.fd)]
+    uvicorn.Server(config).run(inherited)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,125 @@
+"""Who is calling, and what they may reach."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from starlette.concurrency import run_in_threadpool
+
+from audition.errors import RefusedError
+from audition.records import Record
+from audition.records.keys import Key, KeyRole
+from audition.registry.ownership import refuse_unless_owned
+from audition.web.gateway import Gateway, TheGateway
+
+# Another site's page cannot send a header of its own without a CORS grant, and none is given.
+PAGE_HEADER = "Audition-Page"
+
+_Bearer = Annotated[
+    HTTPAuthorizationCredentials | None,
+    Depends(HTTPBearer(auto_error=False, description="A key from `audition keys create`.")),
+]
+
+
+@dataclass(frozen=True)
+class Caller:
+    key: Key
+    session: str | None = None
+    """The cookie's token, for a browser."""
+
+    @property
+    def is_admin(self) -> bool:
+        return self.key.role == KeyRole.ADMIN
+
+    @property
+    def developer(self) -> str | None:
+        """The one developer whose submissions it may see. None for an admin, who sees all."""
+        return None if self.is_admin else self.key.name
+
+    def acts_as(self, role: str) -> bool:
+        return self.key.role in (role, KeyRole.ADMIN)
+
+
+def cookie_name(request: Request) -> str:
+    # Cookies ignore ports, and two homes' gateways differ in nothing else.
+    port = request.headers.get("host", "").rpartition(":")[2]
+    return f"audition-{port}" if port.isascii() and port.isdigit() else "audition"
+
+
+def forbidden(message: str, fix: str) -> RefusedError:
+    return RefusedError("forbidden", message, fix)
+
+
+def record_for(gateway: Gateway, caller: Caller, submission_id: str) -> Record:
+    if caller.developer is not None:
+        refuse_unless_owned(gateway.registry.database, submission_id, caller.developer)
+    return gateway.registry.records.get(submission_id)
+
+
+async def _identified(request: Request, gateway: TheGateway, bearer: _Bearer) -> Caller:
+    keys, limits = gateway.registry.keys, await gateway.limits.get()
+    session = None if bearer else request.cookies.get(cookie_name(request))
+    if bearer:
+        key = await run_in_threadpool(keys.identify, bearer.credentials.strip())
+    elif session:
+        _refuse_other_sites(request)
+        key = await run_in_threadpool(keys.of_session, session)
+    else:
+        raise RefusedError(
+            "key_missing",
+            "The request has no API key.",
+            "Set AUDITION_API_KEY, or send the header `Authorization: Bearer KEY`.",
+        )
+    if key is None:
+        # A right key from the same address still passes: behind a proxy, that is everyone's.
+        address = request.client.host if request.client else ""
+        most = limits.failed_sign_ins_per_minute
+        gateway.rates.count(f"address {address}", most, "wrong keys from one address")
+        raise RefusedError(
+            "key_invalid",
+            "The session has ended." if session else "The API key is unknown, or was revoked.",
+            "Sign in again." if session else "Copy it again, or ask the operator for a new one.",
+        )
+    request.state.caller = caller = Caller(key, session)
+    is_voter = key.role == KeyRole.VOTER
+    most = limits.voter_requests_per_minute if is_voter else limits.requests_per_minute
+    gateway.rates.count(f"key {key.key_id}", most, "requests from this key")
+    return caller
+
+
+def _refuse_other_sites(request: Request) -> None:
+    """SameSite is not enough: every other port of this host counts as the same site."""
+    elsewhere = request.headers.get("sec-fetch-site", "same-origin") != "same-origin"
+    if request.method != "GET" and (elsewhere or PAGE_HEADER not in request.headers):
+        raise forbidden(
+            "A browser's session can change things only from the gateway's own pages.",
+            "From anywhere else, send the header `Authorization: Bearer KEY`.",
+        )
+
+
+Anyone = Annotated[Caller, Depends(_identified)]
+
+
+def _holding(role: KeyRole) -> Callable[[Caller], Awaitable[Caller]]:
+    async def admitted(caller: Anyone) -> Caller:
+        if not caller.acts_as(role):
+            raise forbidden(
+                f"This takes a {role}'s or an admin's key, and yours is a {caller.key.role}'s.",
+                f"Ask the operator for one: `audition keys create NAME --role {role}`.",
+            )
+        return caller
+
+    return admitted
+
+
+Developer = Annotated[Caller, Depends(_holding(KeyRole.DEVELOPER))]
+Voter = Annotated[Caller, Depends(_holding(KeyRole.VOTER))]
+
+
+def _owned(gateway: TheGateway, caller: Developer, submission_id: str) -> Record:
+    return record_for(gateway, caller, submission_id)
+
+
+Owned = Annotated[Record, Depends(_owned)]

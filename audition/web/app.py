@@ -1,0 +1,61 @@
+"""The gateway's routes, put together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib import metadata
+from typing import Any
+
+from fastapi import APIRouter, FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from audition.web import battles, completions, models, pages, sessions, submitting
+from audition.web.bodies import hoist_schemas
+from audition.web.edge import Edge
+from audition.web.failures import ErrorBody, respond
+from audition.web.gateway import Gateway, TheGateway
+
+probes = APIRouter(tags=["probes"])
+
+
+@probes.get("/health")
+async def health() -> dict[str, bool]:
+    return {"alive": True}
+
+
+@probes.get("/ready")
+def ready(gateway: TheGateway) -> dict[str, bool]:
+    """Whether the registry can be used. Chat and votes go on without Prefect."""
+    gateway.registry.database.require_current()
+    return {"ready": True}
+
+
+def create_app(gateway: Gateway) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        await gateway.services.close()
+
+    app = FastAPI(
+        title="Audition",
+        summary="Submit chat models, chat with them, and rate them by blind votes.",
+        version=metadata.version("audition"),
+        # Their pages load scripts from elsewhere.
+        docs_url=None,
+        redoc_url=None,
+        lifespan=lifespan,
+        exception_handlers={HTTPException: respond, RequestValidationError: respond},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.gateway = gateway
+    app.add_middleware(Edge)
+    errors: dict[int | str, dict[str, Any]] = {"default": {"model": ErrorBody}}
+    for router in (submitting.router, models.router, battles.router, sessions.router, probes):
+        app.include_router(router, responses=errors)
+    app.include_router(completions.router, responses={"default": {"description": "OpenAI's error"}})
+    app.include_router(pages.router)
+    app.mount("/static", StaticFiles(packages=[("audition.web", "static")]))
+    describe = app.openapi
+    app.openapi = lambda: hoist_schemas(describe())  # type: ignore[method-assign]
+    return app

@@ -1,0 +1,51 @@
+"""Requests' bodies.
+
+Routes parse their own, rather than FastAPI, so that a key is checked before anything is read, and
+so that mistakes get the same codes and fixes as at the command line.
+"""
+
+import json
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+from pydantic import BaseModel
+
+from audition.errors import RefusedError
+from audition.submission.document import bounded
+
+
+async def _fields(request: Request) -> dict[str, Any]:
+    try:
+        document = json.loads((await request.body()).strip() or b"{}")
+    except json.JSONDecodeError as error:
+        raise _malformed(f"is not JSON: {error}") from None
+    except (ValueError, RecursionError):
+        raise _malformed("is not UTF-8, nests too deeply, or holds too long a number") from None
+    if not isinstance(document, dict):
+        raise _malformed("is not a JSON object")
+    return dict(bounded(document))
+
+
+Fields = Annotated[dict[str, Any], Depends(_fields)]
+
+
+def takes(model: type[BaseModel]) -> dict[str, Any]:
+    """A route's `openapi_extra`. `hoist_schemas` completes it."""
+    schema = model.model_json_schema(ref_template="#/components/schemas/{model}Input")
+    body = {"content": {"application/json": {"schema": schema}}, "required": "required" in schema}
+    return {"requestBody": body}
+
+
+def hoist_schemas(openapi: dict[str, Any]) -> dict[str, Any]:
+    """Move the bodies' inner schemas to where their references point."""
+    for operations in openapi["paths"].values():
+        for body in filter(None, (each.get("requestBody") for each in operations.values())):
+            inner = body["content"]["application/json"]["schema"].pop("$defs", {})
+            openapi["components"]["schemas"] |= {f"{name}Input": s for name, s in inner.items()}
+    return openapi
+
+
+def _malformed(reason: str) -> RefusedError:
+    return RefusedError(
+        "request_malformed", f"The body {reason}.", "Send the fields that /openapi.json describes."
+    )

@@ -1,0 +1,58 @@
+"""What only an admin sees: addresses inside the installation, and paths in its store or disks."""
+
+import re
+from typing import Any, TypeVar
+
+from audition.home import Home
+from audition.records import Data, Record
+from audition.records.arena import Standings
+from audition.submission.location import display_name, is_folder
+
+T = TypeVar("T", bound=Data)
+
+HIDDEN = "[hidden]"
+
+_REST = r"""[^\s'"`)\]]*(?<![.,:;])"""
+_INTERNAL = re.compile(
+    rf"""\b[a-z][a-z0-9+]{{0,30}}://(?!(?:huggingface|hf)\.co/){_REST}
+    | (?<![\w./:<-])/[\w.-]+/{_REST}
+    | \b\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?::\d+)?\b
+    | \b[\w.-]{{1,200}}\.svc\b{_REST}""",
+    re.VERBOSE,
+)
+# The developer's own words, and their model's.
+_AS_WRITTEN = ("submission", "submission_id", "model_name", "developer_uid", "lowest")
+
+
+def scrubbed(value: Any, home: Home) -> Any:
+    """JSON, without the addresses and paths in its text."""
+    if isinstance(value, str):
+        # The pattern ends a path at a space, which the home's may have.
+        return _INTERNAL.sub(HIDDEN, value.replace(f"{home.root}/", "/home/"))
+    if isinstance(value, list | tuple):
+        return [scrubbed(item, home) for item in value]
+    if isinstance(value, dict):
+        return {k: v if k in _AS_WRITTEN else scrubbed(v, home) for k, v in value.items()}
+    return value
+
+
+def for_developer(data: T, home: Home) -> T:
+    fields = scrubbed(data.to_dict(), home)
+    if isinstance(data, Record):
+        fields |= {"endpoint": None, "artifact_uri": None, "reward_artifact_uri": None}
+        for name in ("model_repo", "reward_repo"):  # The operator may submit a folder for them.
+            if is_folder(location := fields["submission"][name] or ""):
+                fields["submission"][name] = f"/{HIDDEN}/{display_name(location)}"
+        fields["model_repo"] = fields["submission"]["model_repo"]
+    return type(data).model_validate(fields)
+
+
+def public(standings: Standings) -> Standings:
+    """Every key sees the figures, but not the replies behind them, or where the judge runs."""
+    private = {"lowest": [], "judge": HIDDEN}
+    return Standings(
+        each.model_copy(
+            update={"scores": {t: s.model_copy(update=private) for t, s in each.scores.items()}}
+        )
+        for each in standings
+    )

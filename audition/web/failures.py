@@ -1,0 +1,110 @@
+"""An error as a response: Audition's JSON, OpenAI's, or a page."""
+
+import json
+import logging
+from dataclasses import asdict
+from typing import Any
+from urllib.parse import quote
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from audition.errors import AuditionError, Failure, PermanentError, RefusedError
+from audition.web.disclosure import scrubbed
+from audition.web.gateway import gateway_of
+from audition.web.rates import RateError
+from audition.web.rendering import page
+
+logger = logging.getLogger(__name__)
+
+_BY_KIND = {"refused": 422, "transient": 503, "platform": 503, "permanent": 500}
+_BY_CODE = {
+    "request_malformed": 400,
+    "key_missing": 401,
+    "key_invalid": 401,
+    "forbidden": 403,
+    "submission_not_found": 404,
+    "battle_not_found": 404,
+    "wrong_status": 409,
+    "already_voted": 409,
+    "idempotency_conflict": 409,
+    "too_many_models": 409,
+    "request_too_large": 413,
+    "rate_limited": 429,
+    "overloaded": 429,
+    "chat_timeout": 504,
+}
+# Their messages quote a server's own words, and their fixes are the operator's to apply.
+_OPERATORS_OWN = ("prefect_unavailable", "registry_unavailable", "registry_outdated")
+
+
+class ErrorBody(BaseModel):
+    error: Failure
+
+
+async def respond(request: Request, cause: Exception) -> Response:
+    error = _explained(request, cause)
+    status = _BY_CODE.get(error.code, _BY_KIND[error.kind])
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+    if isinstance(cause, HTTPException):
+        status, headers = cause.status_code, dict(cause.headers or {})
+    if status in (429, 503):
+        headers["Retry-After"] = str(error.retry_after if isinstance(error, RateError) else 1)
+    failure, path = await _disclosed(request, error), request.scope["path"]
+    if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+        if status == 401:
+            return RedirectResponse(f"/sign-in?next={quote(path, errors='replace')}", 303)
+        response = page(request, "error", status, failure=failure)
+        response.headers.update(headers)
+        return response
+    if path.startswith("/v1/"):
+        status = 400 if status == 422 else status
+        failure = _as_openai(failure, status)
+    return Response(json.dumps({"error": failure}), status, headers, "application/json")
+
+
+def _explained(request: Request, cause: Exception) -> AuditionError:
+    if isinstance(cause, AuditionError):
+        return cause
+    if isinstance(cause, HTTPException):
+        return RefusedError(
+            "route_not_found",
+            f"There is no {request.method} {request.scope['path']!r:.200} here.",
+            "/openapi.json lists the routes.",
+        )
+    if isinstance(cause, RequestValidationError):
+        said = "; ".join(f"`{fault['loc'][-1]}`: {fault['msg']}" for fault in cause.errors())
+        return RefusedError("invalid_field", f"{said}.", "Correct it as /openapi.json describes.")
+    logger.error("%s %r failed", request.method, request.scope["path"], exc_info=cause)
+    return PermanentError(
+        "internal_error",
+        "The gateway met an error that it does not know.",
+        "This is a fault in Audition. The gateway's log has the traceback.",
+    )
+
+
+async def _disclosed(request: Request, error: AuditionError) -> dict[str, Any]:
+    caller = getattr(request.state, "caller", None)
+    # A refusal speaks of the caller's own input.
+    if (caller and caller.is_admin) or isinstance(error, RefusedError):
+        return asdict(error.failure)
+    if error.code in _OPERATORS_OWN:
+        logger.warning("%s", error)
+        part = "Prefect server" if error.code == "prefect_unavailable" else "registry"
+        fix = "Try again shortly. If it lasts, tell the operator."
+        error = type(error)(error.code, f"The gateway cannot use its {part}.", fix)
+    return dict(scrubbed(asdict(error.failure), (await gateway_of(request)).home))
+
+
+def _as_openai(failure: dict[str, Any], status: int) -> dict[str, Any]:
+    kinds = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+    codes = {"submission_not_found": "model_not_found", "key_invalid": "invalid_api_key"}
+    return {
+        "message": f"{failure['message']} {failure['fix']}",
+        "type": kinds.get(status, "invalid_request_error" if status < 500 else "server_error"),
+        "param": None,
+        "code": codes.get(failure["code"], failure["code"]),
+    }

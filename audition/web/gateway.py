@@ -1,0 +1,74 @@
+"""What the routes share."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, TypeVar
+
+from fastapi import Depends, Request
+from pydantic import BaseModel
+from starlette.concurrency import run_in_threadpool
+
+from audition.arena.leaderboard import leaderboard
+from audition.arena.pairing import Pairing
+from audition.arena.policy import RETIREMENT_BLOCK, Retirement
+from audition.home import Home
+from audition.limits import LIMITS_BLOCK, Limits
+from audition.prompting.chat import ChatRequest, Reply
+from audition.records import Record, Status
+from audition.registry import Registry
+from audition.scoring.settings import EVALUATION_BLOCK, Evaluation
+from audition.stack.api import PrefectApi
+from audition.stack.control import Attached
+from audition.web.rates import Rates
+from audition.web.recent import Recent
+from audition.web.services import Services
+
+T = TypeVar("T", bound=BaseModel)
+
+FRESH_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Roster:
+    """The models that may meet voters, and how to pair them."""
+
+    models: dict[str, Record]
+    pairing: Pairing
+
+
+class Gateway:
+    def __init__(
+        self, home: Home, registry: Registry, api: PrefectApi, fresh_seconds: float = FRESH_SECONDS
+    ) -> None:
+        self.home, self.registry, self.api = home, registry, api
+        self.stack = Attached(home, registry, api)
+        self.services, self.rates = Services(), Rates()
+
+        def block(kind: type[T], slug: str, fallback: T | None) -> Recent[T]:
+            read = partial(run_in_threadpool, api.settings, kind, slug)
+            return Recent(read, fresh_seconds, fallback)
+
+        self.limits = block(Limits, LIMITS_BLOCK, Limits())
+        self._retirement = block(Retirement, RETIREMENT_BLOCK, Retirement())
+        # No fallback: the defaults have no floors, and would let every model meet voters.
+        self._evaluation = block(Evaluation, EVALUATION_BLOCK, None)
+        self.roster = Recent(self._read_roster, fresh_seconds)
+        self.standings = Recent(lambda: run_in_threadpool(leaderboard, registry), fresh_seconds)
+
+    async def chat(self, record: Record, request: ChatRequest) -> Reply:
+        timeout = (await self.limits.get()).chat_timeout_seconds
+        return await self.services.chat(record, request, timeout)
+
+    async def _read_roster(self) -> Roster:
+        evaluation, policy = await self._evaluation.get(), await self._retirement.get()
+        deployed = await run_in_threadpool(self.registry.records.find, status=Status.DEPLOYED)
+        admitted = {r.submission_id: r for r in deployed if evaluation.admits(r.scores)}
+        return Roster(admitted, await run_in_threadpool(Pairing, self.registry, policy))
+
+
+async def gateway_of(request: Request) -> Gateway:
+    gateway: Gateway = request.app.state.gateway
+    return gateway
+
+
+TheGateway = Annotated[Gateway, Depends(gateway_of)]

@@ -1,0 +1,58 @@
+"""A value that is costly to read, and may be a few seconds old."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
+
+from audition.errors import AuditionError
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# While one request reads a new value, the others take the old one, unless it is older than this.
+_USABLE_SECONDS = 60
+
+
+class Recent(Generic[T]):
+    """When a read fails, the last value stays. With none, and no `fallback`, callers get why."""
+
+    def __init__(
+        self, read: Callable[[], Awaitable[T]], seconds: float, fallback: T | None = None
+    ) -> None:
+        self._read, self._seconds = read, seconds
+        self._outcome: T | AuditionError | None = fallback
+        self._tried_at = -math.inf
+        self._changes = self._changes_read = 0
+        self._lock = asyncio.Lock()
+
+    def outdate(self) -> None:
+        """Whoever asks after this gets a value that was read after it."""
+        self._changes += 1
+
+    async def get(self) -> T:
+        changes = self._changes
+        if not self._serves(changes, _USABLE_SECONDS if self._lock.locked() else self._seconds):
+            async with self._lock:
+                if not self._serves(changes, self._seconds):
+                    await self._refresh()
+        if isinstance(self._outcome, AuditionError):
+            raise self._outcome.failure.exception()
+        assert self._outcome is not None
+        return self._outcome
+
+    def _serves(self, changes: int, seconds: float) -> bool:
+        return self._changes_read >= changes and time.monotonic() - self._tried_at < seconds
+
+    async def _refresh(self) -> None:
+        changes = self._changes
+        try:
+            self._outcome = await self._read()
+        except AuditionError as error:
+            logger.warning("%s", error)
+            if self._outcome is None or isinstance(self._outcome, AuditionError):
+                self._outcome = error
+        self._tried_at, self._changes_read = time.monotonic(), changes

@@ -1,0 +1,76 @@
+"""Calls to the models' services, over connections that are shared and kept."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+import httpx
+from pydantic import TypeAdapter
+from starlette.requests import ClientDisconnect, Request
+
+from audition.errors import Failure, TransientError
+from audition.prompting.chat import ChatRequest, Reply
+from audition.records import Record
+from audition.serving.spec import SUBMISSION_HEADER
+
+T = TypeVar("T")
+
+_FAILURE = TypeAdapter(Failure)
+
+
+class Services:
+    def __init__(self) -> None:
+        # Each service bounds its own queue. It drops a connection after 5 idle seconds.
+        limits = httpx.Limits(
+            max_connections=None, max_keepalive_connections=64, keepalive_expiry=2
+        )
+        self._http = httpx.AsyncClient(limits=limits, timeout=None, trust_env=False)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def chat(self, record: Record, request: ChatRequest, timeout: float) -> Reply:
+        name, url = record.submission_id, f"{record.serving_endpoint()}/chat"
+        try:
+            async with asyncio.timeout(timeout):
+                answer = await self._http.post(
+                    url, json=request.model_dump(), headers={SUBMISSION_HEADER: name}
+                )
+            if answer.is_success:
+                return Reply.model_validate_json(answer.content)
+            failure = _FAILURE.validate_python(answer.json()["error"])
+        except TimeoutError:
+            raise TransientError(
+                "chat_timeout",
+                f"{name} did not answer within the gateway's {timeout:g} s.",
+                "Try again when it is less busy, or resubmit with a lower best_of.",
+            ) from None
+        except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
+            raise _unreachable(name, type(error).__name__) from None
+        if failure.code == "wrong_service":  # Its message names the model that has the port now.
+            raise _unreachable(name, "it has stopped")
+        raise failure.exception()
+
+
+async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
+    """Cancels the work when the caller hangs up, which frees its place in the service's queue."""
+    working = asyncio.ensure_future(work)
+    # The body has been read, so the next message can only be the disconnect.
+    listening = asyncio.ensure_future(request.receive())
+    listening.add_done_callback(lambda _: working.cancel())
+    try:
+        return await working
+    except asyncio.CancelledError:
+        if listening.done():
+            raise ClientDisconnect from None
+        raise
+    finally:
+        listening.cancel()
+
+
+def _unreachable(name: str, reason: str) -> TransientError:
+    return TransientError(
+        "service_unreachable",
+        f"The service of {name} does not answer ({reason}).",
+        "Try again shortly. If it lasts, redeploy it.",
+    )

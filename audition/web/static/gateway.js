@@ -1,0 +1,25 @@
+// Calls to the gateway's routes. The server takes a session's POST only with this header.
+export async function post(path, body = {}, headers = {}) {
+  const response = await fetch(path, {
+    method: "POST",
+    headers: { "Audition-Page": "1", "Content-Type": "application/json", ...headers },
+    body: JSON.stringify(body),
+  }).catch(() => {
+    throw new Error("The gateway does not answer. Try again shortly.");
+  });
+  const answer = await response.json().catch(() => null);
+  if (response.ok) return answer;
+  const { code, message = `The gateway answered ${response.status}.`, fix = "" } = answer?.error ?? {};
+  throw Object.assign(new Error(`${message} ${fix}`), { code });
+}
+
+export function showError(error) {
+  const alert = document.getElementById("alert");
+  alert.textContent = error?.message ?? "";
+  alert.hidden = !error;
+  if (error) alert.scrollIntoView({ block: "center" });
+}
+
+document.getElementById("sign-out")?.addEventListener("click", async () => {
+  await post("/session/end").finally(() => location.assign("/sign-in"));
+});
