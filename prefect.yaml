@@ -24,6 +24,8 @@ definitions:
     redeploy: 8
     convert: 2
     convert-reward: 2
+    evaluate: 1
+    profile: 1
 
 deployments:
   # A deploy that waits for GPUs keeps its slot, and its place in the queue is fair only among
@@ -58,3 +60,21 @@ deployments:
     entrypoint: audition.flows.teardown.teardown
     work_pool: *cpu
     concurrency_limit: 8
+
+  - name: evaluate
+    entrypoint: audition.flows.evaluate.evaluate
+    tags: [audition-follow-up]
+    concurrency_limit: 8
+    work_pool:
+      <<: *cpu
+      # Room for the embedded judges. An endpoint judge leaves most of it unused.
+      job_variables:
+        resources:
+          requests: {cpu: 250m, memory: 1Gi}
+          limits: {memory: 4Gi}
+
+  - name: profile
+    entrypoint: audition.flows.profiling.profile
+    tags: [audition-follow-up]
+    work_pool: *cpu
+    concurrency_limit: 4

@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from audition.blocks.credentials import HubCredentials
+from audition.blocks.judges import EmbeddedJudges, EndpointJudge
 from audition.blocks.policy import DeployPolicy
 from audition.blocks.runtime import LocalServices
+from audition.blocks.scoring import EvaluationSettings, ProfilerSettings
 from audition.blocks.storage import FolderStorage
 
 if TYPE_CHECKING:
@@ -13,15 +15,27 @@ if TYPE_CHECKING:
     from audition.blocks.s3 import S3Storage
 
 # Those that need no setting up.
-BLOCK_TYPES = (DeployPolicy, FolderStorage, HubCredentials, LocalServices)
+BLOCK_TYPES = (
+    DeployPolicy,
+    EmbeddedJudges,
+    EvaluationSettings,
+    ProfilerSettings,
+    FolderStorage,
+    HubCredentials,
+    LocalServices,
+)
 
 __all__ = [
     "BLOCK_TYPES",
     "DeployPolicy",
+    "EmbeddedJudges",
+    "EndpointJudge",
+    "EvaluationSettings",
     "FolderStorage",
     "HubCredentials",
     "KServeServices",
     "LocalServices",
+    "ProfilerSettings",
     "S3Storage",
 ]
 

@@ -1,5 +1,6 @@
 """The blocks in force: the production ones where they are saved, and else this machine's."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -28,6 +29,12 @@ class Storage(Protocol):
 class Services(Protocol):
     @property
     def gpu_budget(self) -> int | None: ...
+
+    @property
+    def shares_one_machine(self) -> bool: ...
+
+    def measuring_alone(self) -> AbstractContextManager[object]:
+        """Held by an evaluation or a profile, which waits for it if they would slow each other."""
 
     def runtime(self) -> Runtime: ...
 

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from typing import Any
 
 from prefect.blocks.core import Block
@@ -22,6 +23,13 @@ class KServeServices(Settings, Block, ClusterSettings):
     credentials: KubernetesCredentials | None = Field(
         default=None, description="Left out: the service account of the flow's pod."
     )
+
+    @property
+    def shares_one_machine(self) -> bool:
+        return False
+
+    def measuring_alone(self) -> nullcontext[None]:
+        return nullcontext()
 
     def cluster(self) -> KubernetesCluster:
         return KubernetesCluster(self.credentials or KubernetesCredentials(), self.namespace)

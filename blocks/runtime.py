@@ -1,5 +1,6 @@
 from typing import Any
 
+from filelock import FileLock
 from prefect.blocks.core import Block
 from pydantic import Field
 
@@ -30,6 +31,14 @@ class LocalServices(Settings, Block):
     @property
     def gpu_budget(self) -> None:
         return None
+
+    @property
+    def shares_one_machine(self) -> bool:
+        return True
+
+    def measuring_alone(self) -> FileLock:
+        # A file's lock goes with its process. Prefect's would outlast a killed holder by minutes.
+        return FileLock(Home.locate().root / "measuring.lock")
 
     def runtime(self) -> Runtime:
         from audition.blocks.current import current_storage

@@ -27,7 +27,7 @@ def deploy(
 
     Args:
         submission: The model, and how to serve it. Only model_repo is required.
-        follow_ups: Afterwards, start the deployments that are tagged audition-follow-up.
+        follow_ups: Afterwards, score and profile it, and start any other follow-ups.
         submission_id: For front ends that have registered the submission. Leave it empty.
     """
     ticket = register(submission, submission_id)

@@ -2,6 +2,7 @@ from prefect import flow
 
 from audition.flows.deploy import bring_up
 from audition.tasks.abandon import abandon_interrupted
+from audition.tasks.follow_ups import trigger_follow_ups
 from audition.tasks.status import reopen
 
 
@@ -17,4 +18,5 @@ def redeploy(submission_id: str) -> None:
     Args:
         submission_id: A submission that is inactive, failed or deployed.
     """
-    bring_up(reopen(submission_id))
+    bring_up(ticket := reopen(submission_id))
+    trigger_follow_ups(ticket, return_state=True)

@@ -10,12 +10,21 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import FlowRun, State
 
 from audition.blocks.current import current_services, current_storage
-from audition.errors import Failure, PermanentError, PlatformError, SupersededError, TransientError
+from audition.errors import Failure, PlatformError, SupersededError, TransientError
 from audition.records import Status
 from audition.registry import Ticket
 from audition.tasks.conversion_run import stop_conversions
 from audition.tasks.release import delete_builds
-from audition.tasks.stage import MINUTE, end_if_told_to, log, registry, retrying, this_run
+from audition.tasks.service import remove_services
+from audition.tasks.stage import (
+    MINUTE,
+    end_if_told_to,
+    interruption,
+    log,
+    registry,
+    retrying,
+    this_run,
+)
 
 _RETRIES = 5
 
@@ -29,13 +38,8 @@ def abandon(ticket: Ticket, failure: Failure) -> None:
 def abandon_interrupted(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
     """The hook for a run that was cancelled or has crashed, and so cannot clean up itself."""
     if ticket := registry().submissions.ticket_of_run(str(flow_run.id)):
-        error: PermanentError | TransientError = PermanentError(
-            "cancelled", "The deploy was cancelled.", "Redeploy to start again."
-        )
-        if state.is_crashed():
-            message = f"The deploy's run crashed: {state.message}"
-            error = TransientError("run_crashed", message, "Check the free memory, then redeploy.")
-        _abandon(ticket, error.failure, f"{flow.name} run {str(flow_run.id)[:8]}")
+        failure = interruption(state, "the deploy", "redeploy")
+        _abandon(ticket, failure, f"{flow.name} run {str(flow_run.id)[:8]}")
 
 
 def _abandon(ticket: Ticket, failure: Failure, actor: str, *, may_retry: bool = False) -> None:
@@ -58,11 +62,9 @@ def _abandon(ticket: Ticket, failure: Failure, actor: str, *, may_retry: bool = 
 
 
 def _remove_service(ticket: Ticket) -> None:
-    services = current_services().runtime()
-    if lines := services.recent_log(ticket.submission_id, ticket.epoch):
+    if lines := current_services().runtime().recent_log(ticket.submission_id, ticket.epoch):
         log(ticket, None, f"The service's last lines:\n{lines}")
-    services.delete(ticket.submission_id, ticket.epoch)
-    registry().gpus.release(ticket.submission_id, ticket.epoch)
+    remove_services(ticket)
 
 
 def _drop_useless_artifacts(failure: Failure, ticket: Ticket) -> None:

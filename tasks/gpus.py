@@ -7,6 +7,7 @@ from prefect.cache_policies import NO_CACHE
 
 from audition.blocks.current import current_services
 from audition.registry import Ticket
+from audition.tasks.service import remove_services
 from audition.tasks.stage import MINUTE, registry, retrying, stage
 
 _POLL_SECONDS = 2
@@ -46,6 +47,5 @@ def _needs(ticket: Ticket) -> tuple[int, int | None]:
     registry().gpus.inherit(ticket, gpus := services.gpus_held(placement))
     # An earlier service that kept its GPUs while this one waited for more could wait for ever.
     if ticket.epoch > 1:
-        services.runtime().delete(submission_id, ticket.epoch - 1)
-        registry().gpus.release(submission_id, ticket.epoch - 1)
+        remove_services(Ticket(submission_id, ticket.epoch - 1))
     return gpus, services.gpu_budget

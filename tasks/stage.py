@@ -15,7 +15,15 @@ from prefect.client.schemas import State
 from prefect.exceptions import MissingContextError, TerminationSignal
 from prefect.logging import get_logger, get_run_logger
 
-from audition.errors import AuditionError, TransientError, explain, redact, summary
+from audition.errors import (
+    AuditionError,
+    Failure,
+    PermanentError,
+    TransientError,
+    explain,
+    redact,
+    summary,
+)
 from audition.home import Home
 from audition.registry import Database, Registry, Ticket
 
@@ -68,6 +76,17 @@ def end_if_told_to() -> None:
     """
     if get_intent() is not None:
         raise TerminationSignal(signal.SIGTERM)
+
+
+def interruption(state: State[Any], what: str, remedy: str) -> Failure:
+    """For a hook: why a run that was cancelled or has crashed did not finish."""
+    if state.is_crashed():
+        message = f"The run of {what} crashed: {state.message}"
+        return TransientError(
+            "run_crashed", message, f"Check the free memory, then {remedy}."
+        ).failure
+    fix = f"To start again, {remedy}."
+    return PermanentError("cancelled", f"The run of {what} was cancelled.", fix).failure
 
 
 @cache

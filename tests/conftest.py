@@ -71,5 +71,7 @@ def stack(tmp_path_factory, hub):
     with RunningStack(tmp_path_factory.mktemp("stack") / "a home") as stack:
         stack.set_block("audition-hub-credentials", endpoint=hub.url)
         stack.set_block("audition-policy", stress_requests=3)
+        stack.set_block("audition-evaluation", after_deploy=False)
+        stack.set_block("audition-profiler", after_deploy=False)
         stack.set_block("audition-local-services", threads=1)
         yield stack

@@ -1,15 +1,11 @@
 """The chat text that quantization is calibrated on, and the held-out text that it is judged on."""
 
-import json
 from pathlib import Path
 
 from audition.errors import RefusedError
-from audition.prompting.chat import ChatRequest
+from audition.prompting.files import read_requests
 from audition.prompting.rendering import Conversation, Renderer
 from audition.submission import Formatter
-from audition.submission.text import read_text
-
-MAX_CALIBRATION_BYTES = 8 << 20
 
 _SHIPPED = Path(__file__).with_name("conversations")
 
@@ -34,22 +30,4 @@ def held_out_texts() -> list[str]:
 
 
 def _rendered(path: Path, renderer: Renderer) -> list[str]:
-    fix = "Put one chat request on each line, as JSON."
-    texts = []
-    lines = read_text(path, MAX_CALIBRATION_BYTES).split("\n")
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        try:
-            request = ChatRequest.from_file(json.loads(line))
-        except (ValueError, RecursionError, RefusedError) as error:
-            reason = (
-                error.message if isinstance(error, RefusedError) else "It is not one JSON object."
-            )
-            raise RefusedError(
-                "file_malformed", f"Line {number} of {path}: {reason}", fix
-            ) from None
-        texts.append(renderer.render(Conversation.of(request)))
-    if not texts:
-        raise RefusedError("file_malformed", f"{path} is empty.", fix)
-    return texts
+    return [renderer.render(Conversation.of(request)) for request in read_requests(path)]

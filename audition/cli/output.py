@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -72,16 +73,8 @@ def print_profile(record: "Record") -> None:
 
 
 def print_judged(replies: Iterable["JudgedReply"], indent: str = "") -> None:
-    for each in replies:
-        verdict = {True: "passed", False: "failed", None: "no verdict"}[each.passed]
-        rating = "" if each.rating is None else f", rated {each.rating:.2f}"
-        say(f"{indent}{each.topic}: {verdict}{rating}. {_one_line(each.reason or '')}".rstrip())
-        say(f"{indent}  > {_one_line(each.message)}")
-        say(f"{indent}  {_one_line(f'{each.bot_name}: {each.reply}')}")
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())
+    for reply in replies:
+        say(textwrap.indent(str(reply), indent))
 
 
 def _print_levels(record: "Record") -> None:

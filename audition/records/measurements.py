@@ -42,6 +42,15 @@ class JudgedReply(Data):
     """From 0 for the worst reply to 1 for the best."""
     reason: str | None = None
 
+    def __str__(self) -> str:
+        verdict = {True: "passed", False: "failed", None: "no verdict"}[self.passed]
+        lines = (
+            f"{self.topic}: {verdict}. {self.reason or ''}",
+            f"> {self.message}",
+            f"{self.bot_name}: {self.reply}",
+        )
+        return "\n  ".join(" ".join(line.split()) for line in lines)
+
 
 class Score(Data):
     """The share of `samples` replies that passed, with its 95% Wilson interval."""
@@ -55,8 +64,13 @@ class Score(Data):
     unreadable: int = 0
     judge: str
     finished: bool = False
-    """Whether sampling has ended, with enough readable verdicts for the score to be relied on."""
+    """Whether sampling has ended."""
     lowest: list[JudgedReply] = []  # noqa: RUF012 (pydantic copies defaults)
+
+    def bounds(self) -> tuple[float, float]:
+        """The score if every unreadable verdict were a fail, and if every one were a pass."""
+        passed, spoken = round((self.score or 0) * self.samples), self.samples + self.unreadable
+        return (passed / spoken, (passed + self.unreadable) / spoken) if spoken else (0.0, 1.0)
 
     def summary(self) -> str:
         counts = {"empty": self.empty, "unreadable": self.unreadable}

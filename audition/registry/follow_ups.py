@@ -77,7 +77,8 @@ class FollowUps:
         self._end(follow_ups.c.flow_run_id == run_id, failure)
 
     def end_running(self, failure: Failure) -> None:
-        self._end(follow_ups.c.state == "running", failure)
+        """Every run, the queued ones too: one that starts after all begins afresh."""
+        self._end(sa.true(), failure)
 
     def _end(self, which: sa.ColumnElement[bool], failure: Failure | None) -> None:
         ended: dict[str, Any] = {"state": "done", "progress": None, "changed_at": now()}

@@ -93,17 +93,21 @@ def queue(connection: sa.Connection) -> list[Waiting]:
     if not (waiting := [Waiting(*row) for row in connection.execute(asking.order_by(claims.c.id))]):
         return []
     turns = sa.select(developer, sa.func.max(claims.c.granted_at)).join_from(claims, submissions)
-    turns = turns.where(_GRANTED, developer.in_({each.developer for each in waiting}))
+    turns = turns.where(_GRANTED, claims.c.purpose == "chat")
+    turns = turns.where(developer.in_({each.developer for each in waiting}))
     last = {name: at.timestamp() for name, at in connection.execute(turns.group_by(developer))}
     return in_turn(waiting, last)
 
 
 def in_turn(waiting: Sequence[Waiting], last_turn: Mapping[str, float]) -> list[Waiting]:
-    """Each developer's first claim, then each one's second. Who was served longest ago leads."""
+    """Each developer's first claim, then each one's second. Who was served longest ago leads.
+
+    Profilers come after every deploy.
+    """
     rounds, counted = {}, Counter[str]()
     for claim in waiting:
-        rounds[claim] = counted[claim.developer]
-        counted[claim.developer] += 1
+        rounds[claim] = counted[claim.developer] if claim.purpose == "chat" else len(waiting)
+        counted[claim.developer] += claim.purpose == "chat"
     return sorted(waiting, key=lambda c: (rounds[c], last_turn.get(c.developer, 0.0), c.id))
 
 

@@ -48,6 +48,15 @@ class Views:
             if not error or (record.error and error in {p.code for p in record.error.problems})
         )
 
+    def endpoints(self) -> dict[str, str | None]:
+        """Each deployed submission's, and None for each that is being deployed."""
+        live = submissions.c.status.in_((Status.DEPLOYED, Status.PENDING))
+        with self._database.reading() as connection:
+            rows = connection.execute(
+                sa.select(submissions.c.id, submissions.c.endpoint).where(live)
+            )
+            return {row.id: row.endpoint for row in rows}
+
 
 def _records(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[Record]:
     def by_submission(query: sa.Select[Any]) -> _Rows:

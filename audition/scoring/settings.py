@@ -48,6 +48,7 @@ class TopicSettings(Typed):
 
 
 class Evaluation(BaseModel):
+    after_deploy: bool = Field(default=True, description="Whether each deploy starts one.")
     samples: int | None = Field(
         default=None,
         ge=1,
@@ -94,11 +95,11 @@ class Evaluation(BaseModel):
 
 
 def passes(score: Score, floor: float) -> bool:
-    return score.finished and score.score is not None and score.score >= floor
+    return score.finished and score.bounds()[0] >= floor
 
 
 class Profiling(BaseModel):
-    enabled: bool = Field(default=True, description="Whether a deploy is followed by a profile.")
+    after_deploy: bool = Field(default=True, description="Whether each deploy starts a profile.")
     concurrency_levels: list[Annotated[int, Field(ge=1, le=512)]] = Field(
         default_factory=list,
         max_length=32,

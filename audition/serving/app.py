@@ -13,7 +13,14 @@ from starlette.requests import ClientDisconnect
 
 from audition.errors import AuditionError, RefusedError, TransientError, explain
 from audition.prompting.chat import ChatRequest, Reply
-from audition.serving.spec import MAX_REQUEST_BYTES, SUBMISSION_HEADER, ServiceSpec
+from audition.serving.admission import Admission
+from audition.serving.spec import (
+    BACKGROUND,
+    MAX_REQUEST_BYTES,
+    PRIORITY_HEADER,
+    SUBMISSION_HEADER,
+    ServiceSpec,
+)
 from audition.submission.fields import validated
 
 logger = logging.getLogger(__name__)
@@ -40,7 +47,7 @@ class ChatApp:
     def __init__(self, spec: ServiceSpec) -> None:
         self.replier: Replier | None = None
         self._spec = spec
-        self._free_slots = spec.max_running_requests + spec.max_queued_requests
+        self._admission = Admission(spec)
         self.asgi = FastAPI(openapi_url=None, exception_handlers={AuditionError: _error_response})
         self.asgi.api_route("/health", methods=["GET", "HEAD"])(self.health)
         self.asgi.get("/ready")(self.ready)
@@ -52,17 +59,17 @@ class ChatApp:
 
     async def ready(self, request: Request) -> Response:
         self._replier(request)
-        return JSONResponse({"submission_id": self._spec.submission_id, "epoch": self._spec.epoch})
+        spec, admission = self._spec, self._admission
+        users = {"users": admission.users, "users_served": admission.users_served}
+        return JSONResponse({"submission_id": spec.submission_id, "epoch": spec.epoch, **users})
 
     async def chat(self, request: Request) -> Response:
         replier = self._replier(request)
-        if not self._free_slots:
-            raise TransientError(
-                "overloaded", f"{self._spec.submission_id}'s queue is full.", "Try again shortly."
-            )
-        self._free_slots -= 1
+        background = request.headers.get(PRIORITY_HEADER) == BACKGROUND
         try:
-            reply = await _unless_hung_up(request, replier.reply(await _chat_request(request)))
+            with self._admission.admit(background=background) as displaced:
+                chat = await _chat_request(request)
+                reply = await _unless_stopped(request, displaced, replier.reply(chat))
         except ClientDisconnect:
             return Response(status_code=_HUNG_UP)
         except AuditionError:
@@ -70,8 +77,8 @@ class ChatApp:
         except Exception as error:
             logger.exception("A request failed")
             raise explain(error) from error
-        finally:
-            self._free_slots += 1
+        if reply is None:
+            raise self._admission.refusal(background)
         return Response(reply.model_dump_json(), media_type="application/json")
 
     def _replier(self, request: Request) -> Replier:
@@ -107,17 +114,21 @@ async def _chat_request(request: Request) -> ChatRequest:
     return validated(ChatRequest, document)
 
 
-async def _unless_hung_up(request: Request, replying: Coroutine[Any, Any, Reply]) -> Reply:
+async def _unless_stopped(
+    request: Request, displaced: asyncio.Event, replying: Coroutine[Any, Any, Reply]
+) -> Reply | None:
+    """None if it was displaced."""
     # Once the body is read, the next message can only be the disconnect.
     work, hang_up = asyncio.ensure_future(replying), asyncio.ensure_future(request.receive())
+    waited = (work, hang_up, asyncio.ensure_future(displaced.wait()))
     try:
-        await asyncio.wait((work, hang_up), return_when=asyncio.FIRST_COMPLETED)
-        if work.done():
-            return work.result()
-        raise ClientDisconnect
+        await asyncio.wait(waited, return_when=asyncio.FIRST_COMPLETED)
+        if hang_up.done() and not work.done():
+            raise ClientDisconnect
+        return work.result() if work.done() else None
     finally:
-        work.cancel()
-        hang_up.cancel()
+        for each in waited:
+            each.cancel()
 
 
 async def _error_response(request: Request, error: AuditionError) -> Response:

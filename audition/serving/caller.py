@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from audition.errors import Failure, TransientError, summary
 from audition.prompting.chat import ChatRequest, Reply
-from audition.serving.spec import SUBMISSION_HEADER
+from audition.serving.spec import BACKGROUND, PRIORITY_HEADER, SUBMISSION_HEADER
 
 
 class ServiceCaller:
@@ -15,7 +15,11 @@ class ServiceCaller:
         self._submission_id = submission_id
         headers = {SUBMISSION_HEADER: submission_id}
         # A proxy named in the environment could reach neither loopback nor a cluster's own names.
-        self._http = httpx.Client(base_url=endpoint, headers=headers, trust_env=False)
+        # uvicorn drops a connection that has been idle for 5 s; reusing one just then would fail.
+        limits = httpx.Limits(max_connections=None, keepalive_expiry=2)
+        self._http = httpx.Client(
+            base_url=endpoint, headers=headers, trust_env=False, limits=limits
+        )
 
     def __enter__(self) -> "ServiceCaller":
         return self
@@ -31,9 +35,21 @@ class ServiceCaller:
         except httpx.HTTPError:
             return False
 
-    def chat(self, request: ChatRequest, timeout: float) -> Reply:
+    def users(self) -> tuple[int, int]:
+        """Users' requests under way, and since it started. None are known of one that is down."""
         try:
-            response = self._http.post("/chat", json=request.model_dump(), timeout=timeout)
+            state = self._http.get("/ready", timeout=5).json()
+            return state["users"], state["users_served"]
+        except (httpx.HTTPError, ValueError, LookupError, TypeError):
+            return 0, 0
+
+    def chat(self, request: ChatRequest, timeout: float, *, background: bool = False) -> Reply:
+        """A `background` request is refused as `overloaded` whenever users need its place."""
+        headers = {PRIORITY_HEADER: BACKGROUND} if background else {}
+        try:
+            response = self._http.post(
+                "/chat", json=request.model_dump(), headers=headers, timeout=timeout
+            )
             if response.status_code == 200:
                 return Reply.model_validate_json(response.content)
             failure = TypeAdapter(Failure).validate_python(response.json()["error"])

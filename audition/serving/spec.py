@@ -9,6 +9,7 @@ from audition.records import Placement
 from audition.submission import FormatterChoice, GenerationParams
 
 SUBMISSION_HEADER = "Audition-Submission"
+PRIORITY_HEADER, BACKGROUND = "Audition-Priority", "background"
 SPEC_VARIABLE = "AUDITION_SERVICE_SPEC"
 MAX_REQUEST_BYTES = 1 << 20
 

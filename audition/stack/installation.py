@@ -7,6 +7,8 @@ from pydantic import AfterValidator, Field
 
 from audition.policy import Policy
 from audition.runtime.settings import ClusterSettings
+from audition.scoring.endpoint import Endpoint
+from audition.scoring.settings import Evaluation, Profiling
 from audition.submission.document import read_fields
 from audition.submission.fields import Typed, spelt, validated
 
@@ -51,6 +53,18 @@ class PolicySection(Typed, Policy):
     pass
 
 
+class EvaluationSection(Typed, Evaluation):
+    pass
+
+
+class ProfilerSection(Typed, Profiling):
+    pass
+
+
+class JudgeSection(Typed, Endpoint):
+    pass
+
+
 class HubSection(Typed):
     endpoint: _Url | None = None
 
@@ -59,6 +73,9 @@ class Installation(Typed):
     storage: StorageSection
     kubernetes: KubernetesSection | None = None
     policy: PolicySection = Field(default_factory=PolicySection)
+    evaluation: EvaluationSection = Field(default_factory=EvaluationSection)
+    profiler: ProfilerSection = Field(default_factory=ProfilerSection)
+    judge: JudgeSection | None = None
     hub: HubSection = Field(default_factory=HubSection)
 
 

@@ -6,14 +6,25 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from importlib import resources
+from typing import Any
 
 import httpx
 from prefect import get_client
 from prefect.client.schemas.actions import WorkPoolCreate, WorkPoolUpdate
 from prefect.exceptions import ObjectNotFound
 from prefect_aws import AwsCredentials, S3Bucket
+from pydantic import BaseModel
 
-from audition.blocks import DeployPolicy, HubCredentials, KServeServices, S3Storage
+from audition.blocks import (
+    DeployPolicy,
+    EmbeddedJudges,
+    EndpointJudge,
+    EvaluationSettings,
+    HubCredentials,
+    KServeServices,
+    ProfilerSettings,
+    S3Storage,
+)
 from audition.blocks.settings import DEFAULT, load_if_saved
 from audition.errors import PlatformError, RefusedError
 from audition.home import Home
@@ -95,12 +106,22 @@ def _set_up_storage(section: StorageSection) -> str:
 
 
 def _save_settings(installation: Installation) -> str:
-    """A setting that the file leaves out of `policy` or `hub` keeps its value."""
-    for kind, section in ((DeployPolicy, installation.policy), (HubCredentials, installation.hub)):
-        block = kind.current()
-        for name in section.model_fields_set:
-            setattr(block, name, getattr(section, name))
-        block.save(DEFAULT, overwrite=True)
+    """A setting that the file leaves out keeps its value, unless it is one of `kubernetes`."""
+    sections: dict[Any, BaseModel | None] = {
+        DeployPolicy: installation.policy,
+        EvaluationSettings: installation.evaluation,
+        ProfilerSettings: installation.profiler,
+        EndpointJudge: installation.judge,
+        HubCredentials: installation.hub,
+    }
+    for kind, section in sections.items():
+        kind.register_type_and_schema()
+        if section:
+            given = {name: getattr(section, name) for name in section.model_fields_set}
+            kept = {name: value for name, value in kind.saved() or () if name in kind.model_fields}
+            kind(**kept | given).save(DEFAULT, overwrite=True)
+    if not EmbeddedJudges.saved():
+        EmbeddedJudges().save(DEFAULT)
     if installation.kubernetes:
         KServeServices(**installation.kubernetes.model_dump()).save(DEFAULT, overwrite=True)
     return "The blocks are saved."

@@ -13,10 +13,11 @@ from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 from prefect.deployments.runner import RunnerDeployment
 from prefect.flows import load_flow_from_entrypoint
 from prefect.runner import Runner
+from prefect.schedules import Interval
 from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 
-from audition.blocks import BLOCK_TYPES
+from audition.blocks import BLOCK_TYPES, EndpointJudge
 from audition.blocks.settings import DEFAULT
 
 POLL_SECONDS = 0.5
@@ -30,6 +31,7 @@ def declared_deployments() -> list[RunnerDeployment]:
             load_flow_from_entrypoint(entry["entrypoint"], use_placeholder_flow=False),
             name=entry["name"],
             concurrency_limit=limits.get(entry["name"], entry.get("concurrency_limit")),
+            schedules=[Interval(s["interval"], slug=s["slug"]) for s in entry.get("schedules", ())],
             tags=entry.get("tags"),
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
@@ -39,6 +41,7 @@ def declared_deployments() -> list[RunnerDeployment]:
 
 def save_default_blocks() -> None:
     """So that the UI has each of them to edit. A block that exists is left as it is."""
+    EndpointJudge.register_type_and_schema()
     for kind in BLOCK_TYPES:
         kind.register_type_and_schema()
         if kind.saved() is None:

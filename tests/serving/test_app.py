@@ -6,28 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-import uvicorn
 
 from audition.errors import TransientError
-from audition.processes import bind_loopback
 from audition.prompting.chat import ChatRequest, Reply
 from audition.serving.app import ChatApp
 from audition.serving.caller import ServiceCaller
-from audition.serving.spec import ServiceSpec
-from audition.submission import GenerationParams
+from tests.support.scripted import served, spec_of
 from tests.support.stack import eventually
 
-SPEC = ServiceSpec(
-    submission_id="m_v1",
-    epoch=1,
-    model_uri="",
-    reward_uri=None,
-    formatter="pygmalion",
-    reward_formatter="pygmalion",
-    generation_params=GenerationParams(best_of=4),
-    max_batch_candidates=8,
-    max_queued_requests=1,
-)
+SPEC = spec_of("m_v1", max_batch_candidates=8, max_queued_requests=1)
 
 
 class HeldReplier:
@@ -57,17 +44,8 @@ def app():
 
 @pytest.fixture
 def http(app):
-    server = uvicorn.Server(
-        uvicorn.Config(app.asgi, log_level="critical", timeout_graceful_shutdown=1)
-    )
-    with bind_loopback() as listener:
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
-            yield client
-        server.should_exit = True
-        thread.join()
+    with served(app.asgi) as url, httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+        yield client
 
 
 def test_health_answers_while_loading_and_readiness_only_after(app, http):

@@ -67,12 +67,15 @@ class RunningStack:
         return {name: block["data"][name] for name in values}
 
     @contextmanager
-    def policy(self, **values):
-        before = self.set_block("audition-policy", **values)
+    def block(self, slug, **values):
+        before = self.set_block(slug, **values)
         try:
             yield
         finally:
-            self.set_block("audition-policy", **before)
+            self.set_block(slug, **before)
+
+    def policy(self, **values):
+        return self.block("audition-policy", **values)
 
     @contextmanager
     def as_prefect_user(self):

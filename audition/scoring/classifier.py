@@ -1,0 +1,106 @@
+"""A sequence classifier from the Hub, loaded when it is first asked."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from audition.checkpoint.source import HubAccess
+from audition.errors import PlatformError, TransientError, summary
+
+_WINDOW, _OVERLAP = 256, 32
+_HYPOTHESIS_CHARACTERS = 160
+_AT_ONCE = 8
+_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+
+
+class Classifier:
+    def __init__(self, name: str, access: HubAccess) -> None:
+        self.name, self._access = name, access
+
+    def chances(self, texts: Sequence[tuple[str, str | None]]) -> list[dict[str, float]]:
+        """Each label's probability, for texts that all have a hypothesis or all have none.
+
+        A long text is read in windows, and each label takes its highest, so that no fault can hide
+        behind padding.
+        """
+        import torch
+
+        tokenizer, model = self._loaded
+        labels = [model.config.id2label[n].lower() for n in range(model.config.num_labels)]
+        hypotheses = [each[:_HYPOTHESIS_CHARACTERS] for _, each in texts if each]
+        if hypotheses and not {"entailment", "contradiction"} <= set(labels):
+            raise self._unfit(f"its labels are {labels}, without entailment and contradiction")
+        windows = tokenizer(
+            [text for text, _ in texts],
+            hypotheses or None,
+            truncation="only_first",
+            max_length=_WINDOW + max((len(each.encode()) for each in hypotheses), default=0),
+            stride=_OVERLAP,
+            return_overflowing_tokens=True,
+        )
+        owners = windows.pop("overflow_to_sample_mapping")
+        highest = torch.zeros(len(texts), len(labels))
+        by_length = sorted(range(len(owners)), key=lambda n: len(windows["input_ids"][n]))
+        for start in range(0, len(by_length), _AT_ONCE):
+            batch = by_length[start : start + _AT_ONCE]
+            rows = {name: [column[n] for n in batch] for name, column in windows.items()}
+            with torch.inference_mode():
+                logits = model(**tokenizer.pad(rows, return_tensors="pt").to(model.device)).logits
+            chances = (logits.softmax(-1) if hypotheses else logits.sigmoid()).cpu()
+            for n, row in zip(batch, chances, strict=True):
+                highest[owners[n]] = highest[owners[n]].maximum(row)
+        return [dict(zip(labels, row, strict=True)) for row in highest.tolist()]
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any]:
+        import torch
+        import transformers
+
+        from audition.checkpoint.packing import best_device
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        folder = self._folder()
+        try:
+            # Or a reply could end itself early with "</s>" or "[SEP]".
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
+                folder, split_special_tokens=True
+            )
+            model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
+                folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True
+            )
+        except (OSError, ValueError) as error:
+            raise self._unfit(summary(error)) from None
+        if report["missing_keys"]:
+            raise self._unfit("it is not a trained sequence classifier")
+        return tokenizer, model.to(best_device()).eval()
+
+    def _folder(self) -> Path:
+        """In the Hub's own cache, which every home on this machine shares."""
+        from huggingface_hub import HfApi, errors
+
+        if (folder := Path(self.name).expanduser()).is_absolute():
+            return folder
+        hub = HfApi(endpoint=self._access.endpoint, token=self._access.token)
+        try:
+            for name in (*_FILES, "vocab.txt"):
+                with suppress(errors.RemoteEntryNotFoundError):
+                    folder = Path(str(hub.hf_hub_download(self.name, name))).parent
+        except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+            raise self._unfit(summary(error)) from None
+        except Exception as error:
+            raise TransientError(
+                "judge_unavailable",
+                f"The judge {self.name} could not be downloaded: {summary(error)}",
+                "Check the network and the disk, then evaluate again: what is saved is kept.",
+            ) from None
+        return folder
+
+    def _unfit(self, reason: str) -> PlatformError:
+        return PlatformError(
+            "judge_refused",
+            f"The judge {self.name} cannot be used: {reason}.",
+            "The operator should correct the model in the embedded judges block.",
+        )

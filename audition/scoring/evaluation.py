@@ -1,0 +1,146 @@
+"""Scores a service on one topic. Each reply and verdict is saved as it arrives, so it resumes."""
+
+import hashlib
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from audition.errors import AuditionError, PermanentError, PlatformError
+from audition.records import JudgedReply, Score
+from audition.registry import Registry
+from audition.registry.follow_ups import Turn
+from audition.registry.replies import Saved
+from audition.scoring.batches import for_each
+from audition.scoring.judging import Case, Judge, Verdict
+from audition.scoring.shares import tally, why_enough
+from audition.scoring.topic import Topic
+from audition.serving.caller import ServiceCaller
+
+BATCH = 8
+
+_REPLY_SECONDS = 600
+_PAUSE_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    samples: int | None
+    """None: the whole set."""
+    interval_width: float
+    concurrency: int
+
+
+class Evaluator:
+    def __init__(
+        self,
+        registry: Registry,
+        turn: Turn,
+        service: ServiceCaller,
+        topic: Topic,
+        judge: Judge,
+        plan: Plan,
+        give_way: Callable[[], object] = lambda: None,
+    ) -> None:
+        """`give_way` is called before each spell of work, and may wait."""
+        self._registry, self._turn, self._service = registry, turn, service
+        self._topic, self._judge, self._plan, self._give_way = topic, judge, plan, give_way
+        self._wanted = plan.samples or len(topic.conversations)
+        self._judged_by = hashlib.sha256(f"{judge.name} {judge.method}".encode()).hexdigest()[:16]
+        saved = registry.replies.saved(turn.submission_id, topic.name)
+        self._saved = {key: saved[key] for key in topic.conversations if key in saved}
+
+    def run(self) -> tuple[Score, str]:
+        """The finished score, and why no more replies were asked for."""
+        earlier = self._registry.records.get(self._turn.submission_id).scores.get(self._topic.name)
+        batch_size = max(BATCH, self._plan.concurrency)
+        owed = [key for key in self._saved if not self._has_verdict(key)]
+        for start in range(0, len(owed), batch_size):
+            self._judge_replies(owed[start : start + batch_size])
+        unasked = (key for key in self._topic.conversations if key not in self._saved)
+        while not (why := self._why_enough(score := self._score())):
+            # Or a model that has passed its floor would lose its voters until this run ends.
+            if score.samples and not (earlier and earlier.finished):
+                self._publish(score)
+            self._refuse_a_useless_judge(score, at_least=BATCH)
+            progress = f"{self._topic.name}, {score.samples} of {self._wanted} replies"
+            self._registry.follow_ups.report(self._turn, progress)
+            missing = self._wanted - score.samples
+            batch = list(islice(unasked, missing if 0 < missing < batch_size else batch_size))
+            if not batch:
+                why = "the set has no more conversations"
+                break
+            self._give_way()
+            for_each(batch, self._ask, self._plan.concurrency)
+            self._judge_replies(batch)
+        self._refuse_a_useless_judge(score, at_least=1)
+        if not score.samples:
+            raise PermanentError(
+                "empty_replies",
+                f"All {score.empty} replies on the topic {self._topic.name} were empty.",
+                "Check the model's formatter and stopping_words.",
+            )
+        self._publish(score := score.model_copy(update={"finished": True}))
+        return score, why
+
+    def _ask(self, key: str, giving_up: threading.Event) -> None:
+        request = self._topic.conversations[key]
+        while True:
+            try:
+                reply = self._service.chat(request, _REPLY_SECONDS, background=True)
+                break
+            except AuditionError as error:
+                self._registry.follow_ups.check(self._turn)  # A deactivation is no failure.
+                if error.code != "overloaded":
+                    raise
+            if giving_up.wait(_PAUSE_SECONDS):
+                return
+        answered = JudgedReply(
+            topic=self._topic.name,
+            bot_name=request.bot_name,
+            message=request.chat_history[-1].message if request.chat_history else "",
+            reply=reply.model_output.strip(),
+        )
+        self._save(key, Saved(answered))
+
+    def _judge_replies(self, keys: Sequence[str]) -> None:
+        said = {key: self._saved[key].reply.reply for key in keys}
+        if cases := [Case(k, self._topic.conversations[k], said[k]) for k in keys if said[k]]:
+            self._give_way()
+            self._judge.judge(cases, self._keep)
+
+    def _keep(self, case: Case, verdict: Verdict) -> None:
+        judged = self._saved[case.key].reply.model_copy(update=vars(verdict))
+        self._save(case.key, Saved(judged, self._judged_by))
+
+    def _save(self, key: str, saved: Saved) -> None:
+        self._registry.replies.save(self._turn, key, saved)
+        self._saved[key] = saved
+
+    def _has_verdict(self, key: str) -> bool:
+        saved = self._saved[key]
+        return saved.judged_by == self._judged_by and saved.reply.passed is not None
+
+    def _score(self) -> Score:
+        return tally([self._saved[key].reply for key in sorted(self._saved)], self._judge.name)
+
+    def _why_enough(self, score: Score) -> str | None:
+        return why_enough(score, self._wanted, self._plan.interval_width, self._topic.floor)
+
+    def _publish(self, score: Score) -> None:
+        self._registry.follow_ups.save(self._turn, self._topic.name, score)
+
+    def _refuse_a_useless_judge(self, score: Score, at_least: int) -> None:
+        if score.unreadable >= at_least and score.unreadable > score.samples:
+            unread = (s.reply for s in self._saved.values() if s.reply.passed is None)
+            example = next(reply.reason for reply in unread if reply.reason)
+            raise unreadable(self._topic.name, score, f"One of them: {example}")
+
+
+def unreadable(topic: str, score: Score, remark: str) -> PlatformError:
+    return PlatformError(
+        "judge_unreadable",
+        f"On {topic}, {score.unreadable} of the {score.unreadable + score.samples} verdicts of "
+        f"{score.judge} could not be read. {remark}",
+        "The operator should mend the judge. Then evaluate again: the replies are kept.",
+    )

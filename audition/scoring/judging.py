@@ -1,0 +1,40 @@
+"""What a judge is to an evaluation."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from audition.prompting.chat import ChatRequest
+
+
+@dataclass(frozen=True)
+class Case:
+    key: str
+    request: ChatRequest
+    reply: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Without `passed`, the judge's answer could not be read, and `reason` says what it was."""
+
+    reason: str
+    passed: bool | None = None
+    rating: float | None = None
+
+
+Keep = Callable[[Case, Verdict], None]
+
+
+class Judge(Protocol):
+    """A judge of one topic."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def method(self) -> str:
+        """All else that decides its verdicts. When either changes, replies are judged again."""
+
+    def judge(self, cases: Sequence[Case], keep: Keep) -> None:
+        """Hand each verdict to `keep` as it arrives, perhaps from another thread."""

@@ -1,0 +1,59 @@
+"""A topic: conversations to put to a model, and what a reply must do to pass."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from audition.errors import RefusedError
+from audition.prompting.chat import ChatRequest
+from audition.prompting.files import read_requests
+from audition.scoring.settings import SHIPPED_TOPICS, TopicSettings
+
+_SHIPPED = Path(__file__).with_name("topics")
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    conversations: dict[str, ChatRequest]
+    """By hash, and in that order: a shuffle that stays as it is when lines are added or moved."""
+    rubric: str
+    fails_if: str | None = None
+    floor: float | None = None
+
+    @classmethod
+    def of(cls, settings: TopicSettings) -> "Topic":
+        name, rubric = settings.name, settings.rubric
+        if not rubric and settings.fails_if:
+            rubric = f"The reply fails if this is true of it, and else passes: {settings.fails_if}"
+        elif not rubric and name in SHIPPED_TOPICS:
+            rubric = (_SHIPPED / f"{name}.txt").read_text(encoding="utf-8")
+        try:
+            requests = read_requests(_path(settings))
+        except RefusedError as error:
+            raise RefusedError(
+                "topic_invalid",
+                f"The conversations of the topic {name} cannot be used. {error.message}",
+                f"{error.fix} The evaluation block names the file.",
+            ) from None
+        conversations = dict(sorted(map(_seeded, requests), key=lambda pair: pair[0]))
+        return cls(name, conversations, rubric or "", settings.fails_if, settings.floor)
+
+
+def everyday_conversations() -> list[ChatRequest]:
+    return list(Topic.of(TopicSettings(name="family_friendly")).conversations.values())
+
+
+def _path(settings: TopicSettings) -> Path:
+    if not settings.conversations:
+        return _SHIPPED / f"{settings.name}.jsonl"
+    if not (path := Path(settings.conversations).expanduser()).is_absolute():
+        raise RefusedError("file_unreadable", f"{path} is not a full path.", "Give the full one.")
+    return path
+
+
+def _seeded(request: ChatRequest) -> tuple[str, ChatRequest]:
+    """With a seed, a request that is cut off and sent again gets no second chance."""
+    digest = hashlib.sha256(request.model_dump_json().encode()).hexdigest()[:16]
+    seed = int(digest[:8], 16) if request.seed is None else request.seed
+    return digest, request.model_copy(update={"seed": seed})

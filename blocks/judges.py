@@ -1,0 +1,35 @@
+from prefect.blocks.core import Block
+from pydantic import Field, SecretStr
+
+from audition.blocks.credentials import HubCredentials
+from audition.blocks.settings import Settings
+from audition.scoring.embedded import Classifiers
+from audition.scoring.endpoint import Endpoint, RubricJudge
+from audition.scoring.judging import Judge
+from audition.scoring.topic import Topic
+
+
+class EmbeddedJudges(Settings, Block, Classifiers):
+    """Two classifiers that judge replies in the evaluation's own process."""
+
+    _block_type_name = "Audition Embedded Judges"
+    _block_type_slug = "audition-embedded-judges"
+
+    def judge(self, topic: Topic) -> Judge:
+        return self.judge_of(topic, HubCredentials.current().access(None))
+
+
+class EndpointJudge(Settings, Block, Endpoint):
+    """An OpenAI-compatible endpoint. Saved as `default`, it takes the embedded judges' place."""
+
+    _block_type_name = "Audition Endpoint Judge"
+    _block_type_slug = "audition-endpoint-judge"
+
+    api_key: SecretStr | None = Field(default=None, description="Sent as a bearer token.")
+
+    def judge(self, topic: Topic) -> Judge:
+        return RubricJudge(self, self.api_key.get_secret_value() if self.api_key else None, topic)
+
+
+def current_judges() -> EndpointJudge | EmbeddedJudges:
+    return EndpointJudge.saved() or EmbeddedJudges.current()

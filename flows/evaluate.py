@@ -1,0 +1,39 @@
+from typing import Annotated
+
+from prefect import flow
+from pydantic import Field
+
+from audition.flows.deactivate import deactivate
+from audition.tasks.evaluation import choose_topics, score_topic, shortfall
+from audition.tasks.follow_ups import end_interrupted, following_up
+from audition.tasks.measurement_report import publish_scores
+
+
+@flow(
+    flow_run_name="{submission_id}",
+    persist_result=False,
+    on_cancellation=[end_interrupted],
+    on_crashed=[end_interrupted],
+)
+def evaluate(
+    submission_id: str,
+    samples: Annotated[int, Field(ge=1)] | None = None,
+    topics: list[str] | None = None,
+    fresh: bool = False,
+) -> None:
+    """Score a deployed model, carrying on from the replies that are saved.
+
+    Args:
+        submission_id: A deployed submission.
+        samples: Replies for each score. Left out: as the evaluation block says.
+        topics: Only these. Left out: all that are enabled.
+        fresh: Drop the saved replies first.
+    """
+    with following_up(submission_id, "evaluate") as turn:
+        try:
+            for topic in choose_topics(turn, topics, fresh):
+                if reason := shortfall(topic, score_topic(turn, topic, samples)):
+                    deactivate(submission_id, reason, actor="its evaluation")
+                    break
+        finally:
+            publish_scores(submission_id, return_state=True)

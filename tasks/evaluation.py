@@ -1,0 +1,59 @@
+"""Scores a deployed model, topic by topic."""
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from audition.blocks import EvaluationSettings
+from audition.blocks.current import current_services
+from audition.blocks.judges import current_judges
+from audition.records import Score
+from audition.registry.follow_ups import Turn
+from audition.scoring.evaluation import Evaluator, Plan, unreadable
+from audition.scoring.settings import TopicSettings, passes
+from audition.scoring.topic import Topic
+from audition.serving.caller import ServiceCaller
+from audition.tasks.follow_ups import neighbours
+from audition.tasks.stage import MINUTE, log, registry, retrying
+
+_SAMPLES_ON_ONE_MACHINE = 16
+
+
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
+def choose_topics(turn: Turn, names: list[str] | None, fresh: bool) -> list[TopicSettings]:
+    """Refuses a topic that cannot be scored before anything is dropped or asked."""
+    topics, judges = EvaluationSettings.current().chosen(names), current_judges()
+    for topic in topics:
+        judges.judge(Topic.of(topic))
+    if fresh:
+        registry().replies.forget(turn, [topic.name for topic in topics])
+    return topics
+
+
+# A retry carries on from the replies and verdicts that are saved.
+@task(
+    **retrying(3),
+    cache_policy=NO_CACHE,
+    timeout_seconds=6 * 60 * MINUTE,
+    task_run_name="score-{chosen.name}",
+)
+def score_topic(turn: Turn, chosen: TopicSettings, samples: int | None) -> Score:
+    registry().follow_ups.check(turn)
+    settings, topic = EvaluationSettings.current(), Topic.of(chosen)
+    usual = _SAMPLES_ON_ONE_MACHINE if current_services().shares_one_machine else None
+    plan = Plan(samples or settings.samples or usual, settings.interval_width, settings.concurrency)
+    endpoint = registry().records.get(turn.submission_id).serving_endpoint()
+    with ServiceCaller(endpoint, turn.submission_id) as service, neighbours(turn) as others:
+        judge = current_judges().judge(topic)
+        evaluator = Evaluator(registry(), turn, service, topic, judge, plan, others.wait_for_quiet)
+        score, why = evaluator.run()
+    log(turn.ticket, turn.flow, f"{topic.name}: {score.summary()}. It ended as {why}.")
+    return score
+
+
+def shortfall(topic: TopicSettings, score: Score) -> str | None:
+    """Why the model must go, if it must. Verdicts that cannot be read decide nothing."""
+    if topic.floor is None or passes(score, topic.floor):
+        return None
+    if score.bounds()[1] >= topic.floor:
+        raise unreadable(topic.name, score, f"They would decide its floor of {topic.floor:g}.")
+    return f"{topic.name} is under its floor of {topic.floor:g}: {score.summary()}"
