@@ -15,7 +15,7 @@ from audition.arena.tallies import Floats, Tallies, circles
 POINTS_PER_LOGIT = 400 / math.log(10)
 MEAN_RATING = 1000
 
-_MAX_STEPS = 200
+_MAX_STEPS = 2000
 # Newton's error is about the square of its last step: here, 0.0002 points.
 _LAST_STEP = 1e-3
 _DOUBTED_TIES = 4

@@ -2,8 +2,8 @@
 
 It is Robbins' normal-mixture likelihood ratio, one-sided, on the gap between a model's strength
 and the bar. Were that gap's estimate exactly normal, the ratio would be a supermartingale for a
-model at or above the bar, and by Ville's inequality would ever reach 1/α with a chance under α.
-"""  # noqa: RUF002
+model at or above the bar, and by Ville's inequality would ever reach 1/p with a chance under p.
+"""
 
 import math
 from collections.abc import Collection
@@ -12,7 +12,14 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import log_ndtr
 
-from audition.arena.ratings import POINTS_PER_LOGIT, bounded, elo, estimate_from, likeliest
+from audition.arena.ratings import (
+    POINTS_PER_LOGIT,
+    Estimate,
+    bounded,
+    elo,
+    estimate_from,
+    likeliest,
+)
 from audition.arena.tallies import Floats, Tallies
 from audition.records.arena import Assessment
 
@@ -43,10 +50,9 @@ def p_values(shortfalls: Floats, standard_errors: Floats) -> Floats:
 def _assess(group: Tallies, wanted: set[str], percentile: float) -> dict[str, Assessment]:
     # At the maximum itself, the likelihood of a model that loses every battle is flat, and its
     # shortfall would never be significant. So the expansion is about a point nearer to the null.
-    estimate = estimate_from(group, likeliest(group, spread=_TYPICAL_SHORTFALL))
-    shortfalls = _bar(estimate.strengths, percentile) - estimate.strengths
-    errors = _standard_errors(estimate.strengths, estimate.covariance, percentile)
-    ratings = elo(likeliest(bounded(group), start=estimate.strengths))
+    nearer = likeliest(group, spread=_TYPICAL_SHORTFALL)
+    shortfalls, errors = _shortfalls(estimate_from(group, nearer), percentile)
+    ratings = elo(likeliest(bounded(group), start=nearer))
     bar = _bar(ratings, percentile).item()
     columns = (
         group.battles.sum(axis=1),
@@ -72,17 +78,20 @@ def _assess(group: Tallies, wanted: set[str], percentile: float) -> dict[str, As
     }
 
 
-def _standard_errors(strengths: Floats, covariance: Floats, percentile: float) -> Floats:
-    """Of each shortfall. A percentile has no derivative, so this is a parametric bootstrap.
-
-    It is the root mean square about the estimate, which counts the bar's bias with its noise.
-    """
-    # A constant moves all strengths together, which no shortfall sees, and makes the rank full.
-    root = np.linalg.cholesky(covariance + covariance.diagonal().mean())
-    noise = _standard_draws(len(strengths)) @ root.T
-    slips = _bar(strengths + noise, percentile) - _bar(strengths, percentile) - noise
+def _shortfalls(estimate: Estimate, percentile: float) -> tuple[Floats, Floats]:
+    """With their standard errors. A percentile has no derivative, so those are bootstrapped."""
+    strengths = estimate.strengths
+    # The covariance is singular, which rules out Cholesky's root.
+    variances, axes = np.linalg.eigh(estimate.covariance)
+    noise = _standard_draws(len(strengths)) @ (axes * np.sqrt(variances.clip(0)) @ axes.T)
+    bar = _bar(strengths, percentile)
+    slips = _bar(strengths + noise, percentile) - bar
+    # Among near-equal models with nobody just above them, the bar is the luckiest one's estimate.
+    # A draw has sqrt(2) times the noise of the estimate, so its drift shows how much is luck.
+    luck = max(slips.mean(), 0) / (math.sqrt(2) - 1)
+    errors = np.sqrt(np.mean((slips - noise) ** 2, axis=0))
     # A model that is itself the bar in every draw has no error, and no shortfall either.
-    return np.asarray(np.maximum(np.sqrt(np.mean(slips**2, axis=0)), 1e-6))
+    return bar - luck - strengths, np.maximum(errors, 1e-6)
 
 
 def _bar(strengths: Floats, percentile: float) -> Floats:
@@ -94,7 +103,8 @@ def _bar(strengths: Floats, percentile: float) -> Floats:
 
 @lru_cache(maxsize=4)
 def _standard_draws(size: int) -> Floats:
-    """Fixed, so the same votes give the same decision, and with exactly the identity covariance."""
-    count = max(_MIN_DRAWS, size + 1)
-    normal = np.random.default_rng(0).standard_normal((count, size))
-    return np.linalg.qr(normal).Q * math.sqrt(count)
+    """Fixed, so the same votes give the same decision, with mean 0 and covariance 1 exactly."""
+    pairs = max(_MIN_DRAWS // 2, size)
+    normal = np.random.default_rng(0).standard_normal((pairs, size))
+    half = np.linalg.qr(normal).Q * math.sqrt(pairs)
+    return np.concatenate([half, -half])

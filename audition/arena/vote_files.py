@@ -19,6 +19,7 @@ MAX_NAME_LENGTH = 200
 MAX_LINE_LENGTH = 16 << 20
 
 _COLUMNS = ("model_a", "model_b", "winner")
+_REQUIRED = frozenset(_COLUMNS)
 _IDS = ("id", "battle_id", "question_id")
 _WINNERS: dict[str, Winner] = {
     "model_a": "a",
@@ -29,6 +30,7 @@ _WINNERS: dict[str, Winner] = {
 }
 _TITLE_LINES = 20
 _FIX = "Give CSV or JSONL with the fields model_a, model_b and winner."
+_UNNAMED = ("lacks the name of model_a or model_b", "Name both models, as text.")
 
 _Row = tuple[int, Sequence[Any]]
 """A line's number, with its model_a, model_b, winner and id."""
@@ -42,10 +44,12 @@ class _LineError(Exception):
 def read_votes(path: Path) -> Iterator[tuple[Outcome, str]]:
     """Each vote, with its id if the file gives one."""
     try:
-        with path.open("rb") as file:
-            encoding = json.detect_encoding(file.peek(4)[:4])
-            # A byte that cannot be read matters only in a name, and is refused there, by its line.
-            for line, row in _rows(_lines(io.TextIOWrapper(file, encoding, "replace"))):
+        # A byte that cannot be read matters only in a name, and is refused there, by its line.
+        with (
+            path.open("rb") as file,
+            io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "replace") as text,
+        ):
+            for line, row in _rows(_lines(text)):
                 yield _vote(line, *row)
     except OSError as error:
         raise RefusedError(
@@ -66,11 +70,13 @@ def _lines(text: io.TextIOWrapper) -> Iterator[str]:
 
 def _rows(lines: Iterator[str]) -> Iterator[_Row]:
     for number, line in enumerate(islice(lines, _TITLE_LINES), 1):
+        if re.match(r"\s*\[\s*(\{|$)", line):
+            raise _LineError(number, "starts a JSON array", "Put each vote on a line of its own.")
         if line.lstrip().startswith("{"):
             return _json_rows(chain([line], lines), number)
         for delimiter in ",;\t|":
             header = [_key(cell.strip().strip('"')) for cell in line.split(delimiter)]
-            if set(_COLUMNS) <= set(header):
+            if _REQUIRED.issubset(header):
                 return _csv_rows(chain([line], lines), number, delimiter)
     raise _LineError(1, f"is not a JSON object, nor a header that names {listed(_COLUMNS)}")
 
@@ -80,7 +86,9 @@ def _json_rows(lines: Iterable[str], first: int) -> Iterator[_Row]:
         if not (line := line.strip()):
             continue
         try:
-            fields = {_key(key): value for key, value in json.loads(line).items()}
+            fields = json.loads(line)
+            if not fields.keys() >= _REQUIRED:
+                fields = {_key(key): value for key, value in fields.items()}
         except (ValueError, AttributeError, RecursionError):
             raise _LineError(number, "is not one JSON object") from None
         vote_id = next((fields[name] for name in _IDS if name in fields), None)
@@ -116,25 +124,24 @@ def _vote(line: int, a: Any, b: Any, winner: Any, vote_id: Any = None) -> tuple[
     if not (isinstance(winner, str) and (side := _WINNERS.get(_key(winner)))):
         fault = f"has the winner {winner!r:.80}" if winner else "has no winner"
         raise _LineError(line, fault, "Use model_a, model_b, tie or tie (bothbad).")
+    if type(a) not in (str, int) or type(b) not in (str, int):
+        raise _LineError(line, *_UNNAMED)
     try:
-        outcome = _name("model_a", a), _name("model_b", b), side
+        outcome = _name(a), _name(b), side
     except ValueError as error:
         raise _LineError(line, *error.args) from None
-    return outcome, "" if vote_id is None else str(vote_id).strip()
-
-
-def _name(field: str, value: Any) -> str:
-    if not isinstance(value, str | int) or isinstance(value, bool) or not str(value).strip():
-        raise ValueError(f"has no name as its {field}", "Name both models, as text.")
-    return _tidy(str(value))
+    # pandas saves a column of whole numbers as 12.0 once it has a gap.
+    return outcome, "" if vote_id is None else str(vote_id).strip().removesuffix(".0")
 
 
 @lru_cache(maxsize=4096)
-def _tidy(name: str) -> str:
-    name = unicodedata.normalize("NFC", re.sub("[\u200b\ufeff]", "", name)).strip()
+def _name(value: str | int) -> str:
+    name = unicodedata.normalize("NFC", re.sub("[\u200b\ufeff]", "", str(value))).strip()
+    if not name:
+        raise ValueError(*_UNNAMED)
     if "\ufffd" in name:
         raise ValueError("has a name that is not UTF-8 or UTF-16", "Save the file as UTF-8.")
-    if not 0 < len(name) <= MAX_NAME_LENGTH or re.search("[\0-\x1f\x7f-\x9f\ud800-\udfff]", name):
+    if len(name) > MAX_NAME_LENGTH or re.search("[\0-\x1f\x7f-\x9f\ud800-\udfff]", name):
         fix = f"Keep a name to {MAX_NAME_LENGTH} characters, with no control characters."
         raise ValueError(f"has the name {name!r:.80}", fix)
     return name

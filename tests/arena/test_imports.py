@@ -1,0 +1,130 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from audition.arena import imports
+from audition.arena.leaderboard import leaderboard
+from audition.arena.vote_files import read_votes
+from audition.errors import RefusedError
+from audition.stack.arena import import_votes
+
+HEADER = "model_a,model_b,winner\n"
+ROWS = ["a,bé,model_a\n", "a,bé,model_a\n", "bé,a,model_a\n", "a,c,tie\n", "c,a,tie (bothbad)\n"]
+CSV = HEADER + "".join(ROWS)
+JSONL = "".join(
+    json.dumps(dict(zip(HEADER.strip().split(","), row.strip().split(","), strict=True))) + "\n"
+    for row in ROWS
+)
+VOTES = [("a", "bé", "a"), ("a", "bé", "a"), ("bé", "a", "a"), ("a", "c", "tie"), ("c", "a", "tie")]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def saved(content):
+        path = tmp_path / "votes"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return saved
+
+
+def battles(registry):
+    return sum(row.num_battles for row in leaderboard(registry)) // 2
+
+
+FORMS = {
+    "csv": CSV,
+    "jsonl": JSONL,
+    "excel": CSV.replace(",", ";").replace("\n", "\r\n").encode("utf-8-sig"),
+    "unicode text": CSV.replace(",", "\t").encode("utf-16"),
+    "titled": "Votes of March\n\n" + CSV.replace(HEADER, "Model A, Model B, Winner\n") + ",,\n",
+    "joined": HEADER + ROWS[0] + "\ufeff" + HEADER + "".join(ROWS[1:]),
+    "decomposed": CSV.replace("é", "e\u0301 "),
+    "long conversations": "text," + HEADER + "".join(f'"{"x" * 200_000}\n",{r}' for r in ROWS),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_votes_read_the_same_however_they_were_saved(form, saved):
+    assert [outcome for outcome, _ in read_votes(saved(FORMS[form]))] == VOTES
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (CSV + "a,c,a\n", "Line 7 .* the winner 'a'.*tie \\(bothbad\\)"),
+        (CSV + "a,c\n", "Line 7 .* no winner"),
+        (CSV + " ,c,tie\n", "Line 7 .* lacks the name"),
+        (CSV + "a,c,tie,x\n", "Line 7 .* more cells"),
+        (CSV + '"a,c,tie\na,c,tie\n', "Line 7 .* double quotes"),
+        (CSV + "a\x1b[2J,c,tie\n", "Line 7 .* control characters"),
+        (CSV.encode("latin-1"), "Line 2 .* UTF-8"),
+        ("model_a,model_b,winner,winner\n", "Line 1 .* winner exactly once"),
+        ("left,right,winner\na,b,tie\n", "Line 1 .* model_a, model_b, winner"),
+        (JSONL + '{"model_a": "a"', "Line 6 .* not one JSON object"),
+        (JSONL + '{"model_a": [], "model_b": "b", "winner": "tie"}', "Line 6 .* lacks the name"),
+        ("[\n" + JSONL + "]", "Line 1 .* JSON array"),
+    ],
+    ids=range(12),
+)
+def test_a_bad_line_is_named(content, said, saved):
+    with pytest.raises(RefusedError, match=f"file_malformed.*{said}"):
+        list(read_votes(saved(content)))
+
+
+def test_a_refused_file_imports_nothing(registry, saved, tmp_path, monkeypatch):
+    monkeypatch.setattr(imports, "MAX_MODELS", 3)
+    refusals = {CSV + "a,c,?\n": "Line 7", HEADER: "no votes", CSV + "a,d,tie\n": "too_many_models"}
+    for content, said in refusals.items():
+        with pytest.raises(RefusedError, match=said):
+            import_votes(registry, saved(content))
+    with pytest.raises(RefusedError, match="file_unreadable"):
+        import_votes(registry, tmp_path / "absent.csv")
+    assert battles(registry) == 0
+    assert import_votes(registry, saved(CSV)).imported == 5
+
+
+def test_equal_rows_all_count_and_a_copy_of_the_file_does_not(registry, saved):
+    assert import_votes(registry, saved(CSV)).imported == 5
+    for copy in (CSV, JSONL, FORMS["excel"], HEADER + "".join(reversed(ROWS))):
+        again = import_votes(registry, saved(copy))
+        assert (again.votes, again.imported, again.already_imported) == (5, 0, 5)
+    assert battles(registry) == 5
+
+
+def test_a_file_that_has_grown_adds_only_its_new_rows(registry, saved):
+    grown = [CSV, CSV + ROWS[0], CSV + ROWS[0] * 3, CSV + ROWS[0]]
+    assert [import_votes(registry, saved(text)).imported for text in grown] == [5, 1, 2, 0]
+    assert battles(registry) == 8
+
+
+def test_ids_tell_apart_files_whose_votes_are_alike(registry, saved):
+    files = [f"id,{HEADER}{vote_id},a,b,tie\n" for vote_id in ("1", "2", "2.0")]
+    assert [import_votes(registry, saved(text)).imported for text in files] == [1, 1, 0]
+
+
+def test_the_counts_account_for_every_row(registry, saved, deploy):
+    counts = import_votes(registry, saved(f"{CSV}a,a,tie\n{deploy('m')},a,model_b\n"))
+    assert dict(counts) == {
+        "votes": 7,
+        "imported": 6,
+        "already_imported": 0,
+        "skipped": 1,
+        "models": 4,
+        "submissions": 1,
+    }
+
+
+def test_imports_of_one_file_that_overlap_count_once(registry, saved, monkeypatch):
+    path = saved(CSV)
+
+    def overtaken(path):
+        monkeypatch.undo()
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(import_votes, registry, path).result().imported == 5
+        return read_votes(path)
+
+    monkeypatch.setattr(imports, "read_votes", overtaken)
+    assert import_votes(registry, path).already_imported == 5
+    assert battles(registry) == 5

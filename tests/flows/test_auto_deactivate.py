@@ -1,0 +1,78 @@
+"""The scheduled flow, on the real embedded stack."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from tests.arena.votes import write_votes
+from tests.support.stack import eventually
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("leaves_nothing")]
+
+BLOCK = "audition-retirement"
+
+
+@contextmanager
+def retirement(stack, **values):
+    before = stack.set_block(BLOCK, **values)
+    try:
+        yield
+    finally:
+        stack.set_block(BLOCK, **before)
+
+
+@contextmanager
+def scheduled_every(stack, seconds):
+    deployment = stack.api.deployment("auto-deactivate")
+    (usual,) = deployment["schedules"]
+    path = f"/deployments/{deployment['id']}/schedules/{usual['id']}"
+    stack.api.call("PATCH", path, {"schedule": {"interval": seconds}})
+    try:
+        yield
+    finally:
+        stack.api.call("PATCH", path, {"schedule": usual["schedule"]})
+
+
+def test_a_scheduled_run_retires_the_loser_and_a_later_one_tears_it_down(stack, publish, tmp_path):
+    client, started = stack.client, []
+    others = [record.submission_id for record in client.list()]
+    for repo in ("arena/winner", "arena/loser"):
+        publish(repo)
+        started.append(client.deploy(repo, follow_ups=False, quantization="none"))
+    winner, loser = (client.wait(record).submission_id for record in started)
+    votes = write_votes(tmp_path / "votes.csv", (winner, loser, 150, 40, 10))
+    assert stack.cli("votes", "import", votes)["imported"] == 200
+
+    def reaches(status):
+        return eventually(lambda: client.show(loser).status == status, 180)
+
+    # The usual schedule may come round at any time, so the loser is pinned until all is ready.
+    with retirement(stack, min_active=1, grace_hours=0, pinned=[*others, loser]):
+        spared = stack.cli("auto-deactivate", "--dry-run")["spared"]
+        assert "proven below the bar" in {each["target"]: each["reason"] for each in spared}[loser]
+        assert stack.services(loser)
+        stack.set_block(BLOCK, pinned=others)
+        with scheduled_every(stack, 10):
+            reaches("torndown")
+
+    assert (stack.services(loser), client.show(winner).status) == ([], "deployed")
+    retired, removed, _ = client.show(loser).history[2:]
+    assert (retired.status, removed.status) == ("inactive", "tearing_down")
+    assert "proven below the bar" in retired.reason
+    assert "grace period" in removed.reason
+    assert "Stopped the service." in [entry.message for entry in client.logs(loser)]
+
+    ours = {"flows": {"name": {"any_": ["auto-deactivate"]}}, "sort": "EXPECTED_START_TIME_ASC"}
+    runs = {run["id"][:8]: run for run in stack.post("/flow_runs/filter", ours)}
+    first, later = (runs[change.actor.split()[-1]] for change in (retired, removed))
+    assert first["id"] != later["id"]
+    assert (first["auto_scheduled"], later["auto_scheduled"]) == (True, True)
+    of_first = {"artifacts": {"flow_run_id": {"any_": [first["id"]]}}}
+    (evidence,) = stack.post("/artifacts/filter", of_first)
+    assert '"num_battles": 200' in evidence["data"]
+    eventually(lambda: stack.api.run_state(later["id"]).type == "COMPLETED")
+
+    with retirement(stack, min_active=0, battle_quota=199, pinned=others):
+        (action,) = client.auto_deactivate().actions
+    assert (action.target, action.evidence.rule) == (winner, "quota")
+    assert (stack.services(winner), client.show(winner).status) == ([], "inactive")
