@@ -22,11 +22,11 @@ def auto_deactivate(dry_run: bool = False) -> None:
         dry_run: Only log and publish what would be done.
     """
     policy = load_retirement_policy()
-    decision = rate_and_decide(policy)
     if dry_run:
-        publish_evidence(decision.actions, dry_run)
+        publish_evidence(rate_and_decide(policy).actions, dry_run)
         return
-    actions = record_decision(decision, policy)
+    purge_battles(policy)
+    actions = record_decision(rate_and_decide(policy), policy)
     publish_evidence(actions, dry_run, return_state=True)
     failures = []
     for action in actions:
@@ -34,7 +34,6 @@ def auto_deactivate(dry_run: bool = False) -> None:
             carry_out(action)
         except Exception as error:  # It holds up no other, and the next run takes it up.
             failures.append(error)
-    purge_battles(policy)
     if failures:
         raise failures[0]
 

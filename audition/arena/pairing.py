@@ -27,7 +27,7 @@ class Pairing:
     def __init__(self, registry: Registry, policy: Retirement) -> None:
         contenders = Decisions(registry.database).contenders()
         deployed = [each.submission_id for each in contenders if each.status == Status.DEPLOYED]
-        self._assessments = assess(Tallies.of(registry), deployed, policy.bar_percentile)
+        self._assessments = assess(Tallies.of(registry, deployed), deployed, policy.bar_percentile)
         self._policy = policy
 
     def choose(self, candidates: Sequence[str], rng: random.Random) -> tuple[str, str]:

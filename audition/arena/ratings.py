@@ -54,7 +54,7 @@ def bounded(group: Tallies) -> Tallies:
 
 def likeliest(group: Tallies, *, spread: float = math.inf, start: Floats | None = None) -> Floats:
     """By Newton's method. With a `spread`, under a normal prior of that standard deviation."""
-    strengths = np.zeros(len(group.models)) if start is None else start
+    strengths: Floats = np.zeros(len(group.models)) if start is None else start
     precision = spread**-2
     for _ in range(_MAX_STEPS):
         slope, information = _derivatives(group, _chances(strengths))
@@ -95,4 +95,4 @@ def _derivatives(group: Tallies, chances: Floats) -> tuple[Floats, Floats]:
 
 
 def _laplacian(weights: Floats) -> Floats:
-    return np.diag(weights.sum(axis=1)) - weights
+    return np.asarray(np.diag(weights.sum(axis=1)) - weights)

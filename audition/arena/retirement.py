@@ -21,7 +21,7 @@ def review(registry: Registry, policy: Retirement) -> Decision:
         from audition.arena.sequential import assess
         from audition.arena.tallies import Tallies
 
-        assessments = assess(Tallies.of(registry), deployed, policy.bar_percentile)
+        assessments = assess(Tallies.of(registry, deployed), deployed, policy.bar_percentile)
     return decide(contenders, assessments, policy, now())
 
 

@@ -98,7 +98,7 @@ def _bar(strengths: Floats, percentile: float) -> Floats:
     """As numpy.percentile along the last axis, at a tenth of its cost for a small field."""
     ranked, place = np.sort(strengths), percentile / 100 * (strengths.shape[-1] - 1)
     below, above = ranked[..., [math.floor(place)]], ranked[..., [math.ceil(place)]]
-    return below + (above - below) * (place % 1)
+    return np.asarray(below + (above - below) * (place % 1))
 
 
 @lru_cache(maxsize=4)

@@ -1,9 +1,10 @@
 """Who has beaten and tied with whom, and how often: all that a rating needs of the votes."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,8 +29,10 @@ class Tallies:
     ties: Floats
 
     @classmethod
-    def of(cls, registry: Registry) -> "Tallies":
-        return cls.summed([pack(registry.votes.cast_here()), *registry.votes.imported()])
+    def of(cls, registry: Registry, about: Collection[str] | None = None) -> "Tallies":
+        """With `about`, leaves out the imports that can have no bearing on those models."""
+        parts = [pack(registry.votes.cast_here()), *registry.votes.imported()]
+        return cls.summed(parts if about is None else _linked(parts, set(about)))
 
     @classmethod
     def summed(cls, parts: Sequence[Packed]) -> "Tallies":
@@ -63,8 +66,14 @@ class Tallies:
         if chosen.all():
             return self
         block = np.ix_(chosen, chosen)
-        models = [self.models[place] for place in np.flatnonzero(chosen)]
+        models = list(compress(self.models, chosen))
         return Tallies(models, self.wins[block], self.ties[block])
+
+
+def _linked(parts: Sequence[Packed], models: set[str]) -> list[Packed]:
+    linked = [part for part in parts if not models.isdisjoint(part.models)]
+    reached = models.union(*(part.models for part in linked))
+    return linked if reached == models else _linked(parts, reached)
 
 
 def circles(leads_to: NDArray[np.bool_]) -> NDArray[np.int32]:

@@ -53,8 +53,14 @@ class Decisions:
             }
         earliest = [datetime.fromisoformat(upgraded)] if upgraded else []
         return [
-            Contender(name, Status(status), max([since, *earliest]), epoch, retired.get(name))
-            for name, status, epoch, since in rows
+            Contender(
+                row.id,
+                Status(row.status),
+                max([row.since, *earliest]),
+                row.epoch,
+                retired.get(row.id),
+            )
+            for row in rows
         ]
 
     def begin(self, action: Action, *, min_active: int, run_id: str, actor: str) -> bool:

@@ -5,6 +5,7 @@ import pytest
 
 from audition.arena import imports
 from audition.arena.leaderboard import leaderboard
+from audition.arena.tallies import Tallies
 from audition.arena.vote_files import read_votes
 from audition.errors import RefusedError
 from audition.stack.arena import import_votes
@@ -114,6 +115,13 @@ def test_the_counts_account_for_every_row(registry, saved, deploy):
         "models": 4,
         "submissions": 1,
     }
+
+
+def test_only_the_imports_that_bear_on_a_model_are_read_for_it(registry, saved):
+    for pair in ("c,d", "b,c", "a,b", "x,y"):
+        import_votes(registry, saved(f"{HEADER}{pair},tie\n"))
+    assert Tallies.of(registry, ["a"]).models == list("abcd")
+    assert Tallies.of(registry).models == list("abcdxy")
 
 
 def test_imports_of_one_file_that_overlap_count_once(registry, saved, monkeypatch):

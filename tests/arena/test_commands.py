@@ -1,0 +1,69 @@
+import csv
+import io
+import json
+
+import pytest
+
+from audition.cli.main import run
+from audition.home import Home
+from audition.registry import Database, Registry
+from audition.submission import Submission
+from tests.arena.votes import write_votes
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("AUDITION_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def audition(home, capsys):
+    def audition(*arguments, status=0):
+        assert run(list(map(str, arguments))) == status
+        printed = capsys.readouterr().out
+        return json.loads(printed) if "--json" in arguments else printed
+
+    return audition
+
+
+def test_reading_a_new_home_creates_nothing(audition, home):
+    assert audition("leaderboard", "--json") == []
+    assert audition("auto-deactivate", "--dry-run", "--json")["actions"] == []
+    assert not home.exists()
+
+
+def test_import_rate_and_rehearse_without_a_stack(audition, home, tmp_path):
+    records = ("o-a_v1", "o-b_v1", 100, 100), ("o-a_v1", "o-c_v1", 160, 40), ("=x", "y", 1)
+    votes = write_votes(tmp_path / "votes.csv", *records)
+    assert audition("--json", "votes", "import", votes)["imported"] == 401
+    assert audition("votes", "import", votes) == "401 votes were imported before.\n"
+    registry = Registry(Database.of(Home.locate()))
+    for name in "abc":
+        ticket = registry.submissions.register(Submission(model_repo=f"o/{name}"), actor="me")
+        registry.submissions.succeed(ticket, "http://127.0.0.1:1", actor="me")
+
+    third = audition("leaderboard", "--json")[2]
+    assert (third["submission_id"], third["num_battles"], third["win_ratio"]) == (
+        "o-c_v1",
+        200,
+        0.2,
+    )
+    assert "o-c_v1  deployed  839 " in audition("leaderboard")
+    rows = csv.DictReader(io.StringIO(audition("leaderboard", "--csv")))
+    assert [row["submission_id"] for row in rows][2:] == ["o-c_v1", "'=x", "y"]
+
+    decision = audition("auto-deactivate", "--dry-run", "--json")
+    assert [(a["action"], a["target"]) for a in decision["actions"]] == [("deactivate", "o-c_v1")]
+    assert decision["actions"][0]["evidence"]["votes"]["rating"] == pytest.approx(
+        third["rating"], abs=0.01
+    )
+    assert "default policy" in decision["notes"][0]
+    assert "proven below the bar" in audition("auto-deactivate", "--dry-run")
+    assert registry.records.get("o-c_v1").status == "deployed"
+    assert not (home / "stack" / "server.json").exists()
+
+
+def test_a_bad_file_is_refused(audition, tmp_path):
+    refusal = audition("votes", "import", tmp_path, "--json", status=2)
+    assert refusal["error"]["code"] == "file_unreadable"
