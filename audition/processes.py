@@ -1,6 +1,7 @@
 """Background processes that outlive their starter, and the loopback sockets that they serve."""
 
 import contextlib
+import gc
 import json
 import os
 import socket
@@ -8,13 +9,15 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import psutil
 
 LOOPBACK = "127.0.0.1"
+# With the end of its id, the name of a flow run that was forked: `ps` shows it no other way.
+FORK_NAME = "flow-"
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,17 @@ class Detached:
         if process := self.process():
             with contextlib.suppress(psutil.NoSuchProcess):
                 stop_all([process, *process.children(recursive=True)])
+
+
+@contextlib.contextmanager
+def lasting_objects() -> Iterator[None]:
+    """For a process's large imports, a fifth of whose time goes to seeking garbage among them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def bind_loopback(preferred_port: int = 0) -> socket.socket:

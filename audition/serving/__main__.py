@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import uvicorn
 
 from audition.errors import AuditionError, PermanentError, TransientError, explain, summary
-from audition.processes import LOOPBACK, stop_descendants
+from audition.processes import LOOPBACK, lasting_objects, stop_descendants
 from audition.serving.app import ChatApp
 from audition.serving.spec import SPEC_VARIABLE, ServiceSpec
 
@@ -84,7 +84,8 @@ def _arguments() -> argparse.Namespace:
 
 def _loaded(spec: ServiceSpec, work: Path) -> "Responder":
     try:
-        from audition.serving.responder import Responder
+        with lasting_objects():
+            from audition.serving.responder import Responder
 
         responder = Responder(spec, work)
     except Exception as error:

@@ -19,6 +19,7 @@ from prefect.types.entrypoint import EntrypointType
 
 from audition.blocks import BLOCK_TYPES, EndpointJudge
 from audition.blocks.settings import DEFAULT
+from audition.stack.forking import fork_flow_runs
 
 POLL_SECONDS = 0.5
 
@@ -66,6 +67,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     save_default_blocks()
+    fork_flow_runs()
     # No limit of its own: the deployments have theirs.
     runner = Runner("audition", query_seconds=POLL_SECONDS, limit=None, pause_on_shutdown=False)
 

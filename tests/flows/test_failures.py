@@ -186,9 +186,7 @@ def test_a_run_that_is_cancelled_or_killed_leaves_a_failure_and_no_service(
                 f"/flow_runs/{record.flow_run_id}/set_state", {"state": {"type": "CANCELLING"}}
             )
         else:
-            for process in stack.processes():
-                if process.environ().get("PREFECT__FLOW_RUN_ID") == record.flow_run_id:
-                    process.kill()
+            stack.process_of(record.flow_run_id).kill()
         record = stack.client.wait(record)
     assert (record.status, record.error.code) == ("failed", code)
     assert stack.services(record.submission_id) == []

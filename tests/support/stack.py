@@ -12,7 +12,7 @@ import httpx
 
 from audition import Client
 from audition.home import OWNER_VARIABLE
-from audition.processes import marked
+from audition.processes import FORK_NAME, marked
 from audition.stack.api import PrefectApi
 
 
@@ -90,6 +90,11 @@ class RunningStack:
 
     def processes(self):
         return marked(OWNER_VARIABLE, str(self.home))
+
+    def process_of(self, run_id):
+        name = f"{FORK_NAME}{run_id[-8:]}"
+        (process,) = [p for p in self.processes() if p.as_dict(["name"])["name"] == name]
+        return process
 
     def services(self, submission_id):
         folder = f"/services/{submission_id}/"
