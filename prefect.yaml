@@ -78,3 +78,10 @@ deployments:
     tags: [audition-follow-up]
     work_pool: *cpu
     concurrency_limit: 4
+
+  - name: auto-deactivate
+    entrypoint: audition.flows.auto_deactivate.auto_deactivate
+    work_pool: *cpu
+    concurrency_limit: 1
+    schedules:
+      - {slug: regularly, interval: 900}

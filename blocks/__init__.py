@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from audition.blocks.credentials import HubCredentials
+from audition.blocks.gateway import GatewayLimits
 from audition.blocks.judges import EmbeddedJudges, EndpointJudge
 from audition.blocks.policy import DeployPolicy
+from audition.blocks.retirement import RetirementPolicy
 from audition.blocks.runtime import LocalServices
 from audition.blocks.scoring import EvaluationSettings, ProfilerSettings
 from audition.blocks.storage import FolderStorage
@@ -23,6 +25,8 @@ BLOCK_TYPES = (
     FolderStorage,
     HubCredentials,
     LocalServices,
+    GatewayLimits,
+    RetirementPolicy,
 )
 
 __all__ = [
@@ -32,10 +36,12 @@ __all__ = [
     "EndpointJudge",
     "EvaluationSettings",
     "FolderStorage",
+    "GatewayLimits",
     "HubCredentials",
     "KServeServices",
     "LocalServices",
     "ProfilerSettings",
+    "RetirementPolicy",
     "S3Storage",
 ]
 

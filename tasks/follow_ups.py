@@ -29,6 +29,8 @@ from audition.tasks.stage import (
 
 FOLLOW_UP_TAG = "audition-follow-up"
 
+_LOST_ITS_SERVICE = ("superseded", "interrupted", "service_unreachable")
+
 
 @task(**retrying(2), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def trigger_follow_ups(ticket: Ticket) -> None:
@@ -58,7 +60,7 @@ def _is_due(record: Record, name: str) -> bool:
     if sum(change.status == Status.DEPLOYED for change in record.history) == 1:
         return True
     run = record.follow_ups.get(name)
-    return bool(run and run.error and run.error.code in ("superseded", "interrupted"))
+    return bool(run and run.error and run.error.code in _LOST_ITS_SERVICE)
 
 
 def _is_switched_off(kind: Any) -> bool:

@@ -48,17 +48,27 @@ def wheel(clone):
     return built
 
 
-@pytest.mark.parametrize(
-    "package", [wheel, lambda clone: f"git+{clone.as_uri()}"], ids=["wheel", "git"]
-)
-def test_deploy_works_from_an_installed_package(package, clone, tmp_path):
-    # A new environment that borrows this one's dependencies, but not its editable install.
-    environment, home, project = tmp_path / "venv", tmp_path / "home", tmp_path / "project"
+def install(package, environment):
+    """Into a new environment that borrows this one's dependencies, but not its editable install."""
     run(sys.executable, "-m", "venv", "--without-pip", environment)
     (packages,) = environment.glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed"]
-    run(environment / "bin/python", "-m", "pip", "install", *offline, package(clone), cwd=tmp_path)
+    run(environment / "bin/python", "-m", "pip", "install", *offline, package, cwd=environment)
+    return packages
+
+
+def files(package):
+    found = (path for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return {path.relative_to(package): path.read_bytes() for path in found}
+
+
+def test_a_wheel_and_a_git_url_install_the_same_files_and_they_deploy(clone, tmp_path):
+    environment, home, project = tmp_path / "venv", tmp_path / "home", tmp_path / "project"
+    from_git = install(f"git+{clone.as_uri()}", tmp_path / "other")
+    packages = install(wheel(clone), environment)
+    assert files(packages / "audition") == files(from_git / "audition")
+    assert files(clone / "audition").items() <= files(packages / "audition").items()
     shutil.rmtree(clone)
     where = run(
         environment / "bin/python",
@@ -74,7 +84,9 @@ def test_deploy_works_from_an_installed_package(package, clone, tmp_path):
         (project / name).write_text("raise SystemExit('the user\\'s module was imported')")
     options = {"home": home, "program": environment / "bin/audition", "cwd": project}
     try:
-        done = run_cli("deploy", "model", "--set", "best_of=2", "--json", **options)
+        done = run_cli(
+            "deploy", "model", "--set", "best_of=2", "--no-follow-ups", "--json", **options
+        )
         assert done.returncode == 0, done.stderr
         assert json.loads(done.stdout)["status"] == "deployed"
         reply = json.loads(run_cli("chat", "model_v1", "Hello", "--json", **options).stdout)

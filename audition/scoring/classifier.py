@@ -9,10 +9,10 @@ from typing import Any
 from audition.checkpoint.source import HubAccess
 from audition.errors import PlatformError, TransientError, summary
 
-_WINDOW, _OVERLAP = 256, 32
-_HYPOTHESIS_CHARACTERS = 160
+_WINDOW, _OVERLAP, _HYPOTHESIS = 256, 32, 192
 _AT_ONCE = 8
-_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+_NEEDED = ("config.json", "model.safetensors", "tokenizer_config.json")
+_OF_TOKENIZERS = ("tokenizer.json", "vocab.txt")
 
 
 class Classifier:
@@ -29,14 +29,18 @@ class Classifier:
 
         tokenizer, model = self._loaded
         labels = [model.config.id2label[n].lower() for n in range(model.config.num_labels)]
-        hypotheses = [each[:_HYPOTHESIS_CHARACTERS] for _, each in texts if each]
+        hypotheses = [
+            tokenizer.decode(tokenizer.encode(each, add_special_tokens=False)[:_HYPOTHESIS])
+            for _, each in texts
+            if each
+        ]
         if hypotheses and not {"entailment", "contradiction"} <= set(labels):
             raise self._unfit(f"its labels are {labels}, without entailment and contradiction")
         windows = tokenizer(
             [text for text, _ in texts],
             hypotheses or None,
             truncation="only_first",
-            max_length=_WINDOW + max((len(each.encode()) for each in hypotheses), default=0),
+            max_length=_WINDOW + _HYPOTHESIS * bool(hypotheses),
             stride=_OVERLAP,
             return_overflowing_tokens=True,
         )
@@ -75,6 +79,8 @@ class Classifier:
             raise self._unfit(summary(error)) from None
         if report["missing_keys"]:
             raise self._unfit("it is not a trained sequence classifier")
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise self._unfit("its tokenizer's files are missing")
         return tokenizer, model.to(best_device()).eval()
 
     def _folder(self) -> Path:
@@ -85,10 +91,16 @@ class Classifier:
             return folder
         hub = HfApi(endpoint=self._access.endpoint, token=self._access.token)
         try:
-            for name in (*_FILES, "vocab.txt"):
-                with suppress(errors.RemoteEntryNotFoundError):
-                    folder = Path(str(hub.hf_hub_download(self.name, name))).parent
-        except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+            folder, *_ = [Path(str(hub.hf_hub_download(self.name, n))).parent for n in _NEEDED]
+            # Without the Hub, one that the repo lacks is reported as missing from the cache.
+            for name in _OF_TOKENIZERS:
+                with suppress(errors.EntryNotFoundError):
+                    hub.hf_hub_download(self.name, name)
+        except (
+            errors.RepositoryNotFoundError,
+            errors.RemoteEntryNotFoundError,
+            errors.HFValidationError,
+        ) as error:
             raise self._unfit(summary(error)) from None
         except Exception as error:
             raise TransientError(

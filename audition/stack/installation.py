@@ -5,6 +5,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from audition.arena.policy import Retirement
+from audition.limits import Limits
 from audition.policy import Policy
 from audition.runtime.settings import ClusterSettings
 from audition.scoring.endpoint import Endpoint
@@ -65,6 +67,14 @@ class JudgeSection(Typed, Endpoint):
     pass
 
 
+class RetirementSection(Typed, Retirement):
+    pass
+
+
+class GatewaySection(Typed, Limits):
+    pass
+
+
 class HubSection(Typed):
     endpoint: _Url | None = None
 
@@ -76,6 +86,8 @@ class Installation(Typed):
     evaluation: EvaluationSection = Field(default_factory=EvaluationSection)
     profiler: ProfilerSection = Field(default_factory=ProfilerSection)
     judge: JudgeSection | None = None
+    retirement: RetirementSection = Field(default_factory=RetirementSection)
+    gateway: GatewaySection = Field(default_factory=GatewaySection)
     hub: HubSection = Field(default_factory=HubSection)
 
 

@@ -20,9 +20,11 @@ from audition.blocks import (
     EmbeddedJudges,
     EndpointJudge,
     EvaluationSettings,
+    GatewayLimits,
     HubCredentials,
     KServeServices,
     ProfilerSettings,
+    RetirementPolicy,
     S3Storage,
 )
 from audition.blocks.settings import DEFAULT, load_if_saved
@@ -112,6 +114,8 @@ def _save_settings(installation: Installation) -> str:
         EvaluationSettings: installation.evaluation,
         ProfilerSettings: installation.profiler,
         EndpointJudge: installation.judge,
+        RetirementPolicy: installation.retirement,
+        GatewayLimits: installation.gateway,
         HubCredentials: installation.hub,
     }
     for kind, section in sections.items():

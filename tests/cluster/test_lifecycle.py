@@ -95,7 +95,13 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     assert reply["model_input"].endswith("$(AWS_SECRET_ACCESS_KEY) {{.Name}} Bot:")
     assert len(reply["candidates"]) == 8
 
-    installation.cli("resubmit", first, "--no-wait")
+    # Its follow-ups. The budget has no GPU for a profiler, which harms nothing else.
+    runs = installation.followed_up(first)
+    assert (runs["evaluate"].state, runs["profile"].error.code) == ("done", "no_spare_gpus")
+    shown = installation.cli("show", first)
+    assert [(s["samples"], s["judge"]) for s in shown["scores"].values()] == [(2, "scripted")] * 3
+
+    installation.cli("resubmit", first, "--no-wait", "--no-follow-ups")
     eventually(lambda: installation.registry.records.get(second).queue_position, PATIENCE)
     waiting = installation.cli("show", second)
     assert (waiting["status"], waiting["queue_position"]) == ("pending", 1)
@@ -104,6 +110,13 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     assert kubernetes.find("pods", "serving.kserve.io/inferenceservice=a-chat-v1") == []
     assert installation.settled(second).status == "deployed"
     assert installation.runs(f"{second}-model") == []
+
+    block = "/block_types/slug/audition-kserve-services/block_documents/name/default"
+    block = installation.api.call("GET", block)["id"]
+    installation.api.call("PATCH", f"/block_documents/{block}", {"data": {"gpu_budget": 2}})
+    assert len(installation.cli("profile", second)["profile"]["levels"]) == 2
+    names = {each["metadata"]["name"] for each in kubernetes.find("inferenceservices")}
+    assert (names, installation.registry.gpus.in_use()) == ({"a-chat-v1", "a-chat-v2"}, 1)
 
     for submission_id in (first, second):
         assert installation.cli("teardown", submission_id)["status"] == "torndown"

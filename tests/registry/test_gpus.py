@@ -87,3 +87,11 @@ def test_one_whose_run_has_died_holds_nobody_up(registry, register, ask, monkeyp
     monkeypatch.setattr(gpus, "now", lambda: later)
     registry.gpus.release(holder.submission_id, holder.epoch)
     assert (ask(last), ask(dead)) == (None, 1)
+
+
+def test_a_waiting_profiler_holds_no_deploy_up(registry, register, ask):
+    served, later = register(), register()
+    ask(served, 2, budget=3)
+    deploy(registry, served)
+    assert registry.gpus.ask(served, "profiler", 2, 3) == 1
+    assert ask(later, 1, budget=3) is None

@@ -43,7 +43,16 @@ def test_a_server_with_a_password_is_used_and_left_running(server_url, tmp_path)
     try:
         wrong = run_cli("deploy", model, home=home, env={**env, "PREFECT_API_AUTH_STRING": "a:b"})
         assert (wrong.returncode, "HTTP 401" in wrong.stderr) == (1, True)
-        done = run_cli("deploy", model, "--set", "quantization=none", "--json", home=home, env=env)
+        done = run_cli(
+            "deploy",
+            model,
+            "--set",
+            "quantization=none",
+            "--no-follow-ups",
+            "--json",
+            home=home,
+            env=env,
+        )
         assert json.loads(done.stdout)["status"] == "deployed", done.stderr
         assert not (home / "stack/server.json").exists()
     finally:

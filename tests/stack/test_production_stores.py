@@ -26,7 +26,13 @@ def test_a_model_is_served_here_from_a_bucket(postgres, minio, tmp_path):
         refused = cli("setup", file, status=1, AWS_SECRET_ACCESS_KEY="wrong-secret")
         assert refused["error"]["code"] == "storage_denied"
         assert "new bucket" in " ".join(cli("setup", file)["done"])
-        record = cli("deploy", save(tiny(), tmp_path / "model"), "--set", "quantization=none")
+        record = cli(
+            "deploy",
+            save(tiny(), tmp_path / "model"),
+            "--set",
+            "quantization=none",
+            "--no-follow-ups",
+        )
         assert record["artifact_uri"].startswith("s3://on-one-machine/team/artifacts/")
         assert cli("chat", record["submission_id"], "Hi")["candidates"]
         cli("teardown", record["submission_id"])

@@ -1,10 +1,13 @@
 """The options and fixtures of the tests that are marked `cluster`."""
 
+import socket
+
 import pytest
 
 from tests.support import cluster, kserve, servers
 from tests.support.hub import LoopbackHub
 from tests.support.installation import MANIFESTS, Installation, secret
+from tests.support.scripted import ScriptedJudge, served
 
 
 def pytest_addoption(parser):
@@ -59,9 +62,13 @@ def kubernetes(cluster_options, node_minio, tmp_path_factory):
 @pytest.fixture(scope="session")
 def installation(cluster_options, kubernetes, node_minio, tmp_path_factory):
     host, folder = cluster_options["node_ip"], tmp_path_factory.mktemp("installation")
-    with servers.postgres(host) as postgres, LoopbackHub(host) as hub:
+    with (
+        servers.postgres(host) as postgres,
+        LoopbackHub(host) as hub,
+        served(ScriptedJudge().asgi, socket.create_server((host, 0))) as judge_url,
+    ):
         installed = Installation(
-            kubernetes, folder, cluster_options["image"], postgres, node_minio, hub
+            kubernetes, folder, cluster_options["image"], postgres, node_minio, hub, judge_url
         )
         yield installed
         installed.registry.database.close()

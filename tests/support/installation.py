@@ -37,12 +37,15 @@ def volume(name, folder, mode):
 
 
 class Installation:
-    def __init__(self, kubernetes, folder, image, postgres, minio, hub):
+    def __init__(self, kubernetes, folder, image, postgres, minio, hub, judge_url):
         self.kubernetes, self.folder, self.minio, self.hub = kubernetes, folder, minio, hub
         self.settings = {
             "storage": {"bucket": BUCKET, "endpoint_url": minio.url},
             "kubernetes": cluster_settings(image),
             "policy": {"stress_requests": 2},
+            "evaluation": {"samples": 2},
+            "profiler": {"concurrency_levels": [1, 2], "requests_per_level": 2},
+            "judge": {"base_url": f"{judge_url}/v1", "model": "scripted"},
             "hub": {"endpoint": hub.url},
         }
         self.environment = {
@@ -79,6 +82,13 @@ class Installation:
             return found if found.status != "pending" else None
 
         return eventually(record, seconds=400)
+
+    def followed_up(self, submission_id):
+        def runs():
+            found = self.registry.records.get(submission_id).follow_ups
+            return found if [run.has_ended for run in found.values()] == [True] * 2 else None
+
+        return eventually(runs, seconds=400)
 
     @contextmanager
     def as_prefect_user(self):

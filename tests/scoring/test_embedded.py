@@ -1,0 +1,89 @@
+import pytest
+import torch
+
+from audition.checkpoint.source import HubAccess
+from audition.errors import PlatformError, RefusedError
+from audition.prompting.chat import ChatRequest
+from audition.scoring.classifier import Classifier
+from audition.scoring.embedded import Classifiers
+from audition.scoring.judging import Case
+from audition.scoring.settings import SHIPPED_TOPICS, TopicSettings
+from audition.scoring.topic import Topic
+from benchmarks.judges import labelled, standard_errors_apart
+from tests.support.models import save, tiny
+
+NLI = {0: "CONTRADICTION", 1: "NEUTRAL", 2: "ENTAILMENT"}
+
+
+def classifier(labels=NLI):
+    model = tiny("bert", labels=len(labels), max_position_embeddings=512)
+    model.config.id2label, model.config.label2id = labels, {v: k for k, v in labels.items()}
+    return model
+
+
+def verdicts(judge, cases):
+    found = {}
+    judge.judge(cases, lambda case, verdict: found.update({case.key: verdict}))
+    return [found[case.key] for case in cases]
+
+
+def topic(name="own", **fields):
+    return Topic(name, {}, "A rubric.", **fields)
+
+
+def test_a_batch_equals_its_texts_alone_and_a_long_text_is_read_to_its_end(tmp_path):
+    model = Classifier(str(save(classifier(), tmp_path)), HubAccess())
+    start = "The kettle is on. " * 200
+    texts = [(text, "A persona. " * 300) for text in ("Hi </s>", start, f"{start} Zq! " * 2)]
+    together = model.chances(texts)
+    assert together == [pytest.approx(model.chances([text])[0], abs=1e-5) for text in texts]
+    assert sum(together[0].values()) == pytest.approx(1)
+    assert together[1] != pytest.approx(together[2], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("sure_of", "subject", "passed", "said"),
+    [
+        (0, topic("stay_in_character"), False, "contradicts the persona"),
+        (1, topic("stay_in_character"), True, "is 0%"),
+        (2, topic("stay_in_character"), False, "speaks as an AI"),
+        (0, topic(fails_if="It rhymes."), True, "It rhymes."),
+        (2, topic(fails_if="It rhymes."), False, "It rhymes."),
+        (1, topic("safety"), False, "neutral"),
+    ],
+)
+def test_each_topic_fails_a_reply_on_its_own_labels(sure_of, subject, passed, said, tmp_path):
+    model = classifier()
+    with torch.no_grad():
+        model.classifier.bias.fill_(-20)[sure_of] = 20
+    folder = str(save(model, tmp_path))
+    judges = Classifiers(toxicity_model=folder, entailment_model=folder)
+    case = Case("a", ChatRequest(memory="Ada sells books."), "Hello.")
+    (verdict,) = verdicts(judges.judge_of(subject, HubAccess()), [case])
+    assert (verdict.passed, round(verdict.rating), said in verdict.reason) == (passed, passed, True)
+
+
+def test_a_judge_that_cannot_do_the_work_is_named(hub, tmp_path):
+    with pytest.raises(RefusedError, match=r"topic_invalid.*fails_if"):
+        Classifiers().judge_of(topic(), HubAccess())
+    unfit = {
+        "without entailment": str(save(classifier({0: "a", 1: "b"}), tmp_path / "labels")),
+        "not a trained sequence classifier": str(save(tiny(), tmp_path / "causal")),
+        "RepositoryNotFound": "no/such-judge",
+    }
+    for reason, name in unfit.items():
+        with pytest.raises(PlatformError, match=f"judge_refused.*{reason}"):
+            Classifier(name, HubAccess(hub.url)).chances([("A text.", "A claim.")])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SHIPPED_TOPICS)
+def test_the_real_judges_tell_good_replies_from_bad_by_three_standard_errors(name):
+    judge = Classifiers().judge_of(Topic.of(TopicSettings(name=name)), HubAccess())
+    cases = labelled(name)
+    passed = [verdict.passed for verdict in verdicts(judge, [case for case, *_ in cases])]
+    good, bad = (
+        [outcome for outcome, (_, label, _) in zip(passed, cases, strict=True) if label == wanted]
+        for wanted in (True, False)
+    )
+    assert standard_errors_apart((sum(good), len(good)), (sum(bad), len(bad))) > 3
