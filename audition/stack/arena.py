@@ -1,6 +1,7 @@
 """Imports votes, and runs `auto-deactivate` on request."""
 
 import os
+import time
 from pathlib import Path
 
 from audition.arena.policy import RETIREMENT_BLOCK, Retirement
@@ -14,6 +15,8 @@ from audition.stack.waiting import Waiter
 
 FLOW = "auto-deactivate"
 
+# Seconds before each try. Prefect cancels a run that comes while a scheduled one is under way.
+_PAUSES = (0, 5, 10, 20, 40, 60)
 _DEFAULTS_USED = (
     "No Prefect server is running, so this is by the default policy. After `audition up` it is by "
     "the saved one."
@@ -47,8 +50,12 @@ def _run(stack: Stack, registry: Registry) -> Decision:
     api = stack.start()
     # For what is spared, which a run does not store, and to refuse a bad block in plain words.
     expected = review(registry, api.settings(Retirement, RETIREMENT_BLOCK))
-    run_id = api.start_run(FLOW, "on request", {})
-    state = Waiter(stack, registry, None).until_finished(FLOW, run_id)
+    for pause in _PAUSES:
+        time.sleep(pause)
+        run_id = api.start_run(FLOW, "on request", {})
+        state = Waiter(stack, registry, None).until_finished(FLOW, run_id)
+        if not (state.type == "CANCELLED" and "concurrency limit" in state.message):
+            break
     if state.type != "COMPLETED":
         raise TransientError(
             "run_failed",

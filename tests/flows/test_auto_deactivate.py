@@ -62,14 +62,14 @@ def test_a_scheduled_run_retires_the_loser_and_a_later_one_tears_it_down(stack, 
     assert "grace period" in removed.reason
     assert "Stopped the service." in [entry.message for entry in client.logs(loser)]
 
-    ours = {"flows": {"name": {"any_": ["auto-deactivate"]}}, "sort": "EXPECTED_START_TIME_ASC"}
-    runs = {run["id"][:8]: run for run in stack.post("/flow_runs/filter", ours)}
-    first, later = (runs[change.actor.split()[-1]] for change in (retired, removed))
+    published = {"artifacts": {"key": {"any_": ["auto-deactivate"]}}, "sort": "CREATED_DESC"}
+    evidence = [
+        each for each in stack.post("/artifacts/filter", published) if loser in each["data"]
+    ]
+    later, first = (stack.api.call("GET", f"/flow_runs/{each['flow_run_id']}") for each in evidence)
+    assert '"num_battles": 200' in evidence[-1]["data"]
     assert first["id"] != later["id"]
     assert (first["auto_scheduled"], later["auto_scheduled"]) == (True, True)
-    of_first = {"artifacts": {"flow_run_id": {"any_": [first["id"]]}}}
-    (evidence,) = stack.post("/artifacts/filter", of_first)
-    assert '"num_battles": 200' in evidence["data"]
     eventually(lambda: stack.api.run_state(later["id"]).type == "COMPLETED")
 
     with retirement(stack, min_active=0, battle_quota=199, pinned=others):
