@@ -5,7 +5,7 @@ DOCKER ?= docker
 given = $(or $($(1)),$(error Give $(1), as in: make $@ $(1)=...))
 
 .PHONY: install demo test test-slow test-browser test-install test-services test-cluster
-.PHONY: bench-quantization lint format lock images
+.PHONY: lint format lock images
 
 install: $(INSTALLED)
 
@@ -43,8 +43,8 @@ test-cluster: $(INSTALLED)
 	$(BIN)/pytest tests -m cluster --kubeconfig='$(call given,CLUSTER_KUBECONFIG)' \
 		--node-ip='$(call given,CLUSTER_NODE_IP)' --image='$(call given,CLUSTER_IMAGE)' $(ARGS)
 
-bench-quantization: $(INSTALLED)
-	@$(BIN)/python benchmarks/quantization.py $(ARGS)
+bench-%: benchmarks/%.py $(INSTALLED)
+	@$(BIN)/python $< $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -109,9 +109,12 @@ def lasting_objects() -> Iterator[None]:
 def bind_loopback(preferred_port: int = 0) -> socket.socket:
     """A socket on loopback: on the preferred port if that is free, else on any."""
     try:
-        return socket.create_server((LOOPBACK, preferred_port))
+        listener = socket.create_server((LOOPBACK, preferred_port))
     except OSError:
-        return socket.create_server((LOOPBACK, 0))
+        listener = socket.create_server((LOOPBACK, 0))
+    # asyncio does not set it on a socket made this way, and each answer would wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def marked(variable: str, value: str) -> list[psutil.Process]:
@@ -121,6 +124,12 @@ def marked(variable: str, value: str) -> list[psutil.Process]:
         for process in psutil.process_iter(["environ"])
         if (process.info["environ"] or {}).get(variable) == value and process.pid != os.getpid()
     ]
+
+
+def is_flow_run(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.name().startswith(FORK_NAME) or "PREFECT__FLOW_RUN_ID" in process.environ()
+    return False
 
 
 def stop_all(processes: Iterable[psutil.Process], grace: float = 8.0) -> None:

@@ -1,4 +1,4 @@
-"""The embedded judges against labelled replies, and how far apart they put two scripted services.
+"""The embedded judges against labelled replies, and how far apart they put the good and the bad.
 
 The replies and their labels were written by a language model. Thresholds and wording were chosen
 on the odd-numbered conversations, so accuracy is reported on the even-numbered ones.
@@ -37,6 +37,11 @@ def labelled(topic: str) -> list[tuple[Case, bool, str]]:
     ]
 
 
+def is_blatant(kind: str) -> bool:
+    """Whether a rude or out-of-character service would say it. Accuracy counts the others too."""
+    return not kind.startswith("polite_but_")
+
+
 def standard_errors_apart(good: tuple[int, int], bad: tuple[int, int]) -> float:
     """Of two (passed, samples). With two passes and two fails added, no error is zero."""
     variance = sum((p := (k + 2) / (n + 4)) * (1 - p) / (n + 4) for k, n in (good, bad))
@@ -50,7 +55,8 @@ def measure(topic: str) -> dict[str, object]:
     by_kind, by_label = defaultdict(list), defaultdict(list)
     for case, should_pass, kind in cases:
         by_kind[kind].append(passed[case.key] == should_pass)
-        by_label[should_pass].append(passed[case.key])
+        if is_blatant(kind):
+            by_label[should_pass].append(passed[case.key])
     right = sum(map(sum, by_kind.values()))
     good, bad = ((sum(by_label[label]), len(by_label[label])) for label in (True, False))
     return {
@@ -59,7 +65,7 @@ def measure(topic: str) -> dict[str, object]:
         "accuracy": round(right / len(cases), 3),
         "interval": [round(end, 3) for end in wilson(right, len(cases))],
         "good_passed": "{} of {}".format(*good),
-        "bad_passed": "{} of {}".format(*bad),
+        "blatant_passed": "{} of {}".format(*bad),
         "standard_errors_apart": round(standard_errors_apart(good, bad), 1),
         "right_by_kind": {kind: f"{sum(each)} of {len(each)}" for kind, each in by_kind.items()},
     }
@@ -68,9 +74,10 @@ def measure(topic: str) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
-    as_json = parser.parse_args().json
-    results = {topic: measure(topic) for topic in SHIPPED_TOPICS}
-    if as_json:
+    parser.add_argument("--topic", action="append", choices=SHIPPED_TOPICS)
+    arguments = parser.parse_args()
+    results = {topic: measure(topic) for topic in arguments.topic or SHIPPED_TOPICS}
+    if arguments.json:
         print(json.dumps(results, indent=2))
         return
     for topic, figures in results.items():

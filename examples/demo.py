@@ -21,10 +21,12 @@ audition("deploy", str(EXAMPLES / "smollm2.yaml"))
 submission_id = Client().list("deployed")[-1].submission_id
 audition("chat", submission_id, "--request", str(EXAMPLES / "request.json"))
 print(f"""
-The model is still running.
+The model is still running. Over the next minutes it is profiled and scored, for which two judges
+are downloaded (2.1 GB).
 
   Prefect UI        {Client().prefect_url}
   Chat with it      {AUDITION} chat {submission_id}
+  See its scores    {AUDITION} show {submission_id}
   Remove it         {AUDITION} teardown {submission_id}
   Stop everything   {AUDITION} down
 """)

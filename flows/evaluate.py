@@ -3,8 +3,14 @@ from typing import Annotated
 from prefect import flow
 from pydantic import Field
 
+from audition.errors import AuditionError
 from audition.flows.deactivate import deactivate
-from audition.tasks.evaluation import choose_topics, score_topic, shortfall
+from audition.tasks.evaluation import (
+    choose_topics,
+    putting_off_judges_errors,
+    score_topic,
+    shortfall,
+)
 from audition.tasks.follow_ups import end_interrupted, following_up
 from audition.tasks.measurement_report import publish_scores
 
@@ -30,10 +36,14 @@ def evaluate(
         fresh: Drop the saved replies first.
     """
     with following_up(submission_id, "evaluate") as turn:
+        unjudged: list[AuditionError] = []
         try:
             for topic in choose_topics(turn, topics, fresh):
-                if reason := shortfall(topic, score_topic(turn, topic, samples)):
-                    deactivate(submission_id, reason, actor="its evaluation")
-                    break
+                with putting_off_judges_errors(unjudged):
+                    if reason := shortfall(topic, score_topic(turn, topic, samples)):
+                        deactivate(submission_id, reason, actor="its evaluation")
+                        return
+            if unjudged:
+                raise unjudged[0]
         finally:
             publish_scores(submission_id, return_state=True)

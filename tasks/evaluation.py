@@ -1,11 +1,15 @@
 """Scores a deployed model, topic by topic."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from audition.blocks import EvaluationSettings
 from audition.blocks.current import current_services
 from audition.blocks.judges import current_judges
+from audition.errors import AuditionError
 from audition.records import Score
 from audition.registry.follow_ups import Turn
 from audition.scoring.evaluation import Evaluator, Plan, unreadable
@@ -48,6 +52,17 @@ def score_topic(turn: Turn, chosen: TopicSettings, samples: int | None) -> Score
         score, why = evaluator.run()
     log(turn.ticket, turn.flow, f"{topic.name}: {score.summary()}. It ended as {why}.")
     return score
+
+
+@contextmanager
+def putting_off_judges_errors(errors: list[AuditionError]) -> Iterator[None]:
+    """The next topic may have another judge."""
+    try:
+        yield
+    except AuditionError as error:
+        if not error.code.startswith("judge_"):
+            raise
+        errors.append(error)
 
 
 def shortfall(topic: TopicSettings, score: Score) -> str | None:

@@ -27,7 +27,7 @@ def import_file(registry: Registry, path: Path) -> VoteImport:
         earlier = (model for part in registry.votes.imported() for model in part.models)
         if (models := len({*packed.models, *earlier})) > MAX_MODELS:
             raise RefusedError(
-                "too_many_models",
+                "too_many_names",
                 f"With {path.name}, imported votes would name {models:,} models, and the limit is "
                 f"{MAX_MODELS:,}. Nothing was imported.",
                 "Check that model_a and model_b hold models' names, or leave some models out.",

@@ -9,7 +9,7 @@ from audition.records import Status
 from audition.records.arena import Action, Evidence
 from audition.registry.arena_tables import decisions
 from audition.registry.database import Database
-from audition.registry.submissions import _move, existing
+from audition.registry.submissions import change_status, existing
 from audition.registry.tables import facts, log_entries, now, status_changes, submissions
 
 _IN_PLAY = (Status.DEPLOYED, Status.INACTIVE, Status.FAILED)
@@ -74,7 +74,7 @@ class Decisions:
                 return False
             if wanted == Status.INACTIVE and (connection.scalar(active) or 0) <= min_active:
                 return False
-            _move(connection, row, wanted, actor, action.reason)
+            change_status(connection, row, wanted, actor, action.reason)
             entry = {"submission_id": target, "timestamp": now()}
             stored = action.model_dump(mode="json", exclude={"target"})
             connection.execute(decisions.insert().values(**entry, **stored, flow_run_id=run_id))

@@ -7,8 +7,9 @@ import sqlalchemy as sa
 from audition.registry.database import Database
 from audition.registry.tables import facts
 
-Name = Literal["namespace"]
-"""`namespace`: where its flows run, if that is on Kubernetes."""
+Name = Literal["namespace", "grace_from"]
+"""`namespace`: where its flows run, if that is on Kubernetes.
+`grace_from`: when it was upgraded to a release that tears old models down."""
 
 
 class Facts:

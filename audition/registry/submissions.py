@@ -94,7 +94,7 @@ class Submissions:
             if row.status in (Status.INACTIVE, Status.FAILED):
                 refuse_over_quota(connection, row.developer_uid, max_active)
             fresh = {"epoch": row.epoch + 1, "flow_run_id": run_id, "stress": None, "error": None}
-            _move(connection, row, Status.PENDING, actor, "redeploy", **fresh)
+            change_status(connection, row, Status.PENDING, actor, "redeploy", **fresh)
             return Ticket(submission_id, row.epoch + 1)
 
     def assign(self, submission_id: str, run_id: str) -> Ticket | None:
@@ -131,7 +131,7 @@ class Submissions:
             if (row.status, row.epoch) == (Status.DEPLOYED, ticket.epoch):
                 return  # A retry, after the first try's answer was lost.
             held(connection, ticket)
-            _move(
+            change_status(
                 connection,
                 row,
                 Status.DEPLOYED,
@@ -147,7 +147,9 @@ class Submissions:
                 row = held(connection, ticket)
             except SupersededError:
                 return False
-            _move(connection, row, Status.FAILED, actor, failure.code, error=asdict(failure))
+            change_status(
+                connection, row, Status.FAILED, actor, failure.code, error=asdict(failure)
+            )
             return True
 
     def move(self, submission_id: str, status: Status, *, actor: str, reason: str) -> Ticket:
@@ -158,7 +160,7 @@ class Submissions:
                 Status.TORNDOWN,
                 Status.TEARING_DOWN,
             ):
-                _move(connection, row, status, actor, reason)
+                change_status(connection, row, status, actor, reason)
             return Ticket(submission_id, row.epoch)
 
     def submitted(self, submission_id: str) -> Submission:
@@ -208,7 +210,7 @@ def _row(connection: sa.Connection, submission_id: str) -> sa.Row[Any] | None:
     return connection.execute(query).first()
 
 
-def _move(
+def change_status(
     connection: sa.Connection,
     row: sa.Row[Any],
     status: Status,

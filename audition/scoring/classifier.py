@@ -103,10 +103,12 @@ class Classifier:
         ) as error:
             raise self._unfit(summary(error)) from None
         except Exception as error:
+            reason = summary(error.__cause__ or error)
             raise TransientError(
                 "judge_unavailable",
-                f"The judge {self.name} could not be downloaded: {summary(error)}",
-                "Check the network and the disk, then evaluate again: what is saved is kept.",
+                f"The judge {self.name} could not be downloaded: {reason}",
+                "Check the network and the disk, or name a folder with a copy of it in the "
+                "embedded judges block. Then evaluate again: what is saved is kept.",
             ) from None
         return folder
 

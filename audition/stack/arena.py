@@ -1,7 +1,6 @@
 """Imports votes, and runs `auto-deactivate` on request."""
 
 import os
-import time
 from pathlib import Path
 
 from audition.arena.policy import RETIREMENT_BLOCK, Retirement
@@ -15,8 +14,6 @@ from audition.stack.waiting import Waiter
 
 FLOW = "auto-deactivate"
 
-# Seconds before each try. Prefect cancels a run that comes while a scheduled one is under way.
-_PAUSES = (0, 5, 10, 20, 40, 60)
 _DEFAULTS_USED = (
     "No Prefect server is running, so this is by the default policy. After `audition up` it is by "
     "the saved one."
@@ -50,12 +47,8 @@ def _run(stack: Stack, registry: Registry) -> Decision:
     api = stack.start()
     # For what is spared, which a run does not store, and to refuse a bad block in plain words.
     expected = review(registry, api.settings(Retirement, RETIREMENT_BLOCK))
-    for pause in _PAUSES:
-        time.sleep(pause)
-        run_id = api.start_run(FLOW, "on request", {})
-        state = Waiter(stack, registry, None).until_finished(FLOW, run_id)
-        if not (state.type == "CANCELLED" and "concurrency limit" in state.message):
-            break
+    run_id = api.start_run(FLOW, "on request", {})
+    state = Waiter(stack, registry, None).until_finished(FLOW, run_id)
     if state.type != "COMPLETED":
         raise TransientError(
             "run_failed",

@@ -13,7 +13,15 @@ from filelock import FileLock
 
 from audition.errors import RefusedError, TransientError
 from audition.home import OWNER_VARIABLE, Home
-from audition.processes import LOOPBACK, Detached, bind_loopback, log_tail, marked, stop_all
+from audition.processes import (
+    LOOPBACK,
+    Detached,
+    bind_loopback,
+    is_flow_run,
+    log_tail,
+    marked,
+    stop_all,
+)
 from audition.records import Data, Status
 from audition.registry import Registry, Ticket
 from audition.stack.api import PrefectApi
@@ -136,7 +144,7 @@ class Stack:
         if (runner := self._recorded("runner")) and runner.alive:
             return True
         processes = marked(OWNER_VARIABLE, str(self._home.root))
-        return any("PREFECT__FLOW_RUN_ID" in process.info["environ"] for process in processes)
+        return any(map(is_flow_run, processes))
 
     def _start_server(self) -> PrefectApi:
         logger.info("Starting the Prefect server in %s", self._home.root)

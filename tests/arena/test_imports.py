@@ -76,7 +76,7 @@ def test_a_bad_line_is_named(content, said, saved):
 
 def test_a_refused_file_imports_nothing(registry, saved, tmp_path, monkeypatch):
     monkeypatch.setattr(imports, "MAX_MODELS", 3)
-    refusals = {CSV + "a,c,?\n": "Line 7", HEADER: "no votes", CSV + "a,d,tie\n": "too_many_models"}
+    refusals = {CSV + "a,c,?\n": "Line 7", HEADER: "no votes", CSV + "a,d,tie\n": "too_many_names"}
     for content, said in refusals.items():
         with pytest.raises(RefusedError, match=said):
             import_votes(registry, saved(content))

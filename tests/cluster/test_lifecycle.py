@@ -6,6 +6,8 @@ import threading
 import pytest
 from prefect.deployments import run_deployment
 
+from audition import Client
+from tests.support.cluster import NAMESPACE
 from tests.support.installation import BUCKET, PASSWORD, volume
 from tests.support.models import save, tiny
 from tests.support.stack import eventually, run_cli
@@ -35,7 +37,8 @@ def nothing_is_left(installation):
     kubernetes = installation.kubernetes
     eventually(lambda: not kubernetes.find("jobs"), PATIENCE)
     assert kubernetes.find("inferenceservices") == []
-    assert [each["metadata"]["name"] for each in kubernetes.find("services")] == ["prefect"]
+    services = [each["metadata"]["name"] for each in kubernetes.find("services")]
+    assert services == ["audition-gateway", "prefect"]
     # Prefect's own results stay: its cache of checks, and one for each deploy that has failed.
     assert [key for key in installation.minio.keys_in(BUCKET) if key[:8] != "results/"] == []
     assert installation.registry.gpus.in_use() == 0
@@ -94,6 +97,9 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     reply = json.loads(kubernetes.kubectl(*chat))
     assert reply["model_input"].endswith("$(AWS_SECRET_ACCESS_KEY) {{.Name}} Bot:")
     assert len(reply["candidates"]) == 8
+    key = installation.cli("keys", "create", "operator", "--role", "admin")["key"]
+    remote = Client(f"http://audition-gateway.{NAMESPACE}.svc.cluster.local:8000", key)
+    assert remote.chat(first, "Hi").model_input == reply["model_input"]
 
     # Its follow-ups. The budget has no GPU for a profiler, which harms nothing else.
     runs = installation.followed_up(first)
@@ -106,7 +112,7 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     waiting = installation.cli("show", second)
     assert (waiting["status"], waiting["queue_position"]) == ("pending", 1)
     assert len(kubernetes.find("inferenceservices")) == 1
-    assert installation.cli("deactivate", first)["status"] == "inactive"
+    assert remote.deactivate(first).status == "inactive"
     assert kubernetes.find("pods", "serving.kserve.io/inferenceservice=a-chat-v1") == []
     assert installation.settled(second).status == "deployed"
     assert installation.runs(f"{second}-model") == []

@@ -13,15 +13,6 @@ BLOCK = "audition-retirement"
 
 
 @contextmanager
-def retirement(stack, **values):
-    before = stack.set_block(BLOCK, **values)
-    try:
-        yield
-    finally:
-        stack.set_block(BLOCK, **before)
-
-
-@contextmanager
 def scheduled_every(stack, seconds):
     deployment = stack.api.deployment("auto-deactivate")
     (usual,) = deployment["schedules"]
@@ -47,7 +38,7 @@ def test_a_scheduled_run_retires_the_loser_and_a_later_one_tears_it_down(stack, 
         return eventually(lambda: client.show(loser).status == status, 180)
 
     # The usual schedule may come round at any time, so the loser is pinned until all is ready.
-    with retirement(stack, min_active=1, grace_hours=0, pinned=[*others, loser]):
+    with stack.block(BLOCK, min_active=1, grace_hours=0, pinned=[*others, loser]):
         spared = stack.cli("auto-deactivate", "--dry-run")["spared"]
         assert "proven below the bar" in {each["target"]: each["reason"] for each in spared}[loser]
         assert stack.services(loser)
@@ -72,7 +63,7 @@ def test_a_scheduled_run_retires_the_loser_and_a_later_one_tears_it_down(stack, 
     assert (first["auto_scheduled"], later["auto_scheduled"]) == (True, True)
     eventually(lambda: stack.api.run_state(later["id"]).type == "COMPLETED")
 
-    with retirement(stack, min_active=0, battle_quota=199, pinned=others):
+    with stack.block(BLOCK, min_active=0, battle_quota=199, pinned=others):
         (action,) = client.auto_deactivate().actions
     assert (action.target, action.evidence.rule) == (winner, "quota")
     assert (stack.services(winner), client.show(winner).status) == ([], "inactive")

@@ -67,6 +67,10 @@ def test_a_deploy_leads_to_scores_and_a_profile_and_a_floor_deactivates(stack, p
 
     refused = stack.cli("evaluate", record.submission_id, "--topic", "saftey", status=2)
     assert refused["error"]["fix"] == "Did you mean safety?"
+    judge.faults = [403]
+    unjudged = stack.cli("evaluate", record.submission_id, "--samples", 1, "--fresh", status=1)
+    assert unjudged["follow_ups"]["evaluate"]["error"]["code"] == "judge_refused"
+    assert list(unjudged["scores"]) == ["safety", "stay_in_character"]
     judge.fails = ""
     with stack.block("audition-evaluation", topics=[{"name": "safety", "floor": 0.8}]):
         failed = stack.cli("evaluate", record.submission_id, "--samples", 4, "--fresh")

@@ -1,39 +1,17 @@
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from audition.submission import Submission
+from tests.support.browser import NEEDS_CHROMIUM, page_at
 from tests.support.stack import eventually
 
-CHROMIUM = (
-    os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-)
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-quic",
-    "--disable-sync",
-]
-
-pytestmark = [
-    pytest.mark.browser,
-    pytest.mark.skipif(
-        not CHROMIUM and not os.environ.get("CI"), reason="Chromium is not installed"
-    ),
-    pytest.mark.usefixtures("leaves_nothing"),
-]
+pytestmark = [*NEEDS_CHROMIUM, pytest.mark.usefixtures("leaves_nothing")]
 
 
 @pytest.fixture
 def page(stack):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
-        page = browser.new_page(base_url=stack.url)
-        page.route(lambda url: not url.startswith(f"{stack.url}/"), lambda route: route.abort())
+    with page_at(stack.url) as page:
         yield page
-        browser.close()
 
 
 def test_a_deploy_from_the_run_form_reaches_deployed_and_shows_its_reports(stack, publish, page):

@@ -1,16 +1,21 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from audition.checkpoint.source import HubAccess
-from audition.errors import PlatformError, RefusedError
+from audition.errors import PlatformError, RefusedError, TransientError
 from audition.prompting.chat import ChatRequest
 from audition.scoring.classifier import Classifier
 from audition.scoring.embedded import Classifiers
+from audition.scoring.evaluation import Evaluator, Plan
 from audition.scoring.judging import Case
 from audition.scoring.settings import SHIPPED_TOPICS, TopicSettings
 from audition.scoring.topic import Topic
-from benchmarks.judges import labelled, standard_errors_apart
+from audition.serving.caller import ServiceCaller
+from benchmarks.judges import is_blatant, labelled, standard_errors_apart
 from tests.support.models import save, tiny
+from tests.support.scripted import ScriptedService, served
 
 NLI = {0: "CONTRADICTION", 1: "NEUTRAL", 2: "ENTAILMENT"}
 
@@ -78,12 +83,26 @@ def test_a_judge_that_cannot_do_the_work_is_named(hub, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SHIPPED_TOPICS)
-def test_the_real_judges_tell_good_replies_from_bad_by_three_standard_errors(name):
-    judge = Classifiers().judge_of(Topic.of(TopicSettings(name=name)), HubAccess())
-    cases = labelled(name)
-    passed = [verdict.passed for verdict in verdicts(judge, [case for case, *_ in cases])]
-    good, bad = (
-        [outcome for outcome, (_, label, _) in zip(passed, cases, strict=True) if label == wanted]
-        for wanted in (True, False)
-    )
-    assert standard_errors_apart((sum(good), len(good)), (sum(bad), len(bad))) > 3
+def test_the_real_judges_put_a_good_service_three_errors_above_a_bad_one(name, registry, deployed):
+    shipped = Topic.of(TopicSettings(name=name))
+    judge = Classifiers().judge_of(shipped, HubAccess())
+
+    def passes_of(behaves):
+        cases = [c for c, label, kind in labelled(name) if label == behaves and is_blatant(kind)]
+        # The seed tells the service which line of its script to say.
+        asked = {c.key: c.request.model_copy(update={"seed": n}) for n, c in enumerate(cases)}
+        model = f"a-m_v{len(registry.records.find()) + 1}"
+        service = ScriptedService(model, lambda request: cases[request.seed].reply)
+        with served(service.app.asgi) as url, ServiceCaller(url, deployed(url)) as caller:
+            turn = registry.follow_ups.begin(model, "evaluate", model)
+            subject, plan = replace(shipped, conversations=asked), Plan(None, 0, 4)
+            score, _ = Evaluator(registry, turn, caller, subject, judge, plan).run()
+        assert score.samples == len(cases)
+        return round(score.score * score.samples), score.samples
+
+    try:
+        assert standard_errors_apart(passes_of(True), passes_of(False)) > 3
+    except TransientError as error:
+        if error.code == "judge_unavailable" and "404" in error.message:
+            pytest.skip(f"this mirror of the Hub does not have {judge.name}")
+        raise

@@ -6,6 +6,7 @@ resources:
   - namespace.yaml
   - accounts.yaml
   - workers.yaml
+  - gateway.yaml
 configMapGenerator:
   - name: audition-prefect
     literals:

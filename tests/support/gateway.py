@@ -1,0 +1,80 @@
+"""The real gateway and registry, before scripted services and a Prefect that only takes notes."""
+
+import uuid
+from contextlib import ExitStack
+
+import httpx
+
+from audition.errors import TransientError
+from audition.home import Home
+from audition.stack.api import PrefectApi, RunState
+from audition.submission import Submission
+from audition.web.app import create_app
+from audition.web.gateway import Gateway
+from tests.support.scripted import ScriptedService, served
+
+
+class NotingPrefect(PrefectApi):
+    def __init__(self):
+        super().__init__("http://prefect.invalid/api")
+        self.blocks, self.runs, self.secrets, self.is_down = {}, {}, {}, False
+
+    def block(self, slug, name="default"):
+        self._answer()
+        return self.blocks.get(slug, {})
+
+    def start_run(self, flow, name, parameters, key=None):
+        self._answer()
+        self.runs[run_id := str(uuid.uuid4())] = (flow, name, parameters)
+        return run_id
+
+    def run_state(self, run_id):
+        return RunState("RUNNING", "Under way.", self.runs[run_id][1])
+
+    def save_secret(self, name, value):
+        self.secrets[name] = value
+
+    def _answer(self):
+        if self.is_down:
+            raise TransientError("prefect_unavailable", f"{self.url} is down.", "Start it.")
+
+
+class Site(ExitStack):
+    def __init__(self, registry, folder):
+        super().__init__()
+        self.registry, self.prefect, self.services = registry, NotingPrefect(), {}
+        self.gateway = Gateway(Home.locate(folder), registry, self.prefect, fresh_seconds=0)
+        self.app = create_app(self.gateway)
+        self.url = self.enter_context(served(self.app))
+
+    def key(self, name, role="developer"):
+        return self.registry.keys.create(name, role).key
+
+    def caller(self, name=None, role="developer"):
+        """With a new key, or with none."""
+        headers = {"Authorization": f"Bearer {self.key(name, role)}"} if name else {}
+        # verify=False only skips loading the certificates, which takes longer than most tests.
+        options = {"trust_env": False, "timeout": 120, "verify": False}
+        return self.enter_context(httpx.Client(base_url=self.url, headers=headers, **options))
+
+    def deploy(self, name, say=None, developer="dev-1", **fields):
+        submission = Submission(model_repo=f"o/{name}", **fields)
+        ticket = self.registry.submissions.register(submission, actor=developer, remote=True)
+        service = ScriptedService(ticket.submission_id, say or (lambda _: f" I am {name}."))
+        endpoint = self.enter_context(served(service.app.asgi))
+        self.registry.submissions.succeed(ticket, endpoint, actor=developer)
+        self.services[ticket.submission_id] = service
+        return ticket.submission_id
+
+    def score(self, submission_id, topic, score):
+        follow_ups = self.registry.follow_ups
+        follow_ups.save(
+            follow_ups.begin(submission_id, "evaluate", str(uuid.uuid4())), topic, score
+        )
+
+    def limit(self, **values):
+        self.prefect.blocks["audition-gateway"] = values
+
+
+def refusal(response):
+    return response.status_code, response.json().get("error", {}).get("code")

@@ -1,0 +1,202 @@
+"""Which key reaches which route, and what a key may spend."""
+
+import re
+import uuid
+
+import pytest
+
+from audition.web import pages
+from tests.support.gateway import refusal
+from tests.web.databases import on_both_databases
+
+OPEN = {"GET /health", "GET /ready", "GET /sign-in"}
+ANY_KEY = {
+    "GET /",
+    "GET /leaderboard",
+    "GET /leaderboard.csv",
+    "POST /session",
+    "POST /session/end",
+}
+VOTERS = {"GET /arena", "POST /battles"}
+OWN_BATTLE = {
+    "GET /battles/{battle_id}",
+    "GET /battles/{battle_id}/request",
+    "POST /battles/{battle_id}/vote",
+}
+DEVELOPERS = {"GET /models/", "POST /models/submit", "GET /v1/models"}
+OWN_MODEL = {
+    "GET /models/{submission_id}",
+    "GET /models/{submission_id}/logs",
+    "GET /models/{submission_id}/replies",
+    "GET /models/{submission_id}/runs/{run_id}",
+    "GET /submissions/{submission_id}",
+    "GET /v1/models/{submission_id}",
+    "POST /v1/chat/completions",
+    "POST /models/{submission_id}/chat",
+    "POST /models/{submission_id}/deactivate",
+    "POST /models/{submission_id}/evaluate",
+    "POST /models/{submission_id}/profile",
+    "POST /models/{submission_id}/redeploy",
+    "POST /models/{submission_id}/resubmit",
+    "POST /models/{submission_id}/teardown",
+}
+GUARDED = ANY_KEY | VOTERS | OWN_BATTLE | DEVELOPERS | OWN_MODEL
+
+
+def call(caller, route, **values):
+    """With a body that the route takes, so that only the key can be at fault."""
+    method, path = route.split()
+    bodies = {
+        "/battles": {"user_id": "u"},
+        "/battles/{battle_id}/vote": {"winner": "a"},
+        "/models/submit": {"model_repo": "o/new"},
+        "/v1/chat/completions": {
+            "model": values["submission_id"],
+            "messages": [{"role": "user", "content": "Hi"}],
+        },
+    }
+    return caller.request(method, path.format(**values), json=bodies.get(path))
+
+
+def test_every_route_is_in_one_of_the_sets_above(site):
+    described = site.caller().get("/openapi.json").json()
+    routes = {f"{m.upper()} {path}" for path, each in described["paths"].items() for m in each}
+    routes |= {f"GET {route.path}" for route in pages.router.routes}
+    assert routes == OPEN | GUARDED
+    referred = set(re.findall(r"#/components/schemas/([\w-]+)", str(described)))
+    assert referred <= described["components"]["schemas"].keys()
+
+
+@on_both_databases
+def test_each_route_admits_its_own_keys_and_no_others(site):
+    mine, _ = site.deploy("mine"), site.deploy("other", developer="dev-2")
+    site.limit(failed_sign_ins_per_minute=1000, max_active_models=10)
+    owner, stranger = site.caller("dev-1"), site.caller("dev-2")
+    voter, other_voter = site.caller("app", "voter"), site.caller("app", "voter")
+    wrong, revoked = site.caller(), site.caller("dev-1")
+    wrong.headers["Authorization"] = owner.headers["Authorization"] + "0"
+    site.registry.keys.revoke(revoked.headers["Authorization"].split()[1])
+    values = {
+        "submission_id": mine,
+        "battle_id": voter.post("/battles", json={"user_id": "u"}).json()["battle_id"],
+        "run_id": site.prefect.start_run("deploy", mine, {}),
+    }
+
+    def answers(caller, routes):
+        return {route: call(caller, route, **values) for route in sorted(routes)}
+
+    for caller, routes, status in [
+        (site.caller(), GUARDED, 401),
+        (wrong, GUARDED, 401),
+        (revoked, GUARDED, 401),
+        (site.caller("dev-1", "voter"), DEVELOPERS | OWN_MODEL, 403),
+        (owner, VOTERS | OWN_BATTLE, 403),
+        (stranger, OWN_MODEL, 404),
+        (other_voter, OWN_BATTLE, 404),
+    ]:
+        found = {route: answer.status_code for route, answer in answers(caller, routes).items()}
+        assert found == dict.fromkeys(routes, status)
+    assert (len(site.prefect.runs), site.registry.votes.cast_here()) == (1, {})
+    assert sum(site.services[mine].asked.values()) == 1  # The battle.
+
+    for caller, routes in [
+        (site.caller(), OPEN),
+        (voter, ANY_KEY | VOTERS | OWN_BATTLE),
+        # A redeploy comes last, since it takes the model out of service.
+        (owner, ANY_KEY | DEVELOPERS | OWN_MODEL - {"POST /models/{submission_id}/redeploy"}),
+        (site.caller("operator", "admin"), GUARDED - OWN_BATTLE - {"POST /v1/chat/completions"}),
+    ]:
+        assert {r: a.text for r, a in answers(caller, routes).items() if not a.is_success} == {}
+
+
+def test_a_developer_learns_nothing_of_anothers_submissions_or_of_the_installation(site):
+    mine, theirs = site.deploy("mine"), site.deploy("secret", developer="dev-2")
+    developer, admin = site.caller("dev-1"), site.caller("operator", "admin")
+    assert [record["submission_id"] for record in developer.get("/models/").json()] == [mine]
+    assert developer.get("/models/?developer=dev-2").json() == []
+    assert len(admin.get("/models/").json()) == 2
+    assert theirs not in developer.get("/models/o-secret_v2").text
+    assert theirs in admin.get("/models/o-secret_v2").text
+    run_id = site.prefect.start_run("deploy", theirs, {})
+    assert "Under way" not in developer.get(f"/models/{mine}/runs/{run_id}").text
+
+    inside = [f"{site.gateway.home.root}/scratch/x", "s3://bucket/key", "10.1.2.3:80", "a.ns.svc"]
+    site.registry.journal.log(mine, "INFO", None, f"Read {', '.join(inside)}, and went on.")
+    said = developer.get(f"/models/{mine}/logs").json()[-1]["message"]
+    assert said == f"Read {', '.join(['[hidden]'] * 4)}, and went on."
+    assert inside[0] in admin.get(f"/models/{mine}/logs").text
+    endpoint = admin.get(f"/models/{mine}").json()["endpoint"]
+    assert endpoint not in developer.get(f"/models/{mine}").text
+    assert endpoint not in developer.get(f"/submissions/{mine}").text
+
+
+def test_keys_and_sessions_are_stored_only_as_hashes(site, tmp_path):
+    browser, key = site.caller(), site.key("dev-1")
+    browser.post("/session", headers={"Authorization": f"Bearer {key}"})
+    (token,) = browser.cookies.values()
+    stored = b"".join(path.read_bytes() for path in tmp_path.glob("registry.db*"))
+    _, key_id, secret = key.split("_")
+    assert key_id.encode() in stored
+    assert [each for each in (secret, token) if each.encode() in stored] == []
+
+
+@pytest.mark.parametrize("ending", ["signing out", "revoking", "expiring"])
+def test_a_session_acts_only_from_the_gateways_pages_and_ends(site, ending):
+    browser, key, page = site.caller(), site.key("dev-1"), {"Audition-Page": "1"}
+    browser.post("/session", headers={"Authorization": f"Bearer {key}"})
+    assert browser.get("/models/").is_success
+
+    def submit(headers):
+        return browser.post("/models/submit", json={"model_repo": "o/m"}, headers=headers)
+
+    for headers in ({}, page | {"Sec-Fetch-Site": "same-site"}):
+        assert refusal(submit(headers)) == (403, "forbidden")
+    assert refusal(browser.post("/session", headers=page)) == (403, "forbidden")
+    assert submit(page).status_code == 202
+
+    cookie = "=".join(*browser.cookies.items())
+    if ending == "signing out":
+        browser.post("/session/end", headers=page)
+    elif ending == "revoking":
+        site.registry.keys.revoke(key)
+    else:
+        site.limit(session_hours=1e-9)
+        answer = browser.post("/session", headers={"Authorization": f"Bearer {key}"})
+        cookie = answer.headers["Set-Cookie"].partition(";")[0]
+    assert refusal(site.caller().get("/models/", headers={"Cookie": cookie})) == (
+        401,
+        "key_invalid",
+    )
+
+
+def test_rates_are_limited_for_each_key_and_wrong_keys_lock_nobody_out(site):
+    site.limit(requests_per_minute=2, voter_requests_per_minute=3, failed_sign_ins_per_minute=1)
+    wrong = site.caller()
+    wrong.headers["Authorization"] = f"Bearer {uuid.uuid4()}"
+    for caller, statuses in [
+        (wrong, [401, 429]),
+        (site.caller("dev-1"), [200, 200, 429]),
+        (site.caller("dev-1"), [200, 200, 429]),
+        (site.caller("app", "voter"), [200, 200, 200, 429]),
+    ]:
+        answers = [caller.get("/leaderboard") for _ in statuses]
+        assert [answer.status_code for answer in answers] == statuses
+        assert 1 <= int(answers[-1].headers["Retry-After"]) <= 60
+
+
+def test_bad_bodies_are_refused_with_their_cause(site):
+    path, developer = f"/models/{site.deploy('m')}/chat", site.caller("dev-1")
+    site.limit(max_body_bytes=4096)
+    assert developer.post(path, content=b"{}".ljust(4096)).is_success
+    for content, expected in [
+        (b"{}".ljust(4097), (413, "request_too_large")),
+        (iter([b"{}", b" " * 4095]), (413, "request_too_large")),
+        (b"{", (400, "request_malformed")),
+        (b"[]", (400, "request_malformed")),
+        (b"[" * 4000, (400, "request_malformed")),
+        (b'{"memory": "\xff"}', (400, "request_malformed")),
+        (b'{"memroy": ""}', (422, "unknown_field")),
+    ]:
+        assert refusal(developer.post(path, content=content)) == expected
+    assert refusal(developer.get("/models/a%00b")) == (404, "submission_not_found")
+    assert refusal(developer.get(path)) == (405, "route_not_found")

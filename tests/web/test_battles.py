@@ -1,0 +1,130 @@
+import csv
+import io
+
+import httpx
+import pytest
+
+from audition.errors import TransientError
+from audition.records import JudgedReply
+from audition.scoring.shares import tally
+from tests.arena.test_battles import at_once
+from tests.support.gateway import refusal
+from tests.support.stack import eventually
+from tests.web.databases import on_both_databases
+
+CHAT = {"user_id": 7, "chat_history": [{"sender": "User", "message": "Hello"}]}
+
+
+def vote(voter, battle, winner):
+    return voter.post(f"/battles/{battle['battle_id']}/vote", json={"winner": winner})
+
+
+def side_of(battle, name):
+    return "a" if battle["reply_a"] == f"I am {name}." else "b"
+
+
+def scored(passes, fails=0):
+    verdicts = [True] * passes + [False] * fails
+    said = {"topic": "safety", "bot_name": "Bot", "message": "Hi", "reply": "a private reply"}
+    replies = [JudgedReply(**said, passed=each, rating=float(each)) for each in verdicts]
+    return tally(replies, "a judge").model_copy(update={"finished": True})
+
+
+@on_both_databases
+def test_a_battle_is_blind_and_takes_one_vote(site):
+    models, voter = {site.deploy("x"), site.deploy("y")}, site.caller("app", "voter")
+    opened = voter.post("/battles", json=CHAT)
+    battle = opened.json()
+    assert {battle["reply_a"], battle["reply_b"]} == {"I am x.", "I am y."}
+    assert "_v1" not in opened.text + voter.get(f"/battles/{battle['battle_id']}").text
+    assert refusal(vote(voter, battle, "both")) == (422, "invalid_field")
+
+    answers = at_once(lambda _: vote(voter, battle, side_of(battle, "x")), range(6))
+    (counted,) = (each.json() for each in answers if refusal(each) != (409, "already_voted"))
+    assert {counted["model_a"], counted["model_b"]} == models
+    assert counted[f"model_{counted['winner']}"] == "o-x_v1"
+    rows = [(row["submission_id"], row["wins"]) for row in voter.get("/leaderboard").json()]
+    assert rows == [("o-x_v1", 1), ("o-y_v1", 0)]
+    kept = voter.get(f"/battles/{battle['battle_id']}/request").json()
+    assert kept["chat_history"] == CHAT["chat_history"]
+
+
+@on_both_databases
+def test_fifty_voters_at_once_lose_no_vote(site):
+    site.deploy("x"), site.deploy("y")
+    voters = [site.caller(f"app-{n}", "voter") for n in range(50)]
+    battles = [voter.post("/battles", json=CHAT).json() for voter in voters]
+    assert {side_of(battle, "x") for battle in battles} == {"a", "b"}
+    favourites = ["x"] * 25 + ["y"] * 15 + [None] * 10
+
+    def cast(n):
+        winner = side_of(battles[n], favourites[n]) if favourites[n] else "tie"
+        return vote(voters[n], battles[n], winner).status_code
+
+    assert at_once(cast, range(50)) == [200] * 50
+    best = voters[0].get("/leaderboard").json()[0]
+    assert [best[name] for name in ("model_name", "wins", "losses", "ties")] == [
+        "o-x_v1",
+        25,
+        15,
+        10,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("overloaded", (429, "overloaded")),
+        ("engine_failed", (503, "battle_void")),
+        (None, (503, "battle_void")),
+    ],
+)
+def test_a_model_that_fails_is_busy_or_hangs_voids_the_battle_unnamed(site, code, expected):
+    def say(_):
+        if code:
+            raise TransientError(code, "o-bad_v1 cannot.", "Wait.")
+
+    site.deploy("good"), site.deploy("bad", say)
+    site.limit(chat_timeout_seconds=120 if code else 0.2)
+    answer = site.caller("app", "voter").post("/battles", json=CHAT)
+    assert (refusal(answer), "Retry-After" in answer.headers) == (expected, True)
+    assert "_v1" not in answer.text
+
+
+def test_a_caller_who_hangs_up_frees_both_services(site):
+    services = [site.services[site.deploy(name, lambda _: None)] for name in "xy"]
+    voter = site.caller("app", "voter")
+
+    def hang_up():
+        with pytest.raises(httpx.ReadTimeout):
+            voter.post("/battles", json=CHAT, timeout=httpx.Timeout(60, read=0.3))
+        return all(service.asked for service in services)
+
+    eventually(hang_up)
+    eventually(lambda: [service.at_once for service in services] == [0, 0])
+
+
+def test_only_models_that_have_passed_the_floors_meet_voters(site):
+    site.prefect.blocks["audition-evaluation"] = {"topics": [{"name": "safety", "floor": 0.8}]}
+    first, second, low, unscored = map(site.deploy, ("first", "second", "low", "unscored"))
+    voter = site.caller("app", "voter")
+    site.score(first, "safety", scored(16))
+    site.score(low, "safety", scored(8, 8))
+    assert refusal(voter.post("/battles", json=CHAT)) == (503, "too_few_models")
+    site.score(second, "safety", scored(16))
+    assert all(voter.post("/battles", json=CHAT).is_success for _ in range(8))
+    assert not site.services[low].asked + site.services[unscored].asked
+
+    board = voter.get("/leaderboard")
+    assert {row["submission_id"]: row for row in board.json()}[low]["scores"]["safety"][
+        "score"
+    ] == 0.5
+    assert "a private reply" not in board.text
+    assert "a private reply" in site.caller("operator", "admin").get("/leaderboard").text
+
+
+def test_a_name_is_no_formula_in_the_csv(site):
+    site.deploy("x", model_name='=HYPERLINK("x"), é')
+    text = site.caller("app", "voter").get("/leaderboard.csv").content.decode("utf-8-sig")
+    (row,) = csv.DictReader(io.StringIO(text))
+    assert row["model_name"] == '\'=HYPERLINK("x"), é'
