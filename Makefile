@@ -13,7 +13,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Audition needs Python 3.11 or later: make PYTHON=python3.11 ...")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev,gptq]'
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev,finetune,gptq]'
 	touch $@
 
 demo: $(INSTALLED)

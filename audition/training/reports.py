@@ -1,0 +1,89 @@
+"""What a training job says of itself. It lies in the store, where a flow can follow it."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from audition.checkpoint.recipe import Plain
+from audition.errors import Failure
+from audition.storage import Store
+from audition.training.places import Place
+from audition.training.spec import TrainingSpec
+
+Stage = Literal["loading", "measuring", "training", "merging", "done"]
+
+_FAILURE = TypeAdapter(Failure)
+
+
+class Point(Plain):
+    step: int
+    loss: float
+
+
+class Progress(BaseModel):
+    stage: Stage = "loading"
+    step: int = 0
+    steps: int
+    curve: list[Point] = Field(default_factory=list)
+    """The training loss so far, in at most about 500 points."""
+    lines: list[str] = Field(default_factory=list)
+    """The job's log. It only grows, also from one attempt to the next."""
+
+
+class Measures(Plain):
+    """On the held-out examples. Only pairs have a margin and an accuracy."""
+
+    loss: float
+    margin: float | None = None
+    accuracy: float | None = None
+
+
+class Result(Plain):
+    output_uri: str
+    steps: int
+    resumed_from: int | None
+    """The checkpoint that the last attempt started from."""
+    before: Measures
+    after: Measures
+    curve: list[Point]
+    adapter_digests: list[str]
+    """A hash of the trained weights on each rank."""
+    shards: int
+
+
+class Reports:
+    def __init__(self, place: Place) -> None:
+        self.place = place
+
+    @classmethod
+    def of(cls, spec: TrainingSpec, store: Store | None = None) -> "Reports":
+        """`store` is the one that the spec was made with. A job has only its environment."""
+        place = Place.within(store, spec.work_uri) if store else None
+        return cls(place or Place.at(spec.work_uri, spec.store))
+
+    def progress(self) -> Progress | None:
+        data = self.place.read("progress.json")
+        return Progress.model_validate_json(data) if data else None
+
+    def result(self) -> Result | None:
+        data = self.place.read("result.json")
+        return Result.model_validate_json(data) if data else None
+
+    def failure(self) -> Failure | None:
+        """None also if the job was killed, or could not reach the store to say why."""
+        data = (self.place / "failure").read("failure.json")
+        return _FAILURE.validate_json(data) if data else None
+
+    def record(self, report: Progress | Result | Failure) -> None:
+        if isinstance(report, Failure):
+            (self.place / "failure").write("failure.json", _FAILURE.dump_json(report).decode())
+        else:
+            name = "progress.json" if isinstance(report, Progress) else "result.json"
+            self.place.write(name, report.model_dump_json())
+
+    def forget_failure(self) -> None:
+        (self.place / "failure").delete()
+
+    def discard(self) -> None:
+        """Delete the reports and the checkpoints. The output is elsewhere."""
+        self.place.delete()

@@ -1,0 +1,98 @@
+"""All that a training job is told. It never talks to the registry or to Prefect."""
+
+import hashlib
+import math
+from pathlib import Path
+
+from pydantic import Field
+
+from audition.checkpoint.recipe import Plain, Role
+from audition.serving.spec import StoreAddress
+from audition.storage import Store
+from audition.training.locations import in_s3
+from audition.training.settings import Finetune
+
+SPEC_VARIABLE = "AUDITION_TRAINING_SPEC"
+ENTRY_POINT = "audition.training"
+
+
+class Base(Plain):
+    """The base model, pinned and found sound."""
+
+    location: str
+    commits: dict[str, str]
+    key: str
+    """A hash of its files."""
+    role: Role
+    parameter_count: int
+    stored_bytes: int
+    max_length: int
+    notes: list[str] = Field(default_factory=list)
+
+
+class Prepared(Plain):
+    """A data set as tokens, in the store."""
+
+    key: str
+    uri: str
+    rows: int
+    train_examples: int
+    held_out_examples: int
+    tokens: int
+    stored_bytes: int
+    cached: bool = False
+    notes: list[str] = Field(default_factory=list)
+
+
+class TrainingSpec(Plain):
+    run_id: str
+    finetune: Finetune
+    base: Base
+    data: Prepared
+    work_uri: str
+    """Holds the checkpoints and the job's reports."""
+    output_uri: str
+    store: StoreAddress = StoreAddress()
+    hub_endpoint: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        run_id: str,
+        finetune: Finetune,
+        base: Base,
+        data: Prepared,
+        store: Store,
+        address: StoreAddress,
+        hub_endpoint: str | None = None,
+    ) -> "TrainingSpec":
+        return cls(
+            run_id=run_id,
+            finetune=finetune.model_copy(update={"submit": None}),
+            base=base,
+            data=data,
+            work_uri=store.uri(f"finetunes/runs/{run_id}"),
+            output_uri=output_uri(finetune, run_id, store),
+            store=address,
+            hub_endpoint=hub_endpoint,
+        )
+
+    @property
+    def steps(self) -> int:
+        optimizer = self.finetune.optimizer
+        each = optimizer.batch_size * optimizer.gradient_accumulation_steps
+        one_pass = math.ceil(self.data.train_examples / (each * self.finetune.processes))
+        return self.finetune.max_steps or one_pass
+
+    @property
+    def key(self) -> str:
+        """Marks the checkpoints and the output as this run's, with these settings."""
+        settings = self.finetune.model_dump_json(exclude={"launcher", "checkpoint_steps"})
+        identity = (self.run_id, self.base.key, self.data.key, settings)
+        return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+
+
+def output_uri(finetune: Finetune, run_id: str, store: Store) -> str:
+    if finetune.output_dir is None:
+        return store.uri(f"finetunes/models/{run_id}")
+    return finetune.output_dir if in_s3(finetune.output_dir) else Path(finetune.output_dir).as_uri()
