@@ -1,5 +1,6 @@
 """A request as a model's input, within the token budget."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from audition.prompting.budget import shortened
@@ -37,3 +38,22 @@ def build_prompt(
     opening = vocabulary.opening[: budget - 1]
     tail = ids[len(opening) - budget :]
     return Prompt(vocabulary.continuation(tail), opening + tail)
+
+
+def reward_inputs(
+    request: ChatRequest,
+    candidates: Sequence[str],
+    renderer: Renderer,
+    vocabulary: Vocabulary,
+    limit: int,
+) -> list[list[int]]:
+    """The context plus each candidate. All lose the same start, so all are judged alike."""
+    opening, closing = vocabulary.opening, vocabulary.closing
+    context = renderer.render(Conversation.of(request, vocabulary.guard))
+    context = context[-limit * MAX_CHARACTERS_PER_TOKEN :]
+    texts = (context + vocabulary.guard(candidate) for candidate in candidates)
+    bodies = [vocabulary.opened(vocabulary.encode(text))[len(opening) :] for text in texts]
+    room = limit - len(opening) - len(closing)
+    # A very long candidate must not cut a short one away altogether.
+    cut = max(0, min(max(map(len, bodies)) - room, min(map(len, bodies)) - room // 2))
+    return [opening + body[cut:][-room:] + closing or vocabulary.encode("\n") for body in bodies]

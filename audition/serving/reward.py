@@ -9,8 +9,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from audition.checkpoint.architecture import context_length
 from audition.prompting.chat import ChatRequest
-from audition.prompting.prompt import MAX_CHARACTERS_PER_TOKEN
-from audition.prompting.rendering import Conversation, Renderer
+from audition.prompting.prompt import reward_inputs
+from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
 from audition.serving.attention import Branches, Piece, Tensor, run_packed, share_attention
 from audition.serving.prepacking import prepack
@@ -42,19 +42,7 @@ class RewardModel:
         return [by_text[candidate] for candidate in candidates]
 
     def inputs(self, request: ChatRequest, candidates: Sequence[str]) -> list[list[int]]:
-        """The context plus each candidate. All lose the same start, so all are judged alike."""
-        vocabulary = self._vocabulary
-        opening, closing = vocabulary.opening, vocabulary.closing
-        context = self._renderer.render(Conversation.of(request, vocabulary.guard))
-        context = context[-self._limit * MAX_CHARACTERS_PER_TOKEN :]
-        texts = (context + vocabulary.guard(candidate) for candidate in candidates)
-        bodies = [vocabulary.opened(vocabulary.encode(text))[len(opening) :] for text in texts]
-        room = self._limit - len(opening) - len(closing)
-        # A very long candidate must not cut a short one away altogether.
-        cut = max(0, min(max(map(len, bodies)) - room, min(map(len, bodies)) - room // 2))
-        return [
-            opening + body[cut:][-room:] + closing or vocabulary.encode("\n") for body in bodies
-        ]
+        return reward_inputs(request, candidates, self._renderer, self._vocabulary, self._limit)
 
     def _shared(self, inputs: list[list[int]]) -> Tensor:
         """Run what all the inputs start with once, and the rest of each as a branch of it."""

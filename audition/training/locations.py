@@ -12,14 +12,6 @@ _DATASET_ID = re.compile(r"(?!.*\.\.)\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _STORE_URI = re.compile(r"s3://[^/\s]+(/(?!\.\.?(/|$))[^/?#\0]+)+")
 
 
-def in_s3(location: str) -> bool:
-    return location.startswith("s3://")
-
-
-def is_hub_dataset(location: str) -> bool:
-    return not (location.startswith("/") or in_s3(location))
-
-
 def checked_dataset(text: str) -> str:
     """A full path, an S3 URI or a Hub data set's id."""
     if page := _HUB_PAGE.match(text):

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from audition.serving.fetching import verified_folder
@@ -11,7 +11,10 @@ from audition.serving.spec import StoreAddress
 from audition.storage import FolderStore, Manifest, Store, StoredFile
 from audition.storage.folder import folder_of
 from audition.storage.manifest import MANIFEST, is_complete
-from audition.training.locations import in_s3
+from audition.submission.location import is_stored
+
+if TYPE_CHECKING:
+    from audition.storage.s3 import S3Store
 
 FORMAT_VERSION = 1
 
@@ -23,22 +26,16 @@ class Place:
     @classmethod
     def at(cls, uri: str, address: StoreAddress) -> "Place":
         """With the keys that the environment gives."""
-        if not in_s3(uri):
+        if not is_stored(uri):
             return cls(FolderStore(folder_of(uri).parent), folder_of(uri).name)
-        import boto3
-
-        from audition.storage.s3 import S3Store, s3_client
-
-        session = boto3.Session(region_name=address.region)
-        client = s3_client(session, endpoint_url=address.endpoint_url)
-        return cls(S3Store(client, urlsplit(uri).netloc), urlsplit(uri).path.strip("/"))
+        return cls(_s3_store(uri, address), uri.split("/", 3)[3])
 
     @classmethod
     def within(cls, store: Store, uri: str) -> "Place | None":
         root = store.uri("x").removesuffix("x")
         if not uri.startswith(root):
             return None
-        return cls(store, uri[len(root) :] if in_s3(uri) else _relative(uri, root))
+        return cls(store, uri[len(root) :] if is_stored(uri) else _relative(uri, root))
 
     def __truediv__(self, name: str) -> "Place":
         return Place(self.store, f"{self.prefix}/{name}")
@@ -63,16 +60,7 @@ class Place:
         for file in files:
             stored.append(StoredFile.of(file))
             self.store.put(self.prefix, file)
-        manifest = Manifest(
-            format_version=FORMAT_VERSION,
-            key=key,
-            role=role,
-            sources=list(sources),
-            quantization=None,
-            quality=None,
-            files=stored,
-        )
-        self.write(MANIFEST, manifest.model_dump_json(indent=2))
+        self.write(MANIFEST, manifest_of(stored, key, role, sources).model_dump_json(indent=2))
 
     def holds(self, key: str) -> bool:
         """Whether all that was published under this key is there."""
@@ -85,6 +73,33 @@ class Place:
 
     def delete(self) -> None:
         self.store.delete(self.prefix)
+
+
+def manifest_of(
+    files: list[StoredFile], key: str, role: str, sources: Iterable[dict[str, Any]]
+) -> Manifest:
+    return Manifest(
+        format_version=FORMAT_VERSION,
+        key=key,
+        role=role,
+        sources=list(sources),
+        quantization=None,
+        quality=None,
+        files=files,
+    )
+
+
+def bucket_of(uri: str, address: StoreAddress) -> "S3Store | None":
+    return _s3_store(uri, address) if is_stored(uri) else None
+
+
+def _s3_store(uri: str, address: StoreAddress) -> "S3Store":
+    import boto3
+
+    from audition.storage.s3 import S3Store, s3_client
+
+    client = s3_client(boto3.Session(region_name=address.region), endpoint_url=address.endpoint_url)
+    return S3Store(client, urlsplit(uri).netloc)
 
 
 def _relative(uri: str, root: str) -> str:

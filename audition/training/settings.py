@@ -70,7 +70,7 @@ class Optimizer(_Tidy):
         "cosine", description="How the learning rate falls."
     )
     warmup_steps: int = Field(0, ge=0, description="Steps over which the learning rate rises.")
-    weight_decay: float = Field(0.0, ge=0, le=1)
+    weight_decay: float = Field(0.0, ge=0, le=1, description="Decoupled, as AdamW has it.")
     max_grad_norm: float = Field(1.0, gt=0, description="Gradients are clipped to this.")
     batch_size: int = Field(4, ge=1, le=4096, description="Examples in one pass of one process.")
     gradient_accumulation_steps: int = Field(1, ge=1, le=4096, description="Passes in a step.")
@@ -120,15 +120,15 @@ class Finetune(_Tidy):
     launcher: Annotated[Launcher, _Lowered] | None = Field(
         None, description="Left out: kubernetes where services run there, and else local."
     )
-    nodes: int = Field(1, ge=1, le=1024)
+    nodes: int = Field(1, ge=1, le=1024, description="Machines, or pods.")
     processes_per_node: int = Field(1, ge=1, le=64, description="One for each GPU.")
     max_steps: int | None = Field(None, ge=1, description="Left out: one pass over the data.")
     checkpoint_steps: int = Field(100, ge=1, description="Steps between checkpoints.")
     max_shard_gb: float = Field(10, gt=0, le=50, description="The largest weights file to write.")
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(0, ge=0, lt=2**31, description="Decides the held-out rows and the order.")
     dpo_beta: float = Field(0.1, gt=0, description="How closely `dpo` keeps to the base.")
-    lora: Lora = Field(default_factory=Lora)
-    optimizer: Optimizer = Field(default_factory=Optimizer)
+    lora: Lora = Field(default_factory=Lora, description="The adapter that is trained.")
+    optimizer: Optimizer = Field(default_factory=Optimizer, description="AdamW, and its batches.")
     submit: dict[str, Any] | None = Field(
         None,
         description="Submission fields, with which the result is deployed: as `model_repo` or, "

@@ -3,13 +3,14 @@
 import hashlib
 import math
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 
-from audition.checkpoint.recipe import Plain, Role
+from audition.checkpoint.recipe import Plain, Role, SourceFile
 from audition.serving.spec import StoreAddress
 from audition.storage import Store
-from audition.training.locations import in_s3
+from audition.submission.location import is_stored
 from audition.training.settings import Finetune
 
 SPEC_VARIABLE = "AUDITION_TRAINING_SPEC"
@@ -27,6 +28,9 @@ class Base(Plain):
     parameter_count: int
     stored_bytes: int
     max_length: int
+    side_files: list[SourceFile]
+    """Its config and tokenizer."""
+    tokenizer_changes: dict[str, Any]
     notes: list[str] = Field(default_factory=list)
 
 
@@ -71,11 +75,24 @@ class TrainingSpec(Plain):
             finetune=finetune.model_copy(update={"submit": None}),
             base=base,
             data=data,
-            work_uri=store.uri(f"finetunes/runs/{run_id}"),
+            work_uri=store.uri(work_prefix(run_id)),
             output_uri=output_uri(finetune, run_id, store),
             store=address,
             hub_endpoint=hub_endpoint,
         )
+
+    @property
+    def role(self) -> Role:
+        """Of the result."""
+        return "reward" if self.finetune.objective == "reward" else "model"
+
+    @property
+    def sources(self) -> list[dict[str, Any]]:
+        """For the result's manifest."""
+        return [
+            {"base_model": self.base.location, "commits": self.base.commits},
+            {"dataset": self.finetune.dataset, "key": self.data.key},
+        ]
 
     @property
     def steps(self) -> int:
@@ -95,4 +112,9 @@ class TrainingSpec(Plain):
 def output_uri(finetune: Finetune, run_id: str, store: Store) -> str:
     if finetune.output_dir is None:
         return store.uri(f"finetunes/models/{run_id}")
-    return finetune.output_dir if in_s3(finetune.output_dir) else Path(finetune.output_dir).as_uri()
+    place = finetune.output_dir
+    return place if is_stored(place) else Path(place).as_uri()
+
+
+def work_prefix(run_id: str) -> str:
+    return f"finetunes/runs/{run_id}"

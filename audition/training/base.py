@@ -1,0 +1,143 @@
+"""The base model: pinned and checked before any GPU is asked for, and fetched by each node."""
+
+import json
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from audition.checkpoint.config import defused, description_files
+from audition.checkpoint.inspection import Inspection, collecting, inspect
+from audition.checkpoint.recipe import Recipe, Role
+from audition.checkpoint.snapshot import Snapshot, pin, read_json, read_side_file
+from audition.checkpoint.source import HubAccess
+from audition.errors import PermanentError, Problem, RefusedError, listed
+from audition.prompting.rendering import Renderer
+from audition.prompting.vocabulary import Vocabulary
+from audition.storage.folder import remove_folder
+from audition.training.settings import DEFAULT_MAX_LENGTH, Finetune
+from audition.training.spec import Base
+
+
+def check_base(finetune: Finetune, access: HubAccess) -> Base:
+    location = finetune.base_model
+    snapshot = pin(location, finetune.revision, access, pinned={})
+    role = _role(finetune, snapshot, access)
+    found = inspect(snapshot, role, "none", access)
+    if not (recipe := found.recipe):
+        raise RefusedError.of(found.problems)
+    problems: list[Problem] = []
+    for check in (_refuse_quantized, _refuse_two_labels, _refuse_unknown_targets):
+        with collecting(problems):
+            check(finetune, recipe)
+    with collecting(problems):
+        Renderer.of(finetune.formatter, found.chat_template)
+    with collecting(problems):
+        max_length = _max_length(finetune, found)
+    if problems:
+        raise RefusedError.of(problems)
+    return Base(
+        location=location,
+        commits=snapshot.commits(),
+        key=recipe.key,
+        role=role,
+        parameter_count=found.parameter_count,
+        stored_bytes=recipe.stored_bytes,
+        max_length=max_length,
+        side_files=recipe.side_files,
+        tokenizer_changes=recipe.tokenizer_changes,
+        notes=found.notes,
+    )
+
+
+def load_vocabulary(base: Base, access: HubAccess) -> Vocabulary:
+    """From the same files that the result gets, and that a service will load."""
+    contents = description_files(
+        base.side_files, lambda file: read_side_file(file, access), base.tokenizer_changes
+    )
+    config = next(file for file in base.side_files if file.name == "config.json")
+    contents["config.json"] = json.dumps(defused(read_json(config, access))).encode()
+    with tempfile.TemporaryDirectory() as folder:
+        for name, data in contents.items():
+            Path(folder, name).write_bytes(data)
+        return Vocabulary.load(Path(folder))
+
+
+def fetch_base(base: Base, access: HubAccess, scratch: Path) -> Path:
+    """The base as a deploy would store it, so that no loader meets a pickle or a repo's code."""
+    from audition.checkpoint.direct import DirectConversion
+
+    folder, work = scratch / f"base-{base.key}", scratch / "fetching"
+    if folder.is_dir():
+        return folder
+    snapshot = pin(base.location, "main", access, pinned=base.commits)
+    recipe = inspect(snapshot, base.role, "none", access).recipe
+    if not recipe or recipe.key != base.key:
+        raise PermanentError(
+            "source_changed",
+            f"{base.location} has changed since this fine-tune was started.",
+            "Leave the base as it is while it is trained on, and start again.",
+        )
+    conversion = DirectConversion(recipe, access, work)
+    remove_folder(conversion.folder)
+    conversion.write().rename(folder)
+    remove_folder(work)
+    return folder
+
+
+def _role(finetune: Finetune, snapshot: Snapshot, access: HubAccess) -> Role:
+    """A reward model may start from a language model, or from an earlier reward model."""
+    file = (snapshot.base or snapshot).side_files.get("config.json")
+    if finetune.objective != "reward" or not file:
+        return "model"
+    named = str(read_json(file, access).get("architectures"))
+    return "reward" if "ForSequenceClassification" in named else "model"
+
+
+def _max_length(finetune: Finetune, found: Inspection) -> int:
+    context = found.context or 2**31
+    # RoBERTa's kind keeps its first two positions for padding.
+    if found.recipe and "roberta" in found.recipe.config["model_type"]:
+        context -= 2
+    if (finetune.max_length or 0) > context:
+        raise RefusedError(
+            "context_exceeded",
+            f"`max_length` is {finetune.max_length}, and the base's context is {context} tokens.",
+            "Lower it, or leave it out to have it fitted.",
+        )
+    return finetune.max_length or min(DEFAULT_MAX_LENGTH, context)
+
+
+def _refuse_quantized(finetune: Finetune, recipe: Recipe) -> None:
+    if recipe.quantization_config:
+        raise RefusedError(
+            "base_unsupported",
+            f"{finetune.base_model} is quantized, so no adapter can be merged into it.",
+            "Give the unquantized model, and set `load_in_bits` to train it in less memory.",
+        )
+
+
+def _refuse_two_labels(finetune: Finetune, recipe: Recipe) -> None:
+    labels: Mapping[str, str] = recipe.config.get("id2label") or {}
+    if recipe.role == "reward" and recipe.config.get("num_labels", len(labels)) != 1:
+        raise RefusedError(
+            "base_unsupported",
+            f"{finetune.base_model} is a classifier with two labels, and training needs one.",
+            "Start from a causal language model, or from a classifier with one label.",
+        )
+
+
+def _refuse_unknown_targets(finetune: Finetune, recipe: Recipe) -> None:
+    names = ((t.parameter or t.name) for t in recipe.tensors if len(t.shape) == 2)
+    layers = [name.removesuffix(".weight") for name in names if re.search(r"\.\d+\.", name)]
+    if unknown := [
+        target
+        for target in finetune.lora.target_modules or ()
+        if not any(f".{layer}".endswith(f".{target}") for layer in layers)
+    ]:
+        known = sorted({layer.rpartition(".")[2] for layer in layers})
+        raise RefusedError(
+            "invalid_field",
+            f"`lora.target_modules` names {listed(unknown)}, which the base's layers lack.",
+            f"Choose among {listed(known, 20)}, or leave it out to train them all.",
+        )

@@ -1,0 +1,35 @@
+"""What went wrong in a rank, as an error that the flow can act on."""
+
+import re
+
+from audition.errors import AuditionError, PermanentError, TransientError, explain, summary
+
+# gloo raises plain RuntimeErrors.
+_PEER_LOST = re.compile(r"gloo|NCCL|Connection (closed|reset)|Dist(Backend|Network|Store)?Error")
+_OUT_OF_MEMORY = re.compile(r"OutOfMemoryError|MemoryError|out of memory|can't allocate memory")
+
+
+def explained(error: Exception) -> AuditionError:
+    if isinstance(error, AuditionError):
+        return error
+    said = summary(error)
+    if _OUT_OF_MEMORY.search(said):
+        return PermanentError(
+            "training_out_of_memory",
+            f"A rank ran out of memory: {said}",
+            "Lower `optimizer.batch_size` or `max_length`, or set `load_in_bits` or "
+            "`optimizer.gradient_checkpointing`.",
+        )
+    if _PEER_LOST.search(said):
+        return TransientError(
+            "rank_lost",
+            f"A rank lost touch with the others: {said}",
+            "A retry resumes from the last checkpoint. If it repeats, check the nodes' network.",
+        )
+    if isinstance(error, ImportError):
+        return PermanentError(
+            "extra_missing",
+            f"A node lacks a library: {said}",
+            'Install Audition there with its `finetune` extra: `pip install ".[finetune]"`.',
+        )
+    return explain(error)

@@ -1,0 +1,153 @@
+"""One rank's part in a training job: fetch, measure, train, measure and, on the first, publish."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from datasets import Dataset
+from filelock import FileLock
+from peft import set_peft_model_state_dict
+from safetensors.torch import load_file
+
+from audition.checkpoint.source import HubAccess
+from audition.errors import PermanentError, PlatformError
+from audition.storage.folder import remove_folder
+from audition.training import output
+from audition.training.base import fetch_base
+from audition.training.checkpoints import Checkpoint, Checkpoints
+from audition.training.journal import Journal
+from audition.training.measuring import adapter_digest, measure
+from audition.training.merging import Merge
+from audition.training.places import Place, bucket_of
+from audition.training.preparing import HELD_OUT_FILE, TRAIN_FILE
+from audition.training.ranks import Ranks
+from audition.training.reports import Measures, Reports, Result
+from audition.training.spec import TrainingSpec
+from audition.training.steps import EachStep, refuse_diverged
+from audition.training.trainers import build_trainer
+
+
+@dataclass(frozen=True)
+class _Fetched:
+    base: Path
+    data: Path
+    checkpoint: Checkpoint | None
+
+
+class Job:
+    def __init__(self, spec: TrainingSpec, reports: Reports, scratch: Path) -> None:
+        """`scratch` is this node's own."""
+        self._spec, self._reports, self._scratch = spec, reports, scratch
+        self._ranks = Ranks.join()
+        self._journal = Journal(reports, spec.steps, speaks=self._ranks.rank == 0)
+        self._checkpoints = Checkpoints(spec, reports.place)
+        self.adapter_folder = scratch / "adapter"
+
+    def run(self) -> None:
+        spec, ranks = self._spec, self._ranks
+        fetched = self._fetch()
+        examples = Dataset.from_file(str(fetched.data / TRAIN_FILE))
+        held_out = Dataset.from_file(str(fetched.data / HELD_OUT_FILE))
+        folder = self._scratch / f"rank-{ranks.rank}"
+        trainer = build_trainer(spec, ranks, fetched.base, examples, folder)
+        if ranks.rank == 0:
+            self._merge(trainer.model)  # What cannot be merged must not be trained first.
+        resumed = fetched.checkpoint
+        before = resumed.history.before if resumed else self._measure(trainer.model, held_out, 0)
+        self._train(trainer, resumed, before)
+        after = self._measure(trainer.model, held_out, spec.steps)
+        digests = ranks.gathered(adapter_digest(trainer.model))
+        ranks.leave()
+        if ranks.rank != 0:
+            return
+        _refuse_unequal(digests)
+        result = Result(
+            output_uri=spec.output_uri,
+            steps=spec.steps,
+            resumed_from=resumed.history.step if resumed else None,
+            before=before,
+            after=after,
+            curve=self._journal.progress.curve,
+            adapter_digests=digests,
+            shards=self._publish(trainer.model),
+        )
+        self._reports.record(result)
+
+    def _fetch(self) -> _Fetched:
+        spec, scratch, ranks = self._spec, self._scratch, self._ranks
+        bits = f" in {spec.finetune.load_in_bits} bits" if spec.finetune.load_in_bits else ""
+        self._journal.say(
+            f"Loading {spec.base.location}{bits}, on {ranks.device.type}, for {ranks.count} rank(s)."
+        )
+        access = HubAccess(spec.hub_endpoint, store=lambda: bucket_of(spec.work_uri, spec.store))
+        scratch.mkdir(parents=True, exist_ok=True)
+        # Whichever of a node's ranks comes first fetches for them all.
+        with FileLock(scratch / "fetching.lock"):
+            base = fetch_base(spec.base, access, scratch)
+            fetched = _Fetched(base, self._fetch_data(), self._checkpoints.last(scratch))
+        steps = ranks.gathered(fetched.checkpoint and fetched.checkpoint.history.step)
+        if len(set(steps)) > 1:
+            raise _apart("found different checkpoints to resume from")
+        return fetched
+
+    def _fetch_data(self) -> Path:
+        place = Place.at(self._spec.data.uri, self._spec.store)
+        try:
+            return place.fetch(self._spec.store, self._scratch / "data")
+        except PermanentError as error:
+            if error.code != "artifact_corrupt":
+                raise
+            place.delete()
+            fix = "Start the fine-tune again, which prepares the data afresh. Every node must be "
+            raise PlatformError(
+                error.code, error.message, f"{fix}able to read the store."
+            ) from None
+
+    def _measure(self, model: Any, held_out: Any, step: int) -> Measures:
+        when = "after" if step else "before"
+        self._journal.say(f"Measuring {len(held_out):,} held-out examples, {when}.", "measuring")
+        found = measure(model, held_out, self._spec.finetune, self._ranks)
+        refuse_diverged(found.loss, step)
+        figures = (f"{name} {value:.4f}" for name, value in found if value is not None)
+        self._journal.say(f"Held out, {when} training: {', '.join(figures)}.")
+        return found
+
+    def _train(self, trainer: Any, resumed: Checkpoint | None, before: Measures) -> None:
+        progress, steps = self._journal.progress, self._spec.steps
+        progress.step = resumed.history.step if resumed else 0
+        progress.curve = list(resumed.history.curve) if resumed else []
+        start = f"Resuming from step {progress.step} of" if resumed else "Training up to step"
+        self._journal.say(f"{start} {steps}.", "training")
+        if resumed and progress.step == steps:  # The trainer would take one step more.
+            weights = load_file(resumed.folder / "adapter_model.safetensors")
+            set_peft_model_state_dict(trainer.model, weights)
+            return
+        trainer.add_callback(EachStep(self._journal, self._checkpoints, before))
+        trainer.train(resume_from_checkpoint=str(resumed.folder) if resumed else None)
+
+    def _merge(self, model: Any) -> Merge:
+        remove_folder(self.adapter_folder)
+        model.save_pretrained(self.adapter_folder, save_embedding_layers=False)
+        limit = int(self._spec.finetune.max_shard_gb * 1e9)
+        return Merge(self.adapter_folder, self._spec.role, model.config.pad_token_id, limit)
+
+    def _publish(self, model: Any) -> int:
+        spec, merge = self._spec, self._merge(model)
+        if not output.is_published(spec):
+            self._journal.say("Merging the adapter into the unquantized base.", "merging")
+            output.publish(spec, merge.write, self._reports.place, self._scratch)
+        self._journal.say(f"Published {spec.output_uri}.", "done")
+        return len(merge.shards)
+
+
+def _refuse_unequal(digests: list[str]) -> None:
+    if len(set(digests)) > 1:
+        raise _apart("ended with different adapters")
+
+
+def _apart(how: str) -> PlatformError:
+    return PlatformError(
+        "ranks_disagree",
+        f"The ranks {how}.",
+        "Check that all nodes have the same software and kind of GPU, and see the same store.",
+    )

@@ -1,0 +1,168 @@
+"""A data set as tokens in the store: made once, a row at a time, and found again by content."""
+
+import hashlib
+import tempfile
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from audition.checkpoint.source import HubAccess
+from audition.errors import AuditionError
+from audition.prompting.rendering import Renderer
+from audition.storage import Store
+from audition.training.base import load_vocabulary
+from audition.training.examples import Encoder, Example
+from audition.training.places import Place
+from audition.training.settings import Finetune
+from audition.training.sources import DataFile, data_files
+from audition.training.spec import Base, Prepared
+from audition.training.survey import Survey, survey, usable_rows
+
+TRAIN_FILE, HELD_OUT_FILE = "train.arrow", "held_out.arrow"
+
+# To be raised with any change to how rows are read, rendered or held out.
+_VERSION = 1
+_DECIDING_FIELDS = {
+    "objective",
+    "formatter",
+    "held_out_share",
+    "max_held_out",
+    "skip_bad_rows",
+    "seed",
+}
+_POINTER = "prepared.json"
+_TOKENS_PER_BATCH = 1 << 18
+_ROWS_PER_REPORT = 1000
+
+
+def prepare(
+    finetune: Finetune,
+    base: Base,
+    access: HubAccess,
+    store: Store,
+    scratch: Path,
+    on_rows: Callable[[int], None] = lambda count: None,
+) -> Prepared:
+    files = data_files(finetune, access)
+    key = _key(finetune, base, files)
+    home = Place(store, f"finetunes/data/{key}")
+    if cached := _cached(home, key):
+        return cached
+    scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=scratch, prefix="preparing-") as name:
+        folder = Path(name)
+        paths = {file.name: file.fetch(folder) for file in files}
+        found = survey(paths, finetune)
+        vocabulary = load_vocabulary(base, access)
+        renderer = Renderer.of(finetune.formatter, vocabulary.chat_template)
+        encoder = Encoder(finetune.objective, renderer, vocabulary, base.max_length)
+        train, held_out = _encode(paths, finetune, found, encoder, folder, on_rows)
+        # A place for each build, so that two runs which prepare the same data do not collide.
+        build = home / uuid.uuid4().hex[:12]
+        prepared = Prepared(
+            key=key,
+            uri=build.uri,
+            rows=found.rows,
+            train_examples=train.count,
+            held_out_examples=held_out.count,
+            tokens=train.tokens,
+            stored_bytes=train.path.stat().st_size + held_out.path.stat().st_size,
+            notes=[*found.notes(), *_cut_note(encoder)],
+        )
+        try:
+            build.publish([train.path, held_out.path], key, "data")
+        except BaseException:
+            with suppress(AuditionError):
+                build.delete()
+            raise
+    home.write(_POINTER, prepared.model_dump_json())
+    return prepared
+
+
+class _ExampleFile:
+    """An Arrow stream, which the trainer maps into memory instead of reading it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.count, self.tokens = path, 0, 0
+        self._waiting: list[Example] = []
+        self._written_tokens = 0
+        self._writer: Any = None
+
+    def add(self, example: Example) -> None:
+        self._waiting.append(example)
+        self.count += 1
+        self.tokens += sum(len(ids) for name, ids in example.items() if name.endswith("_ids"))
+        if self.tokens - self._written_tokens >= _TOKENS_PER_BATCH:
+            self._flush()
+
+    def close(self) -> None:
+        self._flush()
+        if self._writer:
+            self._writer.close()
+
+    def _flush(self) -> None:
+        import pyarrow as pa
+
+        if not self._waiting:
+            return
+        schema = pa.schema(
+            (name, pa.list_(pa.int32() if name.endswith("_ids") else pa.bool_()))
+            for name in self._waiting[0]
+        )
+        self._writer = self._writer or pa.ipc.new_stream(str(self.path), schema)
+        self._writer.write_batch(pa.RecordBatch.from_pylist(self._waiting, schema))
+        self._waiting, self._written_tokens = [], self.tokens
+
+
+def _encode(
+    paths: Mapping[str, Path],
+    finetune: Finetune,
+    found: Survey,
+    encoder: Encoder,
+    folder: Path,
+    on_rows: Callable[[int], None],
+) -> tuple[_ExampleFile, _ExampleFile]:
+    unseen = set(found.held_out)
+    with (
+        closing(_ExampleFile(folder / TRAIN_FILE)) as train,
+        closing(_ExampleFile(folder / HELD_OUT_FILE)) as held_out,
+    ):
+        for count, (digest, row) in enumerate(usable_rows(paths, finetune, Survey()), 1):
+            if digest in unseen or digest not in found.held_out:
+                for example in encoder.examples(row):
+                    (held_out if digest in unseen else train).add(example)
+                unseen.discard(digest)
+            if count % _ROWS_PER_REPORT == 0:
+                on_rows(count)
+    return train, held_out
+
+
+def _cut_note(encoder: Encoder) -> list[str]:
+    note = f"Cut the end off {encoder.cut_replies:,} replies, to fit {encoder.max_length} tokens."
+    return [note] if encoder.cut_replies else []
+
+
+def _key(finetune: Finetune, base: Base, files: list[DataFile]) -> str:
+    identity = (
+        _VERSION,
+        [file.digest for file in files],
+        finetune.model_dump_json(include=_DECIDING_FIELDS),
+        sorted((file.name, file.digest) for file in base.side_files),
+        base.max_length,
+    )
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+
+
+def _cached(home: Place, key: str) -> Prepared | None:
+    try:
+        prepared = Prepared.model_validate_json(home.read(_POINTER) or b"")
+    except ValidationError:
+        return None
+    build = home / prepared.uri.rpartition("/")[2]
+    return (
+        prepared.model_copy(update={"cached": True, "uri": build.uri}) if build.holds(key) else None
+    )

@@ -1,0 +1,63 @@
+"""This process among those that torchrun has started."""
+
+import os
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TypeVar
+
+import torch
+from torch import distributed
+
+from audition.errors import PlatformError
+
+T = TypeVar("T")
+
+# The longest that ranks wait for each other, which is while the slowest node fetches the base.
+WAIT = timedelta(hours=1)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int
+    count: int
+    device: torch.device
+
+    @classmethod
+    def join(cls) -> "Ranks":
+        rank, count = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        ranks = cls(rank, count, _device(int(os.environ.get("LOCAL_RANK", 0))))
+        if count > 1:
+            distributed.init_process_group(ranks.backend, timeout=WAIT)
+        return ranks
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def backend(self) -> str:
+        return "nccl" if self.on_gpu else "gloo"
+
+    def gathered(self, value: T) -> list[T]:
+        """Every rank's value. It returns once all have called."""
+        values = [value] * self.count
+        if self.count > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def leave(self) -> None:
+        if distributed.is_initialized():
+            distributed.destroy_process_group()
+
+
+def _device(local_rank: int) -> torch.device:
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    if local_rank >= (cards := torch.cuda.device_count()):
+        raise PlatformError(
+            "too_few_gpus",
+            f"A node has {cards} GPUs, which is fewer than `processes_per_node`.",
+            "Lower `processes_per_node`, or give the job more GPUs.",
+        )
+    torch.cuda.set_device(local_rank)
+    return torch.device("cuda", local_rank)

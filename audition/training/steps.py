@@ -1,0 +1,60 @@
+"""What happens around each training step: the seed, the report and the checkpoint."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import TrainerCallback
+
+from audition.errors import PermanentError, TransientError
+from audition.storage.folder import remove_folder
+from audition.training.checkpoints import Checkpoints, History
+from audition.training.journal import Journal
+from audition.training.reports import Measures, Point
+
+_MAX_STEP_LINES = 100
+
+
+class EachStep(TrainerCallback):
+    def __init__(self, journal: Journal, checkpoints: Checkpoints, before: Measures) -> None:
+        self._journal, self._checkpoints, self._before = journal, checkpoints, before
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # A resumed run then drops out the same units, with no state to carry for each rank.
+        torch.manual_seed(hash((args.seed, state.global_step, args.process_index)) % 2**63)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._journal.advance(state.global_step)
+
+    def on_log(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if (loss := given["logs"].get("loss")) is None:
+            return
+        step, curve = state.global_step, self._journal.progress.curve
+        refuse_diverged(loss, step)
+        curve.append(Point(step=step, loss=loss))
+        if len(curve) % math.ceil(state.max_steps / state.logging_steps / _MAX_STEP_LINES) == 0:
+            self._journal.say(f"Step {step} of {state.max_steps}: loss {loss:.4f}.")
+
+    def on_save(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        step = state.global_step
+        folder = Path(args.output_dir, f"checkpoint-{step}")
+        trained = (weight for weight in given["model"].parameters() if weight.requires_grad)
+        refuse_diverged(sum(weight.detach().float().sum().item() for weight in trained), step)
+        if state.is_world_process_zero:
+            history = History(step=step, before=self._before, curve=self._journal.progress.curve)
+            try:
+                self._checkpoints.save(folder, history)
+                self._journal.say(f"Saved the checkpoint of step {step}.")
+            except TransientError as error:
+                self._journal.say(f"Going on without a checkpoint of step {step}. {error.message}")
+        remove_folder(folder)
+
+
+def refuse_diverged(value: float, step: int) -> None:
+    if not math.isfinite(value):
+        raise PermanentError(
+            "training_diverged",
+            f"The loss or the adapter is NaN or infinite at step {step}.",
+            "Lower `optimizer.learning_rate`, or add `optimizer.warmup_steps`.",
+        )

@@ -1,0 +1,90 @@
+"""A first, quick pass over a data set: what is wrong with it, and which rows are held out."""
+
+import bisect
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from audition.errors import Problem, RefusedError
+from audition.prompting.chat import ChatRequest
+from audition.training.rows import read_rows
+from audition.training.settings import Finetune
+from audition.training.shapes import Pair, RowError, understood
+
+MAX_REPORTED = 20
+
+
+@dataclass
+class Survey:
+    rows: int = 0
+    idle: int = 0
+    faulty: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    held_out: frozenset[bytes] = frozenset()
+
+    def notes(self) -> Iterator[str]:
+        if self.faulty:
+            yield f"Left out {self.faulty:,} faulty rows. The first: {self.problems[0].message}"
+        if self.idle:
+            yield f"Left out {self.idle:,} rows with no reply to learn, or two that are the same."
+
+
+def usable_rows(
+    files: Mapping[str, Path], finetune: Finetune, found: Survey
+) -> Iterator[tuple[bytes, ChatRequest | Pair]]:
+    """Each with a hash of its meaning, which is the same in every format and in every copy."""
+    for name, path in files.items():
+        for place, fields in read_rows(path, name):
+            found.rows += 1
+            try:
+                row = understood(fields, finetune.objective)
+            except RowError as error:
+                found.faulty += 1
+                if len(found.problems) < MAX_REPORTED:
+                    message = f"{place} {error.fault}."
+                    found.problems.append(Problem("dataset_malformed", message, error.fix))
+                continue
+            if row is None:
+                found.idle += 1
+            else:
+                yield _hash(row, finetune.seed), row
+
+
+def survey(files: Mapping[str, Path], finetune: Finetune) -> Survey:
+    """The rows with the lowest hashes are held out, so no copy of one is ever trained on."""
+    found, most = Survey(), 2 * finetune.max_held_out
+    lowest: list[bytes] = []
+    for digest, _ in usable_rows(files, finetune, found):
+        at = bisect.bisect_left(lowest, digest)
+        if at < most and lowest[at : at + 1] != [digest]:
+            lowest.insert(at, digest)
+            del lowest[most:]
+    if found.faulty and not (finetune.skip_bad_rows and lowest):
+        raise _refusal(found)
+    if len(lowest) < 2:
+        raise RefusedError(
+            "dataset_too_small",
+            f"{finetune.dataset} has {found.rows:,} rows, with {len(lowest)} to learn from that "
+            "are not copies.",
+            "Give at least two: one to train on, and one to hold out.",
+        )
+    wanted = round((found.rows - found.faulty - found.idle) * finetune.held_out_share)
+    found.held_out = frozenset(lowest[: max(1, min(wanted, len(lowest) // 2))])
+    return found
+
+
+def _hash(row: ChatRequest | Pair, seed: int) -> bytes:
+    request, replies = (
+        (row.request, row.chosen + row.rejected) if isinstance(row, Pair) else (row, "")
+    )
+    return hashlib.blake2b(f"{seed}{request.model_dump_json()}{replies}".encode()).digest()[:16]
+
+
+def _refusal(found: Survey) -> RefusedError:
+    total = Problem(
+        "dataset_malformed",
+        f"In all, {found.faulty:,} of {found.rows:,} rows are faulty.",
+        "Correct them, or set `skip_bad_rows: true` to train on the others.",
+    )
+    return RefusedError.of([*found.problems, total])

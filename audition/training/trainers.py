@@ -1,0 +1,147 @@
+"""trl's trainer for each objective, on a LoRA adapter and on examples that are tokens already."""
+
+import math
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+import trl
+from peft import LoraConfig
+from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
+
+from audition.checkpoint.architecture import model_class
+from audition.prompting.vocabulary import Vocabulary
+from audition.training.ranks import WAIT, Ranks
+from audition.training.spec import TrainingSpec
+
+IGNORED = -100
+MAX_POINTS = 500
+
+_SCHEDULES = {"constant": "constant_with_warmup"}
+# A classifier's head is trained whole, so it must stay in floating point.
+_HEADS = ["score", "classifier", "pre_classifier"]
+
+
+class _Pretokenized:
+    """trl would render and cut the rows by its own rules, which are not a service's."""
+
+    def _prepare_dataset(self, dataset: Any, *args: Any) -> Any:
+        return dataset
+
+    def create_model_card(self, *args: Any, **options: Any) -> None:
+        """A checkpoint needs none."""
+
+
+def build_trainer(spec: TrainingSpec, ranks: Ranks, base: Path, examples: Any, folder: Path) -> Any:
+    finetune, lora = spec.finetune, spec.finetune.lora
+    transformers.set_seed(finetune.seed)  # A reward model's new head is random.
+    model = _load(spec, ranks, base)
+    tokenizer = Vocabulary.load(base).tokenizer
+    tokenizer.pad_token = tokenizer.convert_ids_to_tokens(_pad_id(model.config, tokenizer))
+    model.config.pad_token_id = tokenizer.pad_token_id
+    adapter = LoraConfig(
+        task_type="SEQ_CLS" if spec.role == "reward" else "CAUSAL_LM",
+        r=lora.r,
+        lora_alpha=lora.alpha,
+        lora_dropout=lora.dropout,
+        target_modules=lora.target_modules or "all-linear",
+    )
+    settings, extras = _settings(spec, ranks, folder), {}
+    if finetune.objective == "sft":
+        kind, config = trl.SFTTrainer, trl.SFTConfig(**settings)
+        collator = DataCollatorForLanguageModeling(tokenizer.pad_token_id)
+        extras["data_collator"] = partial(_labelled, collator)
+    elif finetune.objective == "dpo":
+        kind, config = trl.DPOTrainer, trl.DPOConfig(**settings, beta=finetune.dpo_beta)
+    else:
+        kind, config = trl.RewardTrainer, trl.RewardConfig(**settings)
+    trainer = type(kind.__name__, (_Pretokenized, kind), {})(
+        model=model,
+        args=config,
+        train_dataset=examples,
+        processing_class=tokenizer,
+        peft_config=adapter,
+        **extras,
+    )
+    trainer.remove_callback(transformers.PrinterCallback)
+    return trainer
+
+
+def _labelled(collator: Any, examples: list[dict[str, Any]]) -> Any:
+    """What is learnt goes by position, so a pad token may well be the one that ends a turn."""
+    for example in examples:
+        marked = zip(example["input_ids"], example["learnt"], strict=True)
+        example["labels"] = [id_ if learnt else IGNORED for id_, learnt in marked]
+    return collator(examples)
+
+
+def _pad_id(config: Any, tokenizer: Any) -> int:
+    named = (getattr(config, "pad_token_id", None), tokenizer.pad_token_id, tokenizer.eos_token_id)
+    return next((n for n in named if isinstance(n, int) and 0 <= n < len(tokenizer)), 0)
+
+
+def _load(spec: TrainingSpec, ranks: Ranks, base: Path) -> Any:
+    config = transformers.AutoConfig.from_pretrained(base, trust_remote_code=False)
+    config.use_cache = False
+    if spec.role == "reward":
+        config.num_labels = 1
+    dtype, quantization = _dtype(ranks), None
+    if bits := spec.finetune.load_in_bits:
+        quantization = transformers.BitsAndBytesConfig(
+            load_in_8bit=bits == 8,
+            load_in_4bit=bits == 4,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_compute_dtype=dtype,
+            llm_int8_skip_modules=_HEADS if spec.role == "reward" else None,
+        )
+    return model_class(config, spec.role).from_pretrained(
+        base,
+        config=config,
+        dtype=dtype,
+        device_map={"": ranks.device},
+        quantization_config=quantization,
+        use_safetensors=True,
+    )
+
+
+def _dtype(ranks: Ranks) -> torch.dtype:
+    if not ranks.on_gpu:
+        return torch.float32
+    native = torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native else torch.float16
+
+
+def _settings(spec: TrainingSpec, ranks: Ranks, folder: Path) -> dict[str, Any]:
+    finetune, optimizer = spec.finetune, spec.finetune.optimizer
+    return {
+        "output_dir": str(folder),
+        "max_steps": spec.steps,
+        "max_length": None,
+        "seed": finetune.seed,
+        "learning_rate": optimizer.learning_rate,
+        "lr_scheduler_type": _SCHEDULES.get(optimizer.schedule, optimizer.schedule),
+        "warmup_steps": optimizer.warmup_steps,
+        "weight_decay": optimizer.weight_decay,
+        "max_grad_norm": optimizer.max_grad_norm,
+        "per_device_train_batch_size": optimizer.batch_size,
+        "gradient_accumulation_steps": optimizer.gradient_accumulation_steps,
+        "gradient_checkpointing": optimizer.gradient_checkpointing,
+        "gradient_checkpointing_kwargs": {"use_reentrant": False},
+        "save_strategy": "steps",
+        "save_steps": finetune.checkpoint_steps,
+        "logging_steps": math.ceil(spec.steps / MAX_POINTS),
+        "logging_nan_inf_filter": False,
+        "use_cpu": not ranks.on_gpu,
+        "bf16": _dtype(ranks) == torch.bfloat16,
+        "fp16": _dtype(ranks) == torch.float16,
+        "ddp_backend": ranks.backend if ranks.count > 1 else None,
+        "ddp_timeout": int(WAIT.total_seconds()),
+        "ddp_find_unused_parameters": False,
+        "dataloader_pin_memory": ranks.on_gpu,
+        "pad_to_multiple_of": None,
+        "remove_unused_columns": False,
+        "disable_tqdm": True,
+        "report_to": "none",
+    }

@@ -1,0 +1,253 @@
+"""One rank, in this process."""
+
+import json
+
+import peft
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file
+
+from audition.checkpoint.source import HubAccess
+from audition.errors import AuditionError
+from audition.prompting.chat import ChatRequest
+from audition.prompting.rendering import Renderer
+from audition.prompting.vocabulary import Vocabulary
+from audition.serving.loading import load_model
+from audition.serving.reward import RewardModel
+from audition.storage.folder import folder_of
+from audition.storage.manifest import verify
+from audition.training import merging, steps
+from audition.training.failures import explained
+from audition.training.reports import Reports
+from tests.support.models import checked, edit_json, load, logits, save, tiny
+from tests.training.jobs import dialogues, pairs, run_here, specified
+
+
+class Killed(BaseException):
+    pass
+
+
+def weights(folder):
+    return {k: v for path in folder.glob("*.safetensors") for k, v in load_file(path).items()}
+
+
+def same(first, second):
+    return first.keys() == second.keys() and all(first[k].equal(second[k]) for k in first)
+
+
+@pytest.mark.parametrize("bits", [None, 8, 4])
+def test_sft_learns_and_is_merged_into_the_unquantized_base(tmp_path, llama, bits):
+    out = tmp_path / "new" / "model"
+    fields = {"load_in_bits": bits, "max_steps": 8, "max_shard_gb": 150e-6, "output_dir": out}
+    spec = specified(tmp_path, llama, dialogues(40), **fields)
+    result = run_here(spec, tmp_path / "node")
+    assert result.after.loss < result.before.loss - 0.5
+    assert [point.step for point in result.curve] == list(range(1, 9))
+
+    adapted = peft.PeftModel.from_pretrained(load(llama), tmp_path / "node" / "adapter")
+    assert torch.allclose(logits(load(out)), logits(adapted), atol=1e-4)
+    assert not torch.allclose(logits(load(out)), logits(load(llama)), atol=0.1)
+    shards = sorted(out.glob("*.safetensors"))
+    assert len(shards) == result.shards > 2
+    assert max(path.stat().st_size for path in shards) <= 150_000
+    assert checked(out).problems == []
+    verify(out)
+    assert [path.name for path in out.parent.iterdir()] == ["model"]
+
+
+def test_the_base_is_really_quantized_while_it_trains(tmp_path, llama):
+    from audition.training.ranks import Ranks
+    from audition.training.trainers import _load
+
+    for bits, kind in ((8, "Linear8bitLt"), (4, "Linear4bit"), (None, "Linear")):
+        spec = specified(tmp_path, llama, dialogues(4), load_in_bits=bits)
+        layer = _load(spec, Ranks.join(), llama).model.layers[0].mlp.up_proj
+        assert type(layer).__name__ == kind
+
+
+def test_the_end_of_a_turn_is_learnt_when_it_is_the_padding_too(tmp_path):
+    from datasets import Dataset
+
+    from audition.training.ranks import Ranks
+    from audition.training.trainers import build_trainer
+
+    base = save(tiny(pad_token_id=None), tmp_path / "base")
+    edit_json(base / "tokenizer_config.json", "pad_token", eos_token="<|im_end|>")
+    spec = specified(tmp_path, base, dialogues(20), formatter="tokenizer")
+    examples = Dataset.from_file(str(folder_of(spec.data.uri) / "train.arrow"))
+    trainer = build_trainer(spec, Ranks.join(), base, examples, tmp_path / "rank")
+    end = trainer.processing_class.convert_tokens_to_ids("<|im_end|>")
+    batch = trainer.data_collator(list(examples))
+    padding = batch["attention_mask"] == 0
+    assert set(batch["input_ids"][padding].tolist()) == {end}
+    assert set(batch["labels"][padding].tolist()) == {-100}
+    assert set((batch["labels"] == end).sum(1).tolist()) == {2}
+
+
+def test_dpo_raises_the_held_out_margin(tmp_path, llama):
+    optimizer = {"learning_rate": 0.01, "gradient_checkpointing": True}
+    spec = specified(tmp_path, llama, pairs(40), objective="dpo", max_steps=8, optimizer=optimizer)
+    result = run_here(spec, tmp_path / "node")
+    assert result.before.loss == pytest.approx(0.6931, abs=1e-3)
+    assert result.after.loss < 0.5
+    assert result.after.margin > result.before.margin + 5
+    assert checked(folder_of(result.output_uri)).problems == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "labels", "bits"), [("gpt2", None, None), ("llama", None, 8), ("bert", 1, None)]
+)
+def test_a_reward_model_ranks_as_it_was_taught_once_served(tmp_path, llama, kind, labels, bits):
+    padding = {"pad_token_id": None} if kind == "gpt2" else {}
+    base = save(tiny(kind, labels=labels, **padding), tmp_path / "base")
+    fields = {"objective": "reward", "max_steps": 40, "load_in_bits": bits}
+    result = run_here(specified(tmp_path, base, pairs(100), **fields), tmp_path / "node")
+    assert result.after.accuracy > 0.8
+    assert result.after.loss < result.before.loss
+
+    out = folder_of(result.output_uri)
+    assert checked(llama, reward_repo=str(out)).problems == []
+    assert load(out, transformers.AutoModelForSequenceClassification).config.num_labels == 1
+    renderer = Renderer.of("pygmalion", None)
+    served = RewardModel(load_model(out, "reward"), Vocabulary.load(out), renderer)
+    right = 0
+    for row in list(pairs(120))[100:]:
+        request = ChatRequest().followed_by("User", row["prompt"])
+        chosen, rejected = served.score(request, [f" {row['chosen']}", f" {row['rejected']}"])
+        right += chosen > rejected
+    assert right > 16
+
+
+def test_a_pinned_private_base_in_a_pickle_is_used_without_its_code(tmp_path, hub, monkeypatch):
+    base = save(tiny(), tmp_path / "base")
+    torch.save(load_file(base / "model.safetensors"), base / "pytorch_model.bin")
+    (base / "model.safetensors").unlink()
+    (base / "own.py").write_text("raise SystemExit('The repo ran.')")
+    edit_json(base / "config.json", auto_map={"AutoModelForCausalLM": "own.Model"})
+    token = "hf_" + "t" * 30
+    commit = hub.publish("tuner/private", base, token=token)
+    access = HubAccess(hub.url, token)
+    spec = specified(tmp_path, "tuner/private", dialogues(9), access=access, max_steps=1)
+    assert token not in spec.model_dump_json()
+    hub.publish("tuner/private", save(tiny(seed=1), tmp_path / "later"))
+
+    monkeypatch.setenv("HF_TOKEN", token)
+    out = folder_of(run_here(spec, tmp_path / "node").output_uri)
+    assert load(out).lm_head.weight.equal(tiny().lm_head.weight)
+    assert "auto_map" not in json.loads((out / "config.json").read_text())
+    assert commit in (out / "manifest.json").read_text()
+    assert {path.suffix for path in out.iterdir()} == {".json", ".jinja", ".safetensors"}
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory, llama):
+    folder = tmp_path_factory.mktemp("undisturbed")
+    spec = seven_steps(folder, llama)
+    return run_here(spec, folder / "node"), weights(folder / "out")
+
+
+def seven_steps(folder, llama):
+    """More than two passes over the data, with dropout."""
+    fields = {"max_steps": 7, "checkpoint_steps": 2, "max_shard_gb": 150e-6}
+    return specified(folder, llama, dialogues(15), output_dir=folder / "out", **fields)
+
+
+def interrupt(monkeypatch, spec, scratch, owner, name, when):
+    real = getattr(owner, name)
+
+    def dying(*arguments, **options):
+        if when(*arguments):
+            raise Killed
+        return real(*arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, dying)
+        with pytest.raises(Killed):
+            run_here(spec, scratch)
+
+
+@pytest.mark.parametrize(("damaged", "resumed_from"), [(False, 4), (True, 2)])
+def test_a_resumed_run_ends_as_an_undisturbed_one_does(
+    tmp_path, llama, monkeypatch, undisturbed, damaged, resumed_from
+):
+    from audition.storage import FolderStore
+
+    def saving_step_six(store, prefix, file):
+        return prefix.endswith("checkpoints/6") and file.name == "optimizer.pt"
+
+    spec = seven_steps(tmp_path, llama)
+    interrupt(monkeypatch, spec, tmp_path / "first", FolderStore, "put", saving_step_six)
+    if damaged:
+        path = folder_of(spec.work_uri) / "checkpoints" / "4" / "adapter_model.safetensors"
+        path.write_bytes(path.read_bytes()[:-4] + b"oops")
+    result = run_here(spec, tmp_path / "second")
+    expected, expected_weights = undisturbed
+    assert result.resumed_from == resumed_from
+    assert (result.before, result.after, result.curve) == (
+        expected.before,
+        expected.after,
+        expected.curve,
+    )
+    assert same(weights(tmp_path / "out"), expected_weights)
+    kept = {path.name for path in (folder_of(spec.work_uri) / "checkpoints").iterdir()}
+    assert kept == {"6", "7", "steps.json"}
+
+
+def test_dying_in_the_merge_leaves_no_output_and_costs_no_step(
+    tmp_path, llama, monkeypatch, undisturbed
+):
+    def second_shard(shard, *_):
+        assert not (tmp_path / "out").exists()
+        return shard.name.startswith("model-00002")
+
+    spec = seven_steps(tmp_path, llama)
+    interrupt(monkeypatch, spec, tmp_path / "node", merging, "write_shard", second_shard)
+    assert not (tmp_path / "out").exists()
+    monkeypatch.setattr(steps.EachStep, "on_step_begin", lambda *_, **__: pytest.fail("A step"))
+    assert run_here(spec, tmp_path / "node").resumed_from == 7
+    assert same(weights(tmp_path / "out"), undisturbed[1])
+
+    (folder_of(spec.work_uri) / "result.json").unlink()
+    assert run_here(spec, tmp_path / "node").after == undisturbed[0].after
+
+
+def test_a_folder_filled_meanwhile_is_kept_and_so_is_the_training(tmp_path, llama):
+    spec = specified(tmp_path, llama, dialogues(9), max_steps=2, output_dir=tmp_path / "out")
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "notes.txt").write_text("Mine.")
+    with pytest.raises(AuditionError, match="output_exists"):
+        run_here(spec, tmp_path / "node")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["notes.txt"]
+    (tmp_path / "out" / "notes.txt").unlink()
+    assert run_here(spec, tmp_path / "node").resumed_from == 2
+
+
+def test_a_run_that_diverges_says_so_and_publishes_nothing(tmp_path, llama):
+    spec = specified(tmp_path, llama, dialogues(9), max_steps=4, lora={"alpha": 1e38})
+    with pytest.raises(AuditionError, match="training_diverged"):
+        run_here(spec, tmp_path / "node")
+    assert not folder_of(spec.output_uri).exists()
+    assert Reports.of(spec).result() is None
+
+
+def test_a_base_that_has_changed_is_not_trained_on(tmp_path):
+    base = save(tiny(), tmp_path / "base")
+    spec = specified(tmp_path, base, dialogues(9))
+    save(tiny(seed=1), base)
+    with pytest.raises(AuditionError, match="source_changed"):
+        run_here(spec, tmp_path / "node")
+
+
+@pytest.mark.parametrize(
+    ("error", "code", "kind"),
+    [
+        (torch.OutOfMemoryError("Tried to allocate 2 GiB"), "training_out_of_memory", "permanent"),
+        (RuntimeError("[tcp/pair.cc] Connection closed by peer"), "rank_lost", "transient"),
+        (torch.distributed.DistBackendError("Timed out"), "rank_lost", "transient"),
+        (ModuleNotFoundError("No module named 'trl'"), "extra_missing", "permanent"),
+        (KeyError("x"), "internal_error", "permanent"),
+    ],
+)
+def test_only_what_a_retry_can_cure_is_transient(error, code, kind):
+    assert (explained(error).code, explained(error).kind) == (code, kind)
