@@ -1,9 +1,11 @@
 from dataclasses import replace
+from functools import cache
 
 from prefect.blocks.core import Block
 from prefect.blocks.system import Secret
 from pydantic import Field, SecretStr
 
+from audition.blocks.current import current_bucket
 from audition.blocks.settings import Settings, load_if_saved
 from audition.checkpoint.source import HubAccess
 
@@ -22,7 +24,14 @@ class HubCredentials(Settings, Block):
     )
 
     def access(self, token_block: str | None, *, remote: bool = False) -> HubAccess:
-        """With the named Secret block's token, or else the operator's, which `remote` rules out."""
+        """With the named Secret block's token, or else the operator's.
+
+        `remote` rules the operator's token out, and the store.
+        """
+        found = self._hub_access(token_block, remote)
+        return found if remote else replace(found, store=cache(current_bucket))
+
+    def _hub_access(self, token_block: str | None, remote: bool) -> HubAccess:
         if token_block is None and remote:
             return replace(HubAccess.of(self.endpoint, None), token=False)
         if token_block is None:

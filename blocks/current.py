@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from audition.blocks.runtime import LocalServices
 from audition.blocks.settings import is_saved
 from audition.blocks.storage import FolderStorage
+from audition.checkpoint.source import Bucket
 from audition.placement import Footprint
 from audition.records import Placement
 from audition.runtime import Jobs, Runtime
@@ -55,6 +56,14 @@ def current_storage() -> Storage:
     from audition.blocks.s3 import S3Storage
 
     return S3Storage.current()
+
+
+def current_bucket() -> Bucket | None:
+    if not is_saved("audition-s3-storage"):
+        return None
+    from audition.blocks.s3 import S3Storage
+
+    return S3Storage.current().store()
 
 
 def current_services() -> Services:

@@ -22,8 +22,9 @@ from audition.checkpoint.source import (
     Progress,
     is_intact,
 )
+from audition.checkpoint.stored import StoredSource
 from audition.errors import AuditionError, RefusedError, TransientError, summary
-from audition.submission.location import is_folder
+from audition.submission.location import is_folder, is_stored
 
 _TIMEOUT_SECONDS = 30
 _TOKEN_FIX = (
@@ -33,6 +34,8 @@ _TOKEN_FIX = (
 
 
 def open_source(location: str, access: HubAccess) -> ModelSource:
+    if is_stored(location):
+        return StoredSource(location, access.store())
     return FolderSource(location) if is_folder(location) else HubSource(location, access)
 
 

@@ -18,7 +18,7 @@ from audition.policy import Policy
 from audition.prompting.rendering import Renderer
 from audition.records import Estimate, human_bytes
 from audition.submission import Submission
-from audition.submission.location import is_folder
+from audition.submission.location import is_folder, is_on_hub
 
 Inspector = Callable[[Snapshot, Role, str, HubAccess], Inspection]
 Commits = dict[str, dict[str, str]]  # role, then repo
@@ -52,7 +52,7 @@ def preflight(
         with collecting(result.problems):
             pinned = (commits or {}).get(role, {})
             snapshot = pin(location, revision, access, pinned=pinned, fingerprint=fingerprint)
-            if is_folder(location) and revision != "main":
+            if not is_on_hub(location) and revision != "main":
                 result.notes.append(f"The revision {revision} is ignored: {location} is a folder.")
             result.commits[role] = snapshot.commits()
             profile = submission.quantization if role == "model" else "none"

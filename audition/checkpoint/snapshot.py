@@ -11,7 +11,7 @@ from audition.checkpoint.selection import ADAPTER_CONFIG, select
 from audition.checkpoint.source import HubAccess, fingerprinted
 from audition.errors import Problem, RefusedError
 from audition.records import human_bytes
-from audition.submission.location import checked_location, is_folder, split_hub_url
+from audition.submission.location import checked_location, is_folder, is_on_hub, split_hub_url
 
 MAX_SIDE_FILE_BYTES = 100_000_000
 LFS_POINTER = b"version https://git-lfs"
@@ -139,4 +139,6 @@ def _base_location(adapter: str, name: str) -> str:
     # A repo on the Hub must not be able to make this machine read one of its own folders.
     if is_folder(location) and not is_folder(adapter):
         raise RefusedError("invalid_repo", "That is a folder on the author's machine.", "")
+    if is_on_hub(adapter) and not is_on_hub(location):
+        raise RefusedError("invalid_repo", "That is in the author's store.", "")
     return location

@@ -12,6 +12,18 @@ from audition.errors import PermanentError, RefusedError
 Progress = Callable[[int], None]
 
 
+class Bucket(Protocol):
+    """What reading a model takes of the S3 store."""
+
+    def prefix_of(self, uri: str) -> str | None: ...
+
+    def versions(self, prefix: str) -> Mapping[str, tuple[int, str]]: ...
+
+    def read_part(self, prefix: str, name: str, start: int, end: int) -> bytes | None: ...
+
+    def download(self, prefix: str, name: str, path: Path, progress: Progress) -> None: ...
+
+
 @dataclass(frozen=True)
 class HubAccess:
     """None leaves each to huggingface_hub: HF_ENDPOINT, and HF_TOKEN or `hf auth login`.
@@ -21,6 +33,8 @@ class HubAccess:
 
     endpoint: str | None = None
     token: str | Literal[False] | None = field(default=None, repr=False)
+    store: Callable[[], Bucket | None] = field(default=lambda: None, repr=False, compare=False)
+    """Opens the bucket that `s3://` URIs may name. Left out, they are all refused."""
 
     @classmethod
     def of(cls, endpoint: str | None, token: object, block: str | None = None) -> "HubAccess":

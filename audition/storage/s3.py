@@ -1,6 +1,7 @@
 """An artifact store in an S3 bucket."""
 
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -70,10 +71,37 @@ class S3Store:
         return None
 
     def sizes(self, prefix: str) -> Mapping[str, int]:
+        return {name: size for name, (size, _) in self.versions(prefix).items()}
+
+    def versions(self, prefix: str) -> Mapping[str, tuple[int, str]]:
+        """Each file's size and ETag."""
         start = self._key(prefix)
         with self._translated():
-            pages = self._pages("list_objects_v2", "Contents", Prefix=start)
-            return {each["Key"][len(start) :]: each["Size"] for page in pages for each in page}
+            return {
+                each["Key"][len(start) :]: (each["Size"], each["ETag"].strip('"'))
+                for page in self._pages("list_objects_v2", "Contents", Prefix=start)
+                for each in page
+            }
+
+    def read_part(self, prefix: str, name: str, start: int, end: int) -> bytes | None:
+        with self._translated(), _unless((*_ABSENT, "InvalidRange")):
+            key, part = self._key(prefix, name), f"bytes={start}-{end - 1}"
+            found = self._s3.get_object(Bucket=self._bucket, Key=key, Range=part)
+            return bytes(found["Body"].read())
+        return None
+
+    def download(self, prefix: str, name: str, path: Path, progress: Callable[[int], None]) -> None:
+        """`progress` hears of the bytes so far. A file that is absent is not written."""
+        done, lock = 0, threading.Lock()
+
+        def advance(more: int) -> None:
+            nonlocal done
+            with lock:
+                progress(done := done + more)
+
+        with self._translated(), _unless(_ABSENT):
+            key = self._key(prefix, name)
+            self._s3.download_file(self._bucket, key, str(path), Callback=advance, Config=_TRANSFER)
 
     def delete(self, prefix: str) -> None:
         start = self._key(prefix)
@@ -95,6 +123,11 @@ class S3Store:
     def uri(self, prefix: str) -> str:
         return f"s3://{self._bucket}/{self._key(prefix).removesuffix('/')}"
 
+    def prefix_of(self, uri: str) -> str | None:
+        """None for a URI that is not within this store."""
+        root = f"s3://{self._bucket}/{self._root}"
+        return uri.removeprefix(root) if uri.startswith(root) else None
+
     def fetch(self, prefix: str, folder: Path) -> None:
         """Copy an artifact into `folder`, and verify it. Files that are there intact are kept."""
         folder.mkdir(parents=True, exist_ok=True)
@@ -103,9 +136,7 @@ class S3Store:
         def fetched(file: StoredFile) -> bool:
             if file.is_in(folder):
                 return True
-            with self._translated(), _unless(_ABSENT):
-                key, path = self._key(prefix, file.name), str(folder / file.name)
-                self._s3.download_file(self._bucket, key, path, Config=_TRANSFER)
+            self.download(prefix, file.name, folder / file.name, lambda done: None)
             return file.is_in(folder)
 
         with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:

@@ -1,4 +1,4 @@
-"""Where a model is: a Hub repo id, a pasted Hub URL or a folder."""
+"""Where a model is: a Hub repo id, a pasted Hub URL, a folder or a URI in the store."""
 
 import re
 from pathlib import Path
@@ -9,6 +9,7 @@ from audition.submission.fields import mistake
 _NAME = r"[A-Za-z0-9_](?:[A-Za-z0-9_.-]{0,94}[A-Za-z0-9_])?"
 _REPO_ID = re.compile(rf"(?!.*(?:--|\.\.))(?:{_NAME}/)?{_NAME}")
 _HUB_URL = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/", re.IGNORECASE)
+_STORED = re.compile(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](?:/(?!\.\.?(?:/|$))[^/\x00-\x1f]+)+")
 _PAGES_WITH_A_REVISION = ("tree", "blob", "resolve", "commit", "commits")
 
 
@@ -31,14 +32,17 @@ def split_hub_url(text: str) -> tuple[str, str | None] | None:
 
 
 def checked_location(text: str) -> str:
-    """A repo id, or a folder as an absolute path."""
+    """A repo id, a folder as an absolute path, or an `s3://` URI without a final slash."""
+    if _STORED.fullmatch(uri := text.rstrip("/")):
+        return uri
     if text.startswith("file://"):
         text = unquote(urlsplit(text).path)
     if "\0" not in text and (is_folder(text) or _REPO_ID.fullmatch(text)):
         return text
     raise mistake(
         f"is neither a Hub repo id nor an existing folder: {text!r:.200}",
-        "Write it as `owner/name`, paste the model's Hub address, or give a folder's full path.",
+        "Write it as `owner/name`, paste the model's Hub address, or give a folder's full path or "
+        "its s3:// URI in the store.",
         code="invalid_repo",
     )
 
@@ -47,8 +51,16 @@ def is_folder(location: str) -> bool:
     return location.startswith("/")
 
 
+def is_stored(location: str) -> bool:
+    return location.startswith("s3://")
+
+
+def is_on_hub(location: str) -> bool:
+    return not (is_folder(location) or is_stored(location))
+
+
 def display_name(location: str) -> str:
     """What a submission's id is made from."""
-    name = Path(location).name if is_folder(location) else location
+    name = location if is_on_hub(location) else Path(location).name
     # An id that began with a dash would be taken for a command-line option.
     return re.sub(r"^[^A-Za-z0-9]+", "", name) or "model"

@@ -30,7 +30,8 @@ class Submission(Typed):
     """A chat model, and how to serve it."""
 
     model_repo: _Location = Field(
-        description="A Hub repo id such as owner/name, its Hub address, or a folder's full path."
+        description="A Hub repo id such as owner/name, its Hub address, a folder's full path, or "
+        "a URI in the store."
     )
     revision: _Name = Field("main", description="Branch, tag or commit; pinned at preflight.")
     model_name: _Name | None = Field(None, description="A name to show. Left out: the id.")

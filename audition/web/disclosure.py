@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from audition.home import Home
 from audition.records import Data, Record
 from audition.records.arena import Standings
-from audition.submission.location import display_name, is_folder
+from audition.submission.location import display_name, is_on_hub
 
 T = TypeVar("T", bound=Data)
 
@@ -41,7 +41,7 @@ def for_developer(data: T, home: Home) -> T:
     if isinstance(data, Record):
         fields |= {"endpoint": None, "artifact_uri": None, "reward_artifact_uri": None}
         for name in ("model_repo", "reward_repo"):  # The operator may submit a folder for them.
-            if is_folder(location := fields["submission"][name] or ""):
+            if not is_on_hub(location := fields["submission"][name] or ""):
                 fields["submission"][name] = f"/{HIDDEN}/{display_name(location)}"
         fields["model_repo"] = fields["submission"]["model_repo"]
     return type(data).model_validate(fields)
