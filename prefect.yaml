@@ -26,6 +26,7 @@ definitions:
     convert-reward: 2
     evaluate: 1
     profile: 1
+    finetune: 1
 
 deployments:
   # A deploy that waits for GPUs keeps its slot, and its place in the queue is fair only among
@@ -78,6 +79,18 @@ deployments:
     tags: [audition-follow-up]
     work_pool: *cpu
     concurrency_limit: 4
+
+  # It prepares the data, then only follows the training job, which has the GPUs.
+  - name: finetune
+    entrypoint: audition.flows.finetune.finetune
+    concurrency_limit: 4
+    work_pool:
+      <<: *cpu
+      job_variables:
+        service_account_name: audition-finetune
+        resources:
+          requests: {cpu: 250m, memory: 1Gi}
+          limits: {memory: 4Gi}
 
   - name: auto-deactivate
     entrypoint: audition.flows.auto_deactivate.auto_deactivate

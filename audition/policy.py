@@ -8,6 +8,7 @@ from audition.errors import PermanentError
 MAX_CONVERT_SECONDS = 24 * 3600
 MAX_READY_SECONDS = 2 * 3600
 MAX_STRESS_SECONDS = 2 * 3600
+MAX_TRAIN_SECONDS = 30 * 24 * 3600
 
 
 class Policy(BaseModel):
@@ -25,6 +26,12 @@ class Policy(BaseModel):
         gt=0,
         le=MAX_READY_SECONDS,
         description="How long a service may take to load its models.",
+    )
+    train_deadline_seconds: float = Field(
+        default=48 * 3600,
+        gt=0,
+        le=MAX_TRAIN_SECONDS,
+        description="How long a fine-tune may train, its retries and time in a queue included.",
     )
     stress_requests: int = Field(
         default=5, ge=1, le=1000, description="Chat requests in the stress check, after a warm-up."

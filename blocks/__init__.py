@@ -10,6 +10,7 @@ from audition.blocks.policy import DeployPolicy
 from audition.blocks.retirement import RetirementPolicy
 from audition.blocks.runtime import LocalServices
 from audition.blocks.scoring import EvaluationSettings, ProfilerSettings
+from audition.blocks.slurm import SlurmJobs
 from audition.blocks.storage import FolderStorage
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ BLOCK_TYPES = (
     LocalServices,
     GatewayLimits,
     RetirementPolicy,
+    SlurmJobs,
 )
 
 __all__ = [
@@ -43,6 +45,7 @@ __all__ = [
     "ProfilerSettings",
     "RetirementPolicy",
     "S3Storage",
+    "SlurmJobs",
 ]
 
 

@@ -17,6 +17,7 @@ from audition.runtime.cluster import Kind, Object
 _GROUPS = {
     "inferenceservices": "apis/serving.kserve.io/v1beta1",
     "jobs": "apis/batch/v1",
+    "services": "api/v1",
     "pods": "api/v1",
     "events": "api/v1",
 }

@@ -11,6 +11,7 @@ from audition.records import Placement
 from audition.runtime import Jobs, Runtime
 from audition.runtime.kserve import KServeRuntime
 from audition.runtime.kubernetes_jobs import KubernetesJobs
+from audition.runtime.launchers.kubernetes import KubernetesLauncher
 from audition.runtime.settings import ClusterSettings
 
 
@@ -39,6 +40,9 @@ class KServeServices(Settings, Block, ClusterSettings):
 
     def jobs(self) -> Jobs:
         return KubernetesJobs(self.cluster(), self)
+
+    def launcher(self) -> KubernetesLauncher:
+        return KubernetesLauncher(self.cluster(), self)
 
     def gpus_held(self, placement: Placement | None) -> int:
         return placement.gpu_count * self.services.max_replicas if placement else 0

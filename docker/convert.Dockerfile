@@ -1,7 +1,7 @@
-# A model's conversion. PyPI's torch brings CUDA's libraries, and the node brings the driver.
+# A model's conversion, and training. PyPI's torch brings CUDA's libraries, and the node the driver.
 FROM python:3.11-slim-bookworm
 
-RUN --mount=type=bind,target=/source,rw /source/docker/install.sh /source /opt/audition gptq
+RUN --mount=type=bind,target=/source,rw /source/docker/install.sh /source /opt/audition gptq,finetune
 
 ENV PATH=/opt/audition/bin:$PATH HOME=/tmp USER=audition PYTHONUNBUFFERED=1 DO_NOT_TRACK=1
 # Where GKE mounts the driver.

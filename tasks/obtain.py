@@ -44,7 +44,7 @@ def obtain_artifacts(ticket: Ticket, roles: Sequence[Role]) -> None:
 def obtain_artifact(ticket: Ticket, role: Role, stop: threading.Event) -> None:
     artifacts, storage = registry().artifacts, current_storage()
     with stage(ticket, stage_name("convert", role)) as current:
-        watch = Watch(current)
+        watch = Watch(current.warn)
         pause = _pauser(ticket, stop, watch, DeployPolicy.current().convert_deadline_seconds)
         while (claim := artifacts.claim(ticket, role)).outcome != "yours":
             if claim.outcome == "busy":

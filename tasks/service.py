@@ -95,7 +95,7 @@ def await_service(
     """`check` raises once the service is no longer wanted."""
     ticket, runtime = current.ticket, current_services().runtime()
     limit = DeployPolicy.current().ready_deadline_seconds
-    watch, deadline = Watch(current), time.monotonic() + limit
+    watch, deadline = Watch(current.warn), time.monotonic() + limit
     with ServiceCaller(endpoint, ticket.submission_id) as service:
         while time.monotonic() < deadline:
             for _ in range(_POLLS_PER_CHECK):

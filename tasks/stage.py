@@ -121,6 +121,9 @@ class Stage:
     def log(self, message: str) -> None:
         log(self.ticket, self.name, message)
 
+    def warn(self, message: str) -> None:
+        log(self.ticket, self.name, message, logging.WARNING)
+
 
 @contextmanager
 def stage(ticket: Ticket, name: str) -> Iterator[Stage]:

@@ -1,16 +1,14 @@
-"""Keeps an eye on a service or a conversion's pod while a stage waits for it."""
+"""Keeps an eye on a service, a conversion's pod or a training job while a stage waits for it."""
 
-import logging
 from collections.abc import Callable
 
 from audition.errors import AuditionError, Failure, TransientError
 from audition.runtime import Trouble
-from audition.tasks.stage import Stage, log
 
 
 class Watch:
-    def __init__(self, current: Stage) -> None:
-        self._current = current
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
         self._said: set[str] = set()
         self._latest: Failure | None = None
 
@@ -27,8 +25,7 @@ class Watch:
             return failure
         if failure and failure.code not in self._said:
             self._said.add(failure.code)
-            message = f"Still waiting. {failure.message}"
-            log(self._current.ticket, self._current.name, message, logging.WARNING)
+            self._warn(f"Still waiting. {failure.message}")
         return None
 
     def cause(self) -> AuditionError | None:

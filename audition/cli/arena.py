@@ -11,7 +11,7 @@ from audition.cli.output import print_json, print_table, say
 from audition.errors import RefusedError
 
 app = typer.Typer(rich_markup_mode=None)
-votes = typer.Typer(rich_markup_mode=None, help="Bring in votes that were cast elsewhere.")
+votes = typer.Typer(rich_markup_mode=None, help="Bring votes in, or write them out to train on.")
 app.add_typer(votes, name="votes")
 
 
@@ -25,6 +25,18 @@ def import_votes(
 ) -> int:
     """Add a file's votes. A file that was imported before counts once."""
     counts = audition.Client().import_votes(file)
+    print_json(counts) if json else say(counts.summary())
+    return 0
+
+
+@votes.command("export")
+def export_votes(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The JSONL file to write.")],
+    json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Write the decided battles as preference pairs, to fine-tune on."""
+    counts = audition.Client().export_votes(file)
     print_json(counts) if json else say(counts.summary())
     return 0
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import audition
-from audition.cli import arena, keys, operating, output, scoring
+from audition.cli import arena, finetuning, keys, operating, output, scoring
 from audition.cli.options import Id, Json, Verbose
 from audition.cli.output import print_json, print_table, say
 from audition.errors import RefusedError
@@ -24,6 +24,7 @@ app = typer.Typer(
 )
 app.add_typer(scoring.app)
 app.add_typer(arena.app)
+app.add_typer(finetuning.app)
 app.add_typer(keys.app, name="keys")
 app.add_typer(operating.app)
 

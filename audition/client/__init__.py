@@ -2,7 +2,7 @@
 
 import builtins
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,9 +17,11 @@ from audition.submission.fields import validated
 if TYPE_CHECKING:
     from audition.client.local import Local
     from audition.client.remote import Remote
-    from audition.records.arena import Decision, Standings, VoteImport
+    from audition.records.arena import Decision, Standings, VoteExport, VoteImport
+    from audition.records.finetune import Finetuned
     from audition.stack.control import StackInfo
     from audition.stack.waiting import OnUpdate
+    from audition.training.reading import FinetuneSource
 
 Subject = str | Mapping[str, Any]
 """A submission's id, or its record."""
@@ -118,6 +120,22 @@ class Client:
         """Measure what load a deployed model holds, on a second service."""
         return self._side.profile(_id(subject), wait, on_update)
 
+    def finetune(
+        self,
+        source: "FinetuneSource",
+        *,
+        follow_ups: bool = True,
+        resume: str | None = None,
+        wait: bool = True,
+        on_line: Callable[[str], None] | None = None,
+    ) -> "Finetuned":
+        """Fine-tune as a file or a dict of fields says. A run that has failed is returned.
+
+        `resume` is the `name` of an unfinished one. With `submit`, the deploy has been started
+        when this returns, and `wait(result)` follows it.
+        """
+        return self._local("finetune").finetune(source, follow_ups, resume, wait, on_line)
+
     def replies(self, subject: Subject, topic: str | None = None) -> builtins.list[JudgedReply]:
         """The replies behind a model's scores, lowest first."""
         return self._side.replies(_id(subject), topic)
@@ -158,6 +176,10 @@ class Client:
     def import_votes(self, path: str | os.PathLike[str]) -> "VoteImport":
         """Add the votes in a CSV or JSONL file. The same file counts once."""
         return self._local("votes import").import_votes(Path(path))
+
+    def export_votes(self, path: str | os.PathLike[str]) -> "VoteExport":
+        """Write the battles that have a winner and their conversation as JSONL preference pairs."""
+        return self._local("votes export").export_votes(Path(path))
 
     def auto_deactivate(self, dry_run: bool = False) -> "Decision":
         """Apply the retirement policy now, or with `dry_run` only say what it would do."""

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,7 +31,9 @@ from audition.stack.waiting import OnUpdate, Waiter
 from audition.submission import Source, read_source
 
 if TYPE_CHECKING:
-    from audition.records.arena import Decision, Standings, VoteImport
+    from audition.records.arena import Decision, Standings, VoteExport, VoteImport
+    from audition.records.finetune import Finetuned
+    from audition.training.reading import FinetuneSource
 
 logger = logging.getLogger(__name__)
 
@@ -113,6 +115,22 @@ class Local:
         run_id = start_profile(self._stack, self._registry, self.show(submission_id))
         return self._follow(submission_id, "profile", run_id, wait, on_update)
 
+    def finetune(
+        self,
+        source: "FinetuneSource",
+        follow_ups: bool,
+        resume: str | None,
+        wait: bool,
+        on_line: Callable[[str], None] | None,
+    ) -> "Finetuned":
+        from audition.records.finetune import Finetuned
+        from audition.stack.finetuning import follow_finetune, start_finetune
+
+        run_id = start_finetune(self._stack, source, follow_ups, resume)
+        if not wait:
+            return Finetuned(flow_run_id=run_id)
+        return follow_finetune(self._stack, self._registry, run_id, on_line)
+
     def replies(self, submission_id: str, topic: str | None) -> list[JudgedReply]:
         return self._registry.replies.judged(self.show(submission_id).submission_id, topic)
 
@@ -146,6 +164,12 @@ class Local:
         from audition.stack.arena import import_votes
 
         return import_votes(self._created_registry(), path)
+
+    def export_votes(self, path: Path) -> "VoteExport":
+        from audition.arena.exports import export_pairs
+
+        registry = self._registry if self._can_read() else None
+        return export_pairs(registry, path.expanduser().resolve())
 
     def auto_deactivate(self, dry_run: bool) -> "Decision":
         from audition.stack.arena import auto_deactivate

@@ -114,6 +114,17 @@ class VoteImport(Data):
         return " ".join(part for part, count in parts.items() if count)
 
 
+class VoteExport(Data):
+    file: str
+    pairs: int
+    skipped: int
+    """Battles whose two replies were the same text."""
+
+    def summary(self) -> str:
+        skipped = f" Skipped {self.skipped:,} with equal replies." if self.skipped else ""
+        return f"Wrote {self.pairs:,} preference pairs to {self.file}.{skipped}"
+
+
 class Assessment(Data):
     """What the votes say of a model against the bar. Ratings and gaps are in Elo points."""
 

@@ -1,6 +1,7 @@
 """Battles: two anonymous replies, and the one vote that each takes."""
 
 import secrets
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, get_args
 
@@ -15,6 +16,7 @@ from audition.registry.tables import now
 from audition.registry.votes import cast_vote
 
 _PURGED_AT_ONCE = 5000
+_READ_AT_ONCE = 200
 
 
 class Battles:
@@ -71,6 +73,29 @@ class Battles:
     def request(self, battle_id: str, *, key_id: str) -> ChatRequest:
         with self._database.reading() as connection:
             return ChatRequest.model_validate(_own(connection, battle_id, key_id).request)
+
+    def decided(self) -> Iterator[tuple[dict[str, Any], str, str]]:
+        """The request, the winning reply and the losing one, of each battle that has a winner.
+
+        Read a few at a time: on SQLite, one long read would hold the voters up.
+        """
+        query = (
+            sa.select(battles.c.id, battles.c.request, battles.c.replies, votes.c.winner)
+            .join(votes, votes.c.battle_id == battles.c.id)
+            .where(votes.c.winner != "tie")
+            .order_by(battles.c.id)
+            .limit(_READ_AT_ONCE)
+        )
+        last = ""
+        while True:
+            with self._database.reading() as connection:
+                rows = connection.execute(query.where(battles.c.id > last)).all()
+            if not rows:
+                return
+            for row in rows:
+                chosen, rejected = row.replies if row.winner == "a" else reversed(row.replies)
+                yield row.request, chosen, rejected
+            last = rows[-1].id
 
     def purge(self, before: datetime) -> int:
         """Delete older battles, a few at a time so that voters get their turns. Votes stay."""

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from audition.errors import RefusedError
 from audition.naming import kubernetes_name
 from audition.runtime import pods
 from audition.runtime.cluster import Object
@@ -17,7 +16,6 @@ SUBMISSION_ANNOTATION = "audition/submission-id"
 
 _PORT = 8080
 _WORK = "/var/lib/audition/models"
-_MAX_SPEC_BYTES = 120_000  # Linux takes 128 KiB in one variable.
 # vLLM's compiled kernels, and the tokenizer's files.
 _SPARE_DISK_BYTES = 2_000_000_000
 
@@ -75,7 +73,7 @@ def render(spec: ServiceSpec, settings: ClusterSettings) -> Object:
 
 def _container(spec: ServiceSpec, gpus: int, settings: ClusterSettings) -> dict[str, Any]:
     services = settings.services
-    environment = {**pods.ENVIRONMENT, "HF_HUB_OFFLINE": "1", SPEC_VARIABLE: _inert(spec)}
+    environment = {**pods.ENVIRONMENT, "HF_HUB_OFFLINE": "1", SPEC_VARIABLE: pods.inert(spec)}
     return {
         "name": CONTAINER,
         "image": services.image,
@@ -118,19 +116,3 @@ def _probe(path: str, *, period: int, failures: int) -> dict[str, Any]:
         "timeoutSeconds": 5,
         "failureThreshold": failures,
     }
-
-
-def _inert(spec: ServiceSpec) -> str:
-    """The spec as JSON in which nothing is expanded.
-
-    A submitter writes the templates, and Kubernetes would replace `$(AWS_SECRET_ACCESS_KEY)` in one
-    with the key. KServe reads `{{` in some containers as a Go template.
-    """
-    text = spec.model_dump_json().replace("$", r"\u0024").replace("{{", r"\u007b\u007b")
-    if len(text.encode()) > _MAX_SPEC_BYTES:
-        raise RefusedError(
-            "too_large",
-            f"The templates and stopping words come to more than {_MAX_SPEC_BYTES:,} bytes.",
-            "Shorten them.",
-        )
-    return text

@@ -13,9 +13,10 @@ CPU_POOL, GPU_POOL = "audition-cpu", "audition-gpu"
 FLOW_ACCOUNT, CONVERT_ACCOUNT = "audition-flow", "audition-convert"
 CONTAINER = "prefect-job"
 RESULTS_BLOCK = "audition-results"
+STORAGE_SECRET = "audition-storage"
 
 _HOME = "/var/lib/audition"
-_DATABASE_SECRET, _STORAGE_SECRET = "audition-database", "audition-storage"
+_DATABASE_SECRET = "audition-database"
 _TYPES = {str: "string", int: "integer", dict: "object", list: "array"}
 
 
@@ -121,7 +122,7 @@ def _container() -> dict[str, Any]:
             *pods.variables(environment),
             {"name": "AUDITION_DATABASE_URL", "valueFrom": database},
         ],
-        "envFrom": [{"secretRef": {"name": _STORAGE_SECRET, "optional": True}}],
+        "envFrom": [{"secretRef": {"name": STORAGE_SECRET, "optional": True}}],
         "resources": "{{ resources }}",
         "securityContext": {**pods.CONTAINER_SECURITY, "readOnlyRootFilesystem": True},
         "volumeMounts": [

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from audition.errors import AuditionError, PlatformError, TransientError
+from pydantic import BaseModel
+
+from audition.errors import AuditionError, PlatformError, RefusedError, TransientError
 from audition.runtime.cluster import Cluster, Object
 from audition.runtime.protocol import Trouble
 from audition.runtime.settings import GPU_RESOURCE
@@ -25,6 +27,7 @@ CONTAINER_SECURITY = {"allowPrivilegeEscalation": False, "capabilities": {"drop"
 # torch looks its user's name up, and several libraries write under HOME.
 ENVIRONMENT = {"HOME": "/tmp", "USER": "audition", "DO_NOT_TRACK": "1"}
 
+_MAX_SPEC_BYTES = 120_000  # Linux takes 128 KiB in one variable.
 _NOT_YOURS = "The submission is not at fault."
 _CANNOT_START = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 _BLOCKING_EVENTS = ("FailedCreate", "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
@@ -49,6 +52,22 @@ def resources(cpu: float, memory: float, *, disk: float = 0, gpus: int = 0) -> d
 
 def variables(values: dict[str, str]) -> list[dict[str, Any]]:
     return [{"name": name, "value": value} for name, value in values.items()]
+
+
+def inert(spec: BaseModel) -> str:
+    """The spec as JSON in which nothing is expanded.
+
+    A submitter writes the templates, and Kubernetes would replace `$(AWS_SECRET_ACCESS_KEY)` in one
+    with the key. KServe reads `{{` in some containers as a Go template.
+    """
+    text = spec.model_dump_json().replace("$", r"\u0024").replace("{{", r"\u007b\u007b")
+    if len(text.encode()) > _MAX_SPEC_BYTES:
+        raise RefusedError(
+            "too_large",
+            f"The templates and stopping words come to more than {_MAX_SPEC_BYTES:,} bytes.",
+            "Shorten them.",
+        )
+    return text
 
 
 def age(found: Object) -> float:
@@ -86,6 +105,7 @@ class PodDoctor:
     """As a sentence starts: "The conversion's pod"."""
     section: str
     """Of the set-up file, where the operator would mend it."""
+    again: str = "redeploy"
 
     def examine(self, pod: Object, container: str) -> Trouble | None:
         """What the platform has done to the pod. Its program's own errors are not looked at."""
@@ -122,7 +142,7 @@ class PodDoctor:
             "pod_not_started",
             f"{self.subject} cannot start: {reason.rstrip('.')}.",
             f"{_NOT_YOURS} The operator should mend what the message names, such as a Secret, "
-            "a volume or a quota. Then redeploy.",
+            f"a volume or a quota. Then {self.again}.",
         )
         return self._held_up(found, error)
 
@@ -139,7 +159,7 @@ class PodDoctor:
             "pod_unschedulable",
             f"{self.subject} asks for {asked}. {detail.split(' preemption:')[0]}",
             f"{_NOT_YOURS} The operator should add or free such a node, or change the resources, "
-            f"selector or tolerations of {self.section}. Then redeploy.",
+            f"selector or tolerations of {self.section}. Then {self.again}.",
         )
 
     def _no_image(self, pod: Object, container: str, detail: str) -> AuditionError:
@@ -147,7 +167,7 @@ class PodDoctor:
             "image_pull_failed",
             f"{self.subject} cannot pull {_container(pod, container)['image']}: {detail[:400]}.",
             f"{_NOT_YOURS} The operator should check the image of {self.section}, that it was "
-            "pushed, and `image_pull_secrets`. Then redeploy.",
+            f"pushed, and `image_pull_secrets`. Then {self.again}.",
         )
 
     def _out_of_memory(self, pod: Object, container: str) -> AuditionError:
@@ -155,14 +175,16 @@ class PodDoctor:
         return PlatformError(
             "out_of_memory",
             f"{self.subject} was killed for using more memory than {limit}.",
-            f"{_NOT_YOURS} The operator should raise memory_gb of {self.section}. Then redeploy.",
+            f"{_NOT_YOURS} The operator should raise memory_gb of {self.section}. "
+            f"Then {self.again}.",
         )
 
     def _evicted(self, detail: str) -> AuditionError:
         return TransientError(
             "pod_evicted",
             f"{self.subject} was evicted. {detail}".strip(),
-            f"{_NOT_YOURS} The operator should check the node's memory and disk. Then redeploy.",
+            f"{_NOT_YOURS} The operator should check the node's memory and disk. "
+            f"Then {self.again}.",
         )
 
 

@@ -131,6 +131,22 @@ class ConvertPods(Nodes):
     tolerations: list[Toleration] = Field(default_factory=_gpu_taint)
 
 
+class TrainingPods(Nodes):
+    """The pods of a fine-tune's Job, one for each of its nodes."""
+
+    image: _Image | None = Field(default=None, description="Left out: the convert image.")
+    gpus: Literal[0, 1] = Field(default=1, description="For each process. With 0, on the CPU.")
+    cpu: _Cores = Field(default=4, description="Cores requested, for each process.")
+    memory_gb: _Gigabytes = Field(default=32, description="The machine's, for each process.")
+    hub_secret: _Name = Field(
+        default="audition-hub", description="A Secret whose `token` reads private base models."
+    )
+    annotations: _Annotations = Field(
+        default_factory=_STAY_ON_THE_NODE.copy, description="For its pods."
+    )
+    tolerations: list[Toleration] = Field(default_factory=_gpu_taint)
+
+
 class ServicePods(Typed):
     """The pods of each InferenceService."""
 
@@ -165,6 +181,7 @@ class ClusterSettings(BaseModel):
     flows: FlowPods
     convert: ConvertPods
     services: ServicePods
+    training: TrainingPods = Field(default_factory=TrainingPods)
     gpu_classes: list[GpuClass] = Field(min_length=1, description="The cards for services.")
     gpu_budget: int | None = Field(
         default=None, ge=1, description="GPUs that services may hold in all. Left out: no limit."

@@ -45,8 +45,11 @@ class Waiter:
             on_update(record)
         return record
 
-    def until_finished(self, submission_id: str, run_id: str) -> RunState:
+    def until_finished(
+        self, submission_id: str, run_id: str, meanwhile: Callable[[], None] = lambda: None
+    ) -> RunState:
         while not ((state := self._state(run_id)) and state.is_final):
+            meanwhile()
             self._pause(submission_id)
         return state
 

@@ -6,6 +6,7 @@ import pytest
 
 from audition.cli.main import run
 from audition.home import Home
+from audition.prompting.chat import ChatRequest
 from audition.registry import Database, Registry
 from audition.submission import Submission
 from tests.arena.votes import write_votes
@@ -67,3 +68,15 @@ def test_import_rate_and_rehearse_without_a_stack(audition, home, tmp_path):
 def test_a_bad_file_is_refused(audition, tmp_path):
     refusal = audition("votes", "import", tmp_path, "--json", status=2)
     assert refusal["error"]["code"] == "file_unreadable"
+
+
+def test_votes_are_exported_without_a_stack(audition, home, tmp_path):
+    file = tmp_path / "pairs.jsonl"
+    assert audition("votes", "export", file, "--json", status=2)["error"]["code"] == "no_votes"
+    home.mkdir()
+    (registry := Registry(Database.of(Home.locate()))).database.migrate()
+    sides = {"model_a": "x", "model_b": "y", "reply_a": "No.", "reply_b": "Yes."}
+    battle = registry.battles.open(key_id="k", user_id="u", request=ChatRequest(), **sides)
+    registry.battles.vote(battle.battle_id, "b", key_id="k")
+    assert audition("votes", "export", file, "--json")["pairs"] == 1
+    assert json.loads(file.read_text())["chosen"] == "Yes."

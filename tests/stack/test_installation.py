@@ -89,7 +89,7 @@ def test_the_manual_names_every_setting():
     quoted = re.findall(r"`([\w.]+)`", (ROOT / "docs/kubernetes.md").read_text())
     named = {part for path in quoted for part in path.split(".")}
     sections = (StorageSection, settings.ClusterSettings, settings.GpuClass, settings.FlowPods)
-    for section in (*sections, settings.ConvertPods, settings.ServicePods):
+    for section in (*sections, settings.ConvertPods, settings.ServicePods, settings.TrainingPods):
         assert section.model_fields.keys() - named == set()
 
 

@@ -23,6 +23,7 @@ def cluster_settings(image):
         "flows": {"image": image, "cpu": 0.05},
         "convert": {"image": image, "cpu": 0.05, "memory_gb": 2, **on_gpus},
         "services": {"image": image, "cpu": 0.05, "memory_gb": 2, "engine": "torch"},
+        "training": {"cpu": 0.05, "memory_gb": 2, **on_gpus},
         "gpu_classes": [{"name": "small", "memory_gb": 24, **on_gpus}],
         "gpu_budget": 1,
         "image_pull_secrets": ["pull"],
@@ -30,14 +31,14 @@ def cluster_settings(image):
     }
 
 
-def kserve_block(kubernetes, image, **changes):
+def kserve_block(kubernetes, image, account="audition-flow", **changes):
     """The block as a flow's pod has it: with the token of that pod's account, and no more."""
     from prefect_kubernetes import KubernetesClusterConfig, KubernetesCredentials
 
     from audition.blocks import KServeServices
 
     config = json.loads(kubernetes.kubectl("config", "view", "--flatten", "--minify", "-o=json"))
-    token = kubernetes.kubectl("create", "token", "audition-flow").strip()
+    token = kubernetes.kubectl("create", "token", account).strip()
     config["users"][0]["user"] = {"token": token}
     named = KubernetesClusterConfig(config=config, context_name=config["current-context"])
     credentials = KubernetesCredentials(cluster_config=named)

@@ -61,7 +61,39 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: audition-flow}
 subjects:
   - {kind: ServiceAccount, name: audition-flow}
 ---
-# These two read submitters' weights, and get no token. They are there to be given a cloud role.
+# The finetune flow alone starts a Job, with the Service through which its pods find each other.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: audition-finetune
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: audition-finetune
+rules:
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, get, delete]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create, get, delete]
+  - apiGroups: [""]
+    resources: [pods, events]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: audition-finetune
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: audition-finetune}
+subjects:
+  - {kind: ServiceAccount, name: audition-finetune}
+---
+# These three read submitters' weights, and get no token. They are there to be given a cloud role.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -72,4 +104,10 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: audition-service
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: audition-training
 automountServiceAccountToken: false

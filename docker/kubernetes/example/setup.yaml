@@ -13,6 +13,9 @@ kubernetes:
       nvidia.com/gpu.product: NVIDIA-L4
   services:
     image: registry.example.com/team/audition-serving:1
+  training:
+    node_selector:
+      nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3
   gpu_budget: 8
   gpu_classes:
     - name: l4

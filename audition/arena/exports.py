@@ -1,0 +1,51 @@
+"""Writes the arena's votes as preference pairs, for `dpo` or the next reward model."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+
+from audition.errors import RefusedError
+from audition.records.arena import VoteExport
+from audition.registry import Registry
+
+
+def export_pairs(registry: Registry | None, path: Path) -> VoteExport:
+    """The file appears whole or not at all, and only its owner can read it."""
+    if path.exists() and not path.is_file():
+        raise _unwritable(path, "it is not a plain file")
+    try:
+        descriptor, draft = tempfile.mkstemp(prefix=".votes-", suffix=".draft", dir=path.parent)
+    except OSError as error:
+        raise _unwritable(path, error.strerror) from None
+    pairs = alike = 0
+    try:
+        with os.fdopen(descriptor, "w", encoding="ascii", newline="\n") as file:
+            for request, chosen, rejected in registry.battles.decided() if registry else ():
+                if chosen == rejected:
+                    alike += 1
+                    continue
+                row = {"prompt": request, "chosen": chosen, "rejected": rejected}
+                file.write(json.dumps(row) + "\n")
+                pairs += 1
+            file.flush()
+            os.fsync(descriptor)
+        if not pairs:  # An earlier export may be all that is left of its battles.
+            raise RefusedError(
+                "no_votes",
+                f"No battle has a winner, two different replies and its conversation, so {path} "
+                "was not written.",
+                "Export again after more votes, and before `retention_hours` has passed.",
+            )
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    return VoteExport(file=str(path), pairs=pairs, skipped=alike)
+
+
+def _unwritable(path: Path, reason: str | None) -> RefusedError:
+    return RefusedError(
+        "file_unwritable",
+        f"{path} cannot be written: {reason}.",
+        "Name a file in a folder that exists and that you can write to.",
+    )

@@ -1,0 +1,50 @@
+"""The command that fine-tunes a model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import audition
+from audition.cli import output
+from audition.cli.options import Json, Verbose
+from audition.cli.output import print_json, print_table, say
+
+app = typer.Typer(rich_markup_mode=None)
+
+
+@app.command()
+def finetune(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A finetune file, YAML or JSON.")],
+    resume: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Carry an unfinished fine-tune on.")
+    ] = None,
+    follow_ups: Annotated[bool, typer.Option(help="After a deploy, score and profile it.")] = True,
+    wait: Annotated[bool, typer.Option(help="Follow the run, and any deploy, to its end.")] = True,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Fine-tune a model, and with `submit` deploy the result."""
+    from audition.cli.progress import showing_progress
+
+    client = audition.Client()
+    result = client.finetune(
+        file, follow_ups=follow_ups, resume=resume, wait=wait, on_line=_say_progress
+    )
+    status = None
+    if result.submission_id:
+        with showing_progress() as on_update:
+            record = client.wait(result, on_update=on_update)
+        result, status = result.model_copy(update={"error": record.error}), record.status
+    if json:
+        print_json(result.to_dict() | {"status": status})
+    else:
+        print_table([*result.rows(), *([("status", status)] if status else [])])
+    if result.error:
+        output.print_problems(result.error.problems or [result.error])
+        return output.exit_status(result.error)
+    return 0 if status in (None, "deployed") else output.EXIT_FAILED
+
+
+def _say_progress(line: str) -> None:
+    say(f"  {line}", aside=True)

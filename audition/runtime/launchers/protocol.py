@@ -1,0 +1,57 @@
+"""What the launchers share. A job is known by its spec's `run_id`, which is a DNS label."""
+
+import os
+from collections.abc import Mapping
+from typing import Protocol
+
+from audition.errors import RefusedError, TransientError
+from audition.runtime.protocol import Trouble
+from audition.training.settings import Finetune
+from audition.training.spec import TrainingSpec
+
+TORCHRUN = "audition.runtime.torchrun"
+
+
+class Launcher(Protocol):
+    @property
+    def poll_seconds(self) -> float: ...
+
+    def refuse(self, finetune: Finetune) -> None:
+        """Raise if it could not run this."""
+
+    def start(self, spec: TrainingSpec, seconds: float, secrets: Mapping[str, str]) -> None:
+        """Start every node, unless they are running. `seconds` is how long they may take.
+
+        `secrets` are variables for a job that inherits this process's. A pod has its own.
+        """
+
+    def trouble(self, run_id: str) -> Trouble | None:
+        """None while it runs. Final once it has ended, however well: its reports say how."""
+
+    def recent_log(self, run_id: str) -> str: ...
+
+    def stop(self, run_id: str) -> None:
+        """When this returns, nothing of the job is running."""
+
+    def clear(self, run_id: str) -> None:
+        """Stop it, and delete its scratch, which the next attempt would have used."""
+
+
+def ended(how: str) -> Trouble:
+    error = TransientError(
+        "training_died",
+        f"The training job ended without a result: {how}.",
+        "Read its last lines in the run's log. A rank that is killed has usually run out of "
+        "memory: lower `optimizer.batch_size` or `max_length`.",
+    )
+    return Trouble(error.failure)
+
+
+def unavailable(reason: str, fix: str) -> RefusedError:
+    return RefusedError("launcher_unavailable", f"The job cannot be launched: {reason}.", fix)
+
+
+def inherited(secrets: Mapping[str, str]) -> dict[str, str]:
+    """This process's variables, less the credentials that a job has no use for."""
+    withheld = ("PREFECT_", "AUDITION_DATABASE_URL", "AUDITION_API_KEY")
+    return {k: v for k, v in os.environ.items() if not k.startswith(withheld)} | dict(secrets)

@@ -1,0 +1,90 @@
+"""A fine-tune's checks: of all that can be known before a GPU is asked for, and of its result."""
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from audition.blocks import DeployPolicy, HubCredentials
+from audition.blocks.current import current_services, current_storage
+from audition.blocks.launching import current_launcher
+from audition.checkpoint.inspection import collecting, inspect
+from audition.checkpoint.preflight import preflight
+from audition.checkpoint.snapshot import pin
+from audition.errors import PermanentError, Problem, RefusedError
+from audition.prompting.rendering import Renderer
+from audition.submission import parse_submission
+from audition.submission.location import checked_location
+from audition.tasks.finetune_report import say
+from audition.tasks.finetune_run import Run
+from audition.tasks.stage import MINUTE, retrying
+from audition.training.reading import read_finetune, refuse_without_extra
+from audition.training.settings import Finetune
+from audition.training.spec import Base, TrainingSpec
+
+
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=60 * MINUTE)
+def check_finetune(run: Run) -> Base:
+    refuse_without_extra()
+    from audition.training.base import check_base
+    from audition.training.output import refuse_occupied
+
+    finetune = read_finetune(run.finetune)
+    current_launcher(finetune.launcher).refuse(finetune)
+    if saved := run.saved_spec():
+        run.may_have_a_job = True
+        say(f"Carrying {run.name} on, with the base and the data that it began with.")
+        return saved.base
+    if run.resume:
+        raise RefusedError(
+            "cannot_resume",
+            f"There is no unfinished fine-tune named {run.resume!r:.80}.",
+            "Give the name of its flow run, or leave `resume` out to start afresh.",
+        )
+    say(f"Checking {run.name}.")
+    problems: list[Problem] = []
+    with collecting(problems):
+        refuse_occupied(finetune, current_storage().store(), run.name)
+    with collecting(problems):
+        base = check_base(finetune, run.access())
+        if finetune.submit is not None:
+            _rehearse_deploy(finetune)
+    if problems:
+        raise RefusedError.of(problems)
+    for note in base.notes:
+        say(note)
+    return base
+
+
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=60 * MINUTE)
+def check_result(run: Run, spec: TrainingSpec) -> None:
+    location, access = checked_location(spec.output_uri), run.access()
+    problems: list[Problem] = []
+    with collecting(problems):
+        snapshot = pin(location, "main", access, pinned={}, fingerprint=False)
+        inspection = inspect(snapshot, spec.base.role, "none", access)
+        problems += inspection.problems
+        if inspection.has_tokenizer:
+            Renderer.of(run.finetune.formatter, inspection.chat_template)
+    if problems:
+        raise PermanentError(
+            "result_invalid",
+            f"{location} does not pass the check. {RefusedError.of(problems).message}",
+            "It is kept. Unless it was changed meanwhile, report this as a fault in Audition.",
+        )
+    say(f"{location} passes the check.")
+
+
+def _rehearse_deploy(finetune: Finetune) -> None:
+    """The deploy's preflight, with the base in place of a chat model that it has the shape of."""
+    fields = finetune.submission_fields(finetune.base_model)
+    if finetune.objective == "reward":
+        fields["reward_repo"] = None
+    else:
+        fields["revision"] = finetune.revision
+        fields["hub_token_block"] = finetune.hub_token_block or fields.get("hub_token_block")
+    submission = parse_submission(fields).submission
+    access = HubCredentials.current().access(submission.hub_token_block)
+    found = preflight(submission, access, DeployPolicy.current(), fingerprint=False)
+    if found.problems:
+        raise RefusedError.of(found.problems)
+    assert found.footprint
+    current_services().place(found.footprint, found.submission)

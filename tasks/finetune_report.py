@@ -1,0 +1,83 @@
+"""What a fine-tune shows in Prefect: its log, its progress, its loss curve and its outcome."""
+
+import base64
+import logging
+import textwrap
+import time
+from contextlib import suppress
+from typing import cast
+from uuid import UUID
+
+import httpx
+from prefect import get_client, get_run_logger, task
+from prefect.artifacts import (
+    create_image_artifact,
+    create_markdown_artifact,
+    create_progress_artifact,
+)
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.actions import ArtifactUpdate
+from prefect.logging.handlers import APILogHandler
+from prefect.logging.loggers import PrefectLogAdapter
+
+from audition.errors import TransientError, redact
+from audition.records.finetune import OUTCOME_ARTIFACT, PROGRESS_LOGGER, Finetuned
+from audition.records.plot import loss_plot
+from audition.tasks.stage import MINUTE, retrying
+from audition.training.reports import Progress, Reports
+
+_DRAW_SECONDS = 5
+
+
+def say(message: str, level: int = logging.INFO) -> None:
+    """Write to the run's log, as a line that a waiting client shows."""
+    logger = cast("PrefectLogAdapter", get_run_logger()).getChild(PROGRESS_LOGGER)
+    logger.log(level, "%s", redact(message))
+
+
+class Board:
+    """Passes a job's reports on. The job does not depend on it, so an outage is let pass."""
+
+    def __init__(self, name: str, reports: Reports) -> None:
+        self._name, self._reports = name, reports
+        earlier = reports.progress()
+        self._said = len(earlier.lines) if earlier else 0
+        self._artifacts: tuple[UUID, UUID] | None = None
+        self._drawn: Progress | None = None
+        self._drawn_at = -float("inf")
+
+    def update(self, *, now: bool = False) -> None:
+        with suppress(TransientError, httpx.HTTPError):
+            if not (progress := self._reports.progress()):
+                return
+            for line in progress.lines[self._said :]:
+                say(line)
+            self._said = len(progress.lines)
+            if progress != self._drawn and (
+                now or time.monotonic() > self._drawn_at + _DRAW_SECONDS
+            ):
+                self._draw(progress)
+                self._drawn, self._drawn_at = progress, time.monotonic()
+
+    def _draw(self, progress: Progress) -> None:
+        about = f"`{self._name}`: {progress.stage}, step {progress.step:,} of {progress.steps:,}."
+        share = min(100.0, 100 * progress.step / progress.steps)
+        plot = loss_plot([(point.step, point.loss) for point in progress.curve], progress.steps)
+        image = f"data:image/svg+xml;base64,{base64.b64encode(plot.encode()).decode()}"
+        if not self._artifacts:
+            self._artifacts = (
+                cast("UUID", create_progress_artifact(share, f"{self._name}-progress", about)),
+                cast("UUID", create_image_artifact(image, f"{self._name}-loss", about)),
+            )
+            return
+        with get_client(sync_client=True) as client:
+            for artifact, data in zip(self._artifacts, (share, image), strict=True):
+                client.update_artifact(artifact, ArtifactUpdate(data=data, description=about))
+
+
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
+def publish_outcome(outcome: Finetuned) -> None:
+    # Indented, so that nothing in it is read as Markdown.
+    document = textwrap.indent(outcome.model_dump_json(indent=2), "    ")
+    create_markdown_artifact(document, OUTCOME_ARTIFACT, "How the fine-tune has ended.")
+    APILogHandler().flush()  # A client reads the log for the last time when the run ends.
