@@ -76,9 +76,10 @@ class Job:
     def _fetch(self) -> _Fetched:
         spec, scratch, ranks = self._spec, self._scratch, self._ranks
         bits = f" in {spec.finetune.load_in_bits} bits" if spec.finetune.load_in_bits else ""
-        self._journal.say(
-            f"Loading {spec.base.location}{bits}, on {ranks.device.type}, for {ranks.count} rank(s)."
-        )
+        where = f"{ranks.count} {'GPUs' if ranks.on_gpu else 'CPU processes'}"
+        if ranks.count == 1:
+            where = "a GPU" if ranks.on_gpu else "the CPU"
+        self._journal.say(f"Loading {spec.base.location}{bits}, on {where}.")
         access = HubAccess(spec.hub_endpoint, store=lambda: bucket_of(spec.work_uri, spec.store))
         scratch.mkdir(parents=True, exist_ok=True)
         # Whichever of a node's ranks comes first fetches for them all.
@@ -98,10 +99,8 @@ class Job:
             if error.code != "artifact_corrupt":
                 raise
             place.delete()
-            fix = "Start the fine-tune again, which prepares the data afresh. Every node must be "
-            raise PlatformError(
-                error.code, error.message, f"{fix}able to read the store."
-            ) from None
+            fix = "Start the fine-tune again, which prepares the data afresh."
+            raise PlatformError(error.code, error.message, fix) from None
 
     def _measure(self, model: Any, held_out: Any, step: int) -> Measures:
         when = "after" if step else "before"

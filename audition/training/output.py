@@ -23,7 +23,7 @@ _CLAIM = "output.txt"
 def refuse_occupied(finetune: Finetune, store: Store, run_id: str | None = None) -> None:
     """With `run_id`, what an earlier attempt of that run has written does not count."""
     if finetune.output_dir is None or (run_id and store.read(work_prefix(run_id), _CLAIM)):
-        return
+        return None
     uri = output_uri(finetune, "", store)
     if not is_stored(uri):
         return _refuse_unusable(folder_of(uri))

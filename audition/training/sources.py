@@ -97,7 +97,7 @@ def _local_file(name: str, path: Path) -> DataFile:
 
 def _stored_file(uri: str, access: HubAccess) -> DataFile:
     bucket = access.store()
-    prefix, _, name = (bucket and bucket.prefix_of(uri) or "").rpartition("/")
+    prefix, _, name = ((bucket and bucket.prefix_of(uri)) or "").rpartition("/")
     if not (bucket and prefix and (version := bucket.versions(prefix).get(name))):
         raise RefusedError(
             "dataset_not_found",

@@ -32,6 +32,8 @@ class EachStep(TrainerCallback):
             return
         step, curve = state.global_step, self._journal.progress.curve
         refuse_diverged(loss, step)
+        if not args.fp16:  # There, overflows are how the loss scale is found.
+            refuse_diverged(given["logs"].get("grad_norm", 0.0), step)
         curve.append(Point(step=step, loss=loss))
         if len(curve) % math.ceil(state.max_steps / state.logging_steps / _MAX_STEP_LINES) == 0:
             self._journal.say(f"Step {step} of {state.max_steps}: loss {loss:.4f}.")
@@ -55,6 +57,6 @@ def refuse_diverged(value: float, step: int) -> None:
     if not math.isfinite(value):
         raise PermanentError(
             "training_diverged",
-            f"The loss or the adapter is NaN or infinite at step {step}.",
+            f"The loss, its gradient or the adapter is NaN or infinite at step {step}.",
             "Lower `optimizer.learning_rate`, or add `optimizer.warmup_steps`.",
         )

@@ -96,7 +96,7 @@ def _load(spec: TrainingSpec, ranks: Ranks, base: Path) -> Any:
             bnb_4bit_compute_dtype=dtype,
             llm_int8_skip_modules=_HEADS if spec.role == "reward" else None,
         )
-    return model_class(config, spec.role).from_pretrained(
+    model = model_class(config, spec.role).from_pretrained(
         base,
         config=config,
         dtype=dtype,
@@ -104,6 +104,11 @@ def _load(spec: TrainingSpec, ranks: Ranks, base: Path) -> Any:
         quantization_config=quantization,
         use_safetensors=True,
     )
+    # On some CPUs, measuring a 4-bit layer would repack it for a kernel that passes no gradient.
+    for module in model.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
+    return model
 
 
 def _dtype(ranks: Ranks) -> torch.dtype:

@@ -6,6 +6,7 @@ import peft
 import pytest
 import torch
 import transformers
+from datasets import Dataset
 from safetensors.torch import load_file
 
 from audition.checkpoint.source import HubAccess
@@ -15,11 +16,15 @@ from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
 from audition.serving.loading import load_model
 from audition.serving.reward import RewardModel
+from audition.storage import FolderStore
 from audition.storage.folder import folder_of
 from audition.storage.manifest import verify
 from audition.training import merging, steps
 from audition.training.failures import explained
+from audition.training.measuring import measure
+from audition.training.ranks import Ranks
 from audition.training.reports import Reports
+from audition.training.trainers import build_trainer
 from tests.support.models import checked, edit_json, load, logits, save, tiny
 from tests.training.jobs import dialogues, pairs, run_here, specified
 
@@ -56,27 +61,33 @@ def test_sft_learns_and_is_merged_into_the_unquantized_base(tmp_path, llama, bit
     assert [path.name for path in out.parent.iterdir()] == ["model"]
 
 
-def test_the_base_is_really_quantized_while_it_trains(tmp_path, llama):
-    from audition.training.ranks import Ranks
-    from audition.training.trainers import _load
+def trainer_for(spec, base, folder):
+    examples = Dataset.from_file(str(folder_of(spec.data.uri) / "train.arrow"))
+    return build_trainer(spec, Ranks.join(), base, examples, folder / "rank"), examples
 
-    for bits, kind in ((8, "Linear8bitLt"), (4, "Linear4bit"), (None, "Linear")):
-        spec = specified(tmp_path, llama, dialogues(4), load_in_bits=bits)
-        layer = _load(spec, Ranks.join(), llama).model.layers[0].mlp.up_proj
-        assert type(layer).__name__ == kind
+
+@pytest.mark.parametrize(("bits", "kind"), [(8, "Linear8bitLt"), (4, "Linear4bit")])
+def test_gradients_pass_through_a_quantized_base_also_after_measuring(tmp_path, llama, bits, kind):
+    spec = specified(tmp_path, llama, dialogues(4), load_in_bits=bits, lora={"dropout": 0})
+    trainer, examples = trainer_for(spec, llama, tmp_path)
+    layer = trainer.model.get_base_model().model.layers[0].mlp.up_proj
+    assert type(layer.base_layer).__name__ == kind
+
+    def gradient():
+        loss = trainer.model.train()(**trainer.data_collator(list(examples))).loss
+        return torch.autograd.grad(loss, layer.lora_B.default.weight)[0]
+
+    first = gradient()
+    measure(trainer.model, examples, spec.finetune, Ranks.join())
+    assert first.any()
+    assert torch.allclose(gradient(), first)
 
 
 def test_the_end_of_a_turn_is_learnt_when_it_is_the_padding_too(tmp_path):
-    from datasets import Dataset
-
-    from audition.training.ranks import Ranks
-    from audition.training.trainers import build_trainer
-
     base = save(tiny(pad_token_id=None), tmp_path / "base")
     edit_json(base / "tokenizer_config.json", "pad_token", eos_token="<|im_end|>")
     spec = specified(tmp_path, base, dialogues(20), formatter="tokenizer")
-    examples = Dataset.from_file(str(folder_of(spec.data.uri) / "train.arrow"))
-    trainer = build_trainer(spec, Ranks.join(), base, examples, tmp_path / "rank")
+    trainer, examples = trainer_for(spec, base, tmp_path)
     end = trainer.processing_class.convert_tokens_to_ids("<|im_end|>")
     batch = trainer.data_collator(list(examples))
     padding = batch["attention_mask"] == 0
@@ -171,8 +182,6 @@ def interrupt(monkeypatch, spec, scratch, owner, name, when):
 def test_a_resumed_run_ends_as_an_undisturbed_one_does(
     tmp_path, llama, monkeypatch, undisturbed, damaged, resumed_from
 ):
-    from audition.storage import FolderStore
-
     def saving_step_six(store, prefix, file):
         return prefix.endswith("checkpoints/6") and file.name == "optimizer.pt"
 
