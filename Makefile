@@ -5,7 +5,7 @@ DOCKER ?= docker
 given = $(or $($(1)),$(error Give $(1), as in: make $@ $(1)=...))
 
 .PHONY: install demo test test-slow test-browser test-install test-services test-cluster
-.PHONY: lint format lock images
+.PHONY: test-faults lint format lock images
 
 install: $(INSTALLED)
 
@@ -22,10 +22,14 @@ demo: $(INSTALLED)
 # In two processes, of which one takes every test that uses the shared Prefect server.
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup \
-		-m 'not slow and not browser and not install and not services and not cluster'
+		-m 'not slow and not browser and not install and not services and not cluster and not faults'
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
+
+# Needs the programs of test-services. ARGS='--fault-seed 1' kills at other points.
+test-faults: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/faults -n 2 --rounds 60 $(ARGS)
 
 # Needs Chromium on the PATH, or named in CHROMIUM.
 test-browser: $(INSTALLED)

@@ -98,3 +98,14 @@ deployments:
     concurrency_limit: 1
     schedules:
       - {slug: regularly, interval: 900}
+
+  # No limit: every repair is safe beside another's, and a dead run's slot would hold the next up.
+  - name: reconcile
+    entrypoint: audition.flows.reconcile.reconcile
+    work_pool: *cpu
+    schedules:
+      - {slug: regularly, interval: 300}
+
+  - name: doctor
+    entrypoint: audition.flows.doctor.doctor
+    work_pool: *cpu

@@ -11,16 +11,13 @@
 """
 
 import errno
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-Kind = Literal["transient", "permanent", "refused", "platform"]
+from audition.redaction import redact as redact
 
-_URL_QUERY = re.compile(r"(https?://[^\s?'\"]+)\?[^\s'\"]+")
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]+):[^\s/@]+@")
-_HUB_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{20,}")
+Kind = Literal["transient", "permanent", "refused", "platform"]
 
 
 @dataclass(frozen=True)
@@ -136,10 +133,3 @@ def listed(names: Iterable[Any], limit: int = 8) -> str:
     items = [str(name) for name in names]
     rest = f" and {len(items) - limit} more" if len(items) > limit else ""
     return ", ".join(items[:limit]) + rest
-
-
-def redact(text: str) -> str:
-    """Remove Hub tokens, URL passwords and the queries of signed URLs."""
-    text = _URL_QUERY.sub(r"\1?[redacted]", text)
-    text = _URL_PASSWORD.sub(r"\1:[redacted]@", text)
-    return _HUB_TOKEN.sub("[redacted]", text)

@@ -126,10 +126,13 @@ def marked(variable: str, value: str) -> list[psutil.Process]:
     ]
 
 
-def is_flow_run(process: psutil.Process) -> bool:
+def flow_run_of(process: psutil.Process) -> str | None:
+    """The last 8 characters of the id of the flow run that it is, if it is one."""
     with contextlib.suppress(psutil.Error):
-        return process.name().startswith(FORK_NAME) or "PREFECT__FLOW_RUN_ID" in process.environ()
-    return False
+        if (name := process.name()).startswith(FORK_NAME):
+            return name[-8:]
+        return process.environ().get("PREFECT__FLOW_RUN_ID", "")[-8:] or None
+    return None
 
 
 def stop_all(processes: Iterable[psutil.Process], grace: float = 8.0) -> None:

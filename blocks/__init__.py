@@ -7,6 +7,7 @@ from audition.blocks.credentials import HubCredentials
 from audition.blocks.gateway import GatewayLimits
 from audition.blocks.judges import EmbeddedJudges, EndpointJudge
 from audition.blocks.policy import DeployPolicy
+from audition.blocks.reconcile import ReconcilePolicy
 from audition.blocks.retirement import RetirementPolicy
 from audition.blocks.runtime import LocalServices
 from audition.blocks.scoring import EvaluationSettings, ProfilerSettings
@@ -27,6 +28,7 @@ BLOCK_TYPES = (
     HubCredentials,
     LocalServices,
     GatewayLimits,
+    ReconcilePolicy,
     RetirementPolicy,
     SlurmJobs,
 )
@@ -43,6 +45,7 @@ __all__ = [
     "KServeServices",
     "LocalServices",
     "ProfilerSettings",
+    "ReconcilePolicy",
     "RetirementPolicy",
     "S3Storage",
     "SlurmJobs",

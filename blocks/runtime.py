@@ -46,7 +46,7 @@ class LocalServices(Settings, Block):
         return LocalRuntime(Home.locate(), self.threads, lambda: current_storage().key_variables())
 
     def jobs(self) -> Jobs:
-        return LocalJobs()
+        return LocalJobs(Home.locate())
 
     def place(self, footprint: Footprint, submission: Submission) -> None:
         """A service takes whatever this machine has."""

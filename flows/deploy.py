@@ -1,6 +1,8 @@
 from prefect import flow
 from pydantic.json_schema import SkipJsonSchema
 
+from audition.checkpoint.recipe import Role
+from audition.errors import PermanentError
 from audition.registry import Ticket
 from audition.submission import Submission
 from audition.tasks.abandon import abandon, abandon_interrupted
@@ -9,6 +11,7 @@ from audition.tasks.gpus import wait_for_gpus
 from audition.tasks.obtain import obtain_artifacts
 from audition.tasks.preflight import preflight
 from audition.tasks.quality import quality_gate
+from audition.tasks.release import discard_damaged
 from audition.tasks.report import name_run, reporting
 from audition.tasks.service import create_service, render_service, wait_until_ready
 from audition.tasks.stage import explained
@@ -43,14 +46,24 @@ def bring_up(ticket: Ticket) -> None:
     with reporting(ticket.submission_id):
         try:
             roles = preflight(ticket)
-            obtain_artifacts(ticket, roles)
-            quality_gate(ticket)
-            wait_for_gpus(ticket)
-            spec = render_service(ticket)
-            endpoint = create_service(ticket, spec)
-            wait_until_ready(ticket, endpoint)
+            try:
+                endpoint = serve(ticket, roles)
+            except PermanentError as error:
+                if error.code != "artifact_corrupt":
+                    raise
+                discard_damaged(ticket, error.failure)
+                endpoint = serve(ticket, roles)
             stress_check(ticket, endpoint)
             mark_deployed(ticket, endpoint)
         except Exception as error:
             abandon(ticket, explained(error).failure)
             raise
+
+
+def serve(ticket: Ticket, roles: list[Role]) -> str:
+    obtain_artifacts(ticket, roles)
+    quality_gate(ticket)
+    wait_for_gpus(ticket)
+    endpoint = create_service(ticket, render_service(ticket))
+    wait_until_ready(ticket, endpoint)
+    return endpoint

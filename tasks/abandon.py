@@ -9,12 +9,13 @@ from prefect import runtime, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import FlowRun, State
 
-from audition.blocks.current import current_services, current_storage
+from audition.blocks.current import current_services
 from audition.errors import Failure, PlatformError, SupersededError, TransientError
 from audition.records import Status
 from audition.registry import Ticket
 from audition.tasks.conversion_run import stop_conversions
-from audition.tasks.release import delete_builds
+from audition.tasks.events import announce_changes
+from audition.tasks.release import delete_builds, discard_if_damaged
 from audition.tasks.service import remove_services
 from audition.tasks.stage import (
     MINUTE,
@@ -59,6 +60,7 @@ def _abandon(ticket: Ticket, failure: Failure, actor: str, *, may_retry: bool = 
     registry().journal.close_stages(ticket)
     if registry().submissions.fail(ticket, failure, actor=actor):
         log(ticket, None, str(failure.exception()), logging.ERROR)
+    announce_changes()
 
 
 def _remove_service(ticket: Ticket) -> None:
@@ -69,11 +71,7 @@ def _remove_service(ticket: Ticket) -> None:
 
 def _drop_useless_artifacts(failure: Failure, ticket: Ticket) -> None:
     artifacts, submission_id = registry().artifacts, ticket.submission_id
-    if failure.code == "artifact_corrupt":
-        store = current_storage().store()
-        for build in artifacts.builds(submission_id):
-            if store.uri(build.prefix) in failure.message:
-                artifacts.discard(build)
+    discard_if_damaged(ticket, failure)
     # Weights that cannot be converted never will be, so nothing is worth keeping for a redeploy.
     in_conversion = [
         artifacts.failure(submission_id, role) for role in artifacts.roles(submission_id)

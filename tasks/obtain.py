@@ -14,7 +14,7 @@ from audition.blocks.current import current_storage
 from audition.checkpoint.recipe import Role
 from audition.errors import PermanentError, SupersededError
 from audition.policy import MAX_CONVERT_SECONDS
-from audition.registry import Ticket
+from audition.registry import Build, Ticket
 from audition.storage.manifest import is_complete
 from audition.tasks.conversion_run import have_built
 from audition.tasks.job import stage_name
@@ -42,14 +42,14 @@ def obtain_artifacts(ticket: Ticket, roles: Sequence[Role]) -> None:
     task_run_name="convert-{role}",
 )
 def obtain_artifact(ticket: Ticket, role: Role, stop: threading.Event) -> None:
-    artifacts, storage = registry().artifacts, current_storage()
+    artifacts = registry().artifacts
     with stage(ticket, stage_name("convert", role)) as current:
         watch = Watch(current.warn)
         pause = _pauser(ticket, stop, watch, DeployPolicy.current().convert_deadline_seconds)
         while (claim := artifacts.claim(ticket, role)).outcome != "yours":
             if claim.outcome == "busy":
                 pause()
-            elif is_complete(storage.store(), claim.build.prefix):
+            elif is_stored_whole(claim.build):
                 current.cached = True
                 current.log(f"Using the stored artifact {claim.build.key}.")
                 return
@@ -57,11 +57,22 @@ def obtain_artifact(ticket: Ticket, role: Role, stop: threading.Event) -> None:
                 current.log(f"The stored artifact {claim.build.key} is incomplete; rebuilding it.")
                 artifacts.discard(claim.build)
         if claim.abandoned:
-            storage.store().delete(claim.abandoned.prefix)
-            with suppress(FileNotFoundError):  # Keep what the earlier build had downloaded.
-                scratch = storage.scratch()
-                (scratch / claim.abandoned.build_id).rename(scratch / claim.build.build_id)
+            take_over(claim.abandoned, claim.build)
         have_built(current, watch, role, claim.build, pause)
+
+
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=5 * MINUTE)
+def is_stored_whole(build: Build) -> bool:
+    return is_complete(current_storage().store(), build.prefix)
+
+
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=30 * MINUTE)
+def take_over(abandoned: Build, build: Build) -> None:
+    """Delete what an earlier build had stored, and keep what it had downloaded."""
+    storage = current_storage()
+    storage.store().delete(abandoned.prefix)
+    with suppress(FileNotFoundError):
+        (storage.scratch() / abandoned.build_id).rename(storage.scratch() / build.build_id)
 
 
 def _pauser(

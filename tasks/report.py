@@ -1,13 +1,15 @@
 """What a run leaves in the Prefect UI: its name, its stage times and the stress report."""
 
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from prefect import get_client, runtime, task
-from prefect.artifacts import create_table_artifact
+from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.cache_policies import NO_CACHE
 
 from audition.naming import service_name
+from audition.records import Data
 from audition.tasks.stage import MINUTE, registry, retrying
 
 
@@ -18,6 +20,12 @@ def reporting(submission_id: str) -> Iterator[None]:
         yield
     finally:
         publish_report(submission_id, return_state=True)
+
+
+def publish_document(document: Data, key: str, description: str) -> None:
+    """For people, and for the client that waits. Indented, so that none of it is Markdown."""
+    text = textwrap.indent(document.model_dump_json(indent=2), "    ")
+    create_markdown_artifact(text, key, description)
 
 
 @task(**retrying(1), cache_policy=NO_CACHE, timeout_seconds=MINUTE)

@@ -14,6 +14,7 @@ from audition.blocks.retirement import RetirementPolicy
 from audition.records.arena import Action, Decision
 from audition.registry.decisions import Decisions
 from audition.registry.tables import now
+from audition.tasks.events import announce_changes
 from audition.tasks.stage import MINUTE, registry, retrying, this_run
 
 
@@ -44,6 +45,7 @@ def record_decision(decision: Decision, policy: Retirement) -> list[Action]:
     decisions, run_id = Decisions(registry().database), str(runtime.flow_run.id)
     for action in decision.actions:
         decisions.begin(action, min_active=policy.min_active, run_id=run_id, actor=this_run())
+    announce_changes()
     begun = {action.target for action in decisions.of_run(run_id)}
     for target in {action.target for action in decision.actions} - begun:
         get_run_logger().info("Left %s alone: things have changed since the decision.", target)

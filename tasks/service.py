@@ -48,8 +48,8 @@ def create_service(ticket: Ticket, spec: ServiceSpec) -> str:
         return endpoint
 
 
-# No retries: the wait is a loop already, and a service that has died stays dead.
-@task(retries=0, cache_policy=NO_CACHE, timeout_seconds=MAX_READY_SECONDS + MINUTE)
+# The retries are for the registry and Prefect. A service that has died stays dead.
+@task(**retrying(2), cache_policy=NO_CACHE, timeout_seconds=MAX_READY_SECONDS + MINUTE)
 def wait_until_ready(ticket: Ticket, endpoint: str) -> None:
     with stage(ticket, "wait_until_ready") as current:
         await_service(current, endpoint, "chat", lambda: registry().submissions.check(ticket))
@@ -77,6 +77,7 @@ def service_spec(ticket: Ticket, services: Services, purpose: Purpose) -> Servic
         submission_id=ticket.submission_id,
         epoch=ticket.epoch,
         purpose=purpose,
+        installation=registry().facts.label(),
         model_uri=record.artifact_uri,
         reward_uri=record.reward_artifact_uri,
         store=current_storage().address(),

@@ -25,12 +25,15 @@ from audition.errors import (
     summary,
 )
 from audition.home import Home
+from audition.redaction import redact_logs
 from audition.registry import Database, Registry, Ticket
 
 MINUTE = 60
 
 # Seconds before each retry. Five retries outlast a minute's outage.
 _BACKOFF: list[float] = [1, 3, 10, 20, 40]
+# How long an attempt waits for a database that has gone away. It is within the shortest deadline.
+_OUTAGE_SECONDS = 45
 
 # Prefect warns for each submitted task that a deadline cannot interrupt a blocking call. Every such
 # call in these tasks has a timeout of its own.
@@ -91,7 +94,8 @@ def interruption(state: State[Any], what: str, remedy: str) -> Failure:
 
 @cache
 def registry() -> Registry:
-    database = Database.of(Home.locate())
+    redact_logs()  # Every flow comes here before it meets a secret.
+    database = Database.of(Home.locate(), patience=_OUTAGE_SECONDS)
     database.require_current()
     return Registry(database)
 

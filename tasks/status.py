@@ -8,6 +8,7 @@ from audition.records import Status
 from audition.registry import Ticket
 from audition.registry.submissions import caller
 from audition.submission import Submission
+from audition.tasks.events import announce_changes
 from audition.tasks.stage import MINUTE, registry, retrying, stage, this_run
 
 
@@ -34,6 +35,7 @@ def register(submission: Submission | None, submission_id: str | None) -> Ticket
         )
     with stage(ticket, "register") as current:
         current.log(f"Flow run {run_id} is deploying {submission_id}.")
+    announce_changes()
     return ticket
 
 
@@ -41,21 +43,25 @@ def register(submission: Submission | None, submission_id: str | None) -> Ticket
 def reopen(submission_id: str) -> Ticket:
     """Back to `pending`, unless the front end that started this run has seen to that."""
     submissions, run_id = registry().submissions, str(runtime.flow_run.id)
-    return submissions.assign(submission_id, run_id) or submissions.reopen(
+    ticket = submissions.assign(submission_id, run_id) or submissions.reopen(
         submission_id, actor=this_run(), run_id=run_id
     )
+    announce_changes()
+    return ticket
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def mark_deployed(ticket: Ticket, endpoint: str) -> None:
     registry().submissions.succeed(ticket, endpoint, actor=this_run())
+    announce_changes()
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE, task_run_name="mark-{status}")
 def mark(submission_id: str, status: Status, reason: str, actor: str | None = None) -> Ticket:
-    return registry().submissions.move(
-        submission_id, status, actor=actor or this_run(), reason=reason
-    )
+    actor = actor or this_run()
+    ticket = registry().submissions.move(submission_id, status, actor=actor, reason=reason)
+    announce_changes()
+    return ticket
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)

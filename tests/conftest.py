@@ -33,7 +33,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-pytest_plugins = ["tests.support.cluster_fixtures"]
+pytest_plugins = ["tests.support.cluster_fixtures", "tests.support.fault_options"]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -74,4 +74,5 @@ def stack(tmp_path_factory, hub):
         stack.set_block("audition-evaluation", after_deploy=False)
         stack.set_block("audition-profiler", after_deploy=False)
         stack.set_block("audition-local-services", threads=1)
+        stack.pause("reconcile")  # Or it could repair what a test has broken on purpose.
         yield stack

@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 
 from audition.checkpoint.recipe import SourceFile
 from audition.errors import PermanentError, RefusedError
+from audition.redaction import keep_secret
 
 Progress = Callable[[int], None]
 
@@ -35,6 +36,9 @@ class HubAccess:
     token: str | Literal[False] | None = field(default=None, repr=False)
     store: Callable[[], Bucket | None] = field(default=lambda: None, repr=False, compare=False)
     """Opens the bucket that `s3://` URIs may name. Left out, they are all refused."""
+
+    def __post_init__(self) -> None:
+        keep_secret(self.token)
 
     @classmethod
     def of(cls, endpoint: str | None, token: object, block: str | None = None) -> "HubAccess":

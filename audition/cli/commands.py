@@ -2,18 +2,19 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
 import audition
-from audition.cli import arena, finetuning, keys, operating, output, scoring
+from audition.cli import arena, finetuning, keys, operating, output, scoring, upkeep
+from audition.cli.interrupting import cancelling
 from audition.cli.options import Id, Json, Verbose
 from audition.cli.output import print_json, print_table, say
 from audition.errors import RefusedError
 
 if TYPE_CHECKING:
-    from audition.records import Record
+    from audition.records import Cancellable, Record
 
 app = typer.Typer(
     help="Check, quantize, deploy and retire chat models.\n\n"
@@ -27,6 +28,7 @@ app.add_typer(arena.app)
 app.add_typer(finetuning.app)
 app.add_typer(keys.app, name="keys")
 app.add_typer(operating.app)
+app.add_typer(upkeep.app)
 
 Source = Annotated[
     str, typer.Argument(help="A Hub repo id or address, a model folder, or a submission file.")
@@ -193,6 +195,17 @@ def logs(submission_id: Id, json: Json = False, verbose: Verbose = False) -> int
 
 
 @app.command()
+def cancel(
+    submission_id: Id,
+    flow: Annotated[str, typer.Option(help="deploy, evaluate or profile.")] = "deploy",
+    json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Stop a submission's deploy, or one of its follow-ups."""
+    return _state(audition.Client().cancel(submission_id, cast("Cancellable", flow)), json)
+
+
+@app.command()
 def deactivate(
     submission_id: Id, reason: Reason = "deactivated", json: Json = False, verbose: Verbose = False
 ) -> int:
@@ -224,7 +237,7 @@ def _follow(client: "audition.Client", record: "Record", wait: bool, json: bool)
     where = f"Prefect UI: {url}" if (url := client.prefect_url) else page
     say(f"Deploying {record.submission_id}. {where}", aside=True)
     if wait:
-        with showing_progress() as on_update:
+        with cancelling(lambda: client.cancel(record)), showing_progress() as on_update:
             record = client.wait(record, on_update=on_update)
     print_json(record) if json else output.print_record(record, with_stages=False)
     if record.error:

@@ -10,8 +10,9 @@ from dataclasses import asdict
 import typer
 
 from audition.cli.commands import app
+from audition.cli.interrupting import CancelledByUser
 from audition.cli.output import EXIT_INTERRUPTED, exit_status, print_json, print_problems
-from audition.errors import AuditionError, PermanentError, RefusedError, explain
+from audition.errors import AuditionError, PermanentError, RefusedError, explain, redact
 
 _ANYWHERE = ("--json", "--verbose")
 _GROUPS = ("keys", "votes")
@@ -38,7 +39,7 @@ def run(arguments: Sequence[str]) -> int:
         return 1
     except (Exception, KeyboardInterrupt) as cause:
         if verbose:
-            traceback.print_exc()
+            print(redact(traceback.format_exc()), file=sys.stderr)
         error = _explained(cause)
         print_problems(error.problems)
         if as_json:
@@ -63,6 +64,9 @@ def _flags_last(arguments: Sequence[str]) -> list[str]:
 def _explained(cause: BaseException) -> AuditionError:
     if isinstance(cause, typer.TyperException):
         return RefusedError("usage", cause.format_message(), "See `audition --help`.")
+    if isinstance(cause, CancelledByUser):
+        fix = "To leave a run going, start it with --no-wait."
+        return PermanentError("cancelled", "The run was cancelled, unless it had just ended.", fix)
     if isinstance(cause, KeyboardInterrupt):
         return PermanentError(
             "interrupted",

@@ -7,6 +7,7 @@ import typer
 
 import audition
 from audition.cli import output
+from audition.cli.interrupting import cancelling
 from audition.cli.options import Id, Json, Verbose
 from audition.cli.output import print_json, say
 
@@ -33,9 +34,11 @@ def evaluate(
     verbose: Verbose = False,
 ) -> int:
     """Score a deployed model, carrying on from the last time."""
-    record = audition.Client().evaluate(
-        submission_id, samples, topics=topics, fresh=fresh, wait=wait, on_update=_saying("evaluate")
-    )
+    client, saying = audition.Client(), _saying("evaluate")
+    with cancelling(lambda: client.cancel(submission_id, "evaluate")):
+        record = client.evaluate(
+            submission_id, samples, topics=topics, fresh=fresh, wait=wait, on_update=saying
+        )
     return _outcome(record, "evaluate", output.print_scores, json)
 
 
@@ -44,7 +47,9 @@ def profile(
     submission_id: Id, wait: Wait = True, json: Json = False, verbose: Verbose = False
 ) -> int:
     """Measure the load that a deployed model holds."""
-    record = audition.Client().profile(submission_id, wait=wait, on_update=_saying("profile"))
+    client = audition.Client()
+    with cancelling(lambda: client.cancel(submission_id, "profile")):
+        record = client.profile(submission_id, wait=wait, on_update=_saying("profile"))
     return _outcome(record, "profile", output.print_profile, json)
 
 

@@ -4,11 +4,11 @@ import builtins
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from audition.errors import RefusedError
 from audition.prompting.chat import ChatRequest, Reply
-from audition.records import CheckReport, JudgedReply, LogEntry, Record, Records
+from audition.records import Cancellable, CheckReport, JudgedReply, LogEntry, Record, Records
 from audition.records.keys import Key, NewKey
 from audition.submission import Source
 from audition.submission.document import read_fields
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from audition.client.remote import Remote
     from audition.records.arena import Decision, Standings, VoteExport, VoteImport
     from audition.records.finetune import Finetuned
+    from audition.records.upkeep import Diagnosis, Reconciliation
     from audition.stack.control import StackInfo
     from audition.stack.waiting import OnUpdate
     from audition.training.reading import FinetuneSource
@@ -92,6 +93,13 @@ class Client:
     ) -> Record:
         """The record once it has left `pending`. A failed deploy is returned, not raised."""
         return self._side.wait(_id(subject), timeout, on_update)
+
+    def cancel(self, subject: Subject, flow: Cancellable = "deploy") -> Record:
+        """Stop its deploy, or its `evaluate` or `profile`, if under way. Returns when done."""
+        if flow not in get_args(Cancellable):
+            fix = f"Use one of {', '.join(get_args(Cancellable))}."
+            raise RefusedError("invalid_field", f"{flow!r:.80} cannot be cancelled.", fix)
+        return self._side.cancel(_id(subject), flow)
 
     def deactivate(self, subject: Subject, reason: str = "deactivated") -> Record:
         """Stop the service and keep the artifacts. Returns when that is done."""
@@ -185,6 +193,14 @@ class Client:
         """Apply the retirement policy now, or with `dry_run` only say what it would do."""
         return self._local("auto-deactivate").auto_deactivate(dry_run)
 
+    def reconcile(self, dry_run: bool = False, *, wait: bool = True) -> "Reconciliation":
+        """Repair what a crash has left. `wait` follows the deploys and teardowns that it starts."""
+        return self._local("reconcile").reconcile(dry_run, wait)
+
+    def doctor(self) -> "Diagnosis":
+        """Check each configured service. A fault is returned, with its fix, and not raised."""
+        return self._local("doctor").doctor()
+
     def create_key(self, name: str, role: str = "developer") -> NewKey:
         """A key for the gateway. It is in the result, and can never be read again."""
         return self._local("keys create").create_key(name, role)
@@ -196,7 +212,7 @@ class Client:
         return self._local("keys revoke").revoke_key(key_id)
 
     def up(self) -> "StackInfo":
-        """Start the stack and its gateway, and bring back each local service that is down."""
+        """Start the stack and its gateway, bring back local services, and reconcile."""
         return self._local("up").up()
 
     def down(self) -> "StackInfo":

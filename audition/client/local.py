@@ -7,10 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from audition.errors import TransientError
+from audition.errors import RefusedError, TransientError
 from audition.home import Home
 from audition.prompting.chat import ChatRequest, Reply
 from audition.records import (
+    Cancellable,
     CheckReport,
     FollowUpName,
     JudgedReply,
@@ -33,6 +34,7 @@ from audition.submission import Source, read_source
 if TYPE_CHECKING:
     from audition.records.arena import Decision, Standings, VoteExport, VoteImport
     from audition.records.finetune import Finetuned
+    from audition.records.upkeep import Diagnosis, Reconciliation
     from audition.training.reading import FinetuneSource
 
 logger = logging.getLogger(__name__)
@@ -97,6 +99,13 @@ class Local:
             waiter = Waiter(self._stack, self._registry, None)
             waiter.until_finished(submission_id, run_id).require_completed(flow, submission_id)
         return self.show(submission_id)
+
+    def cancel(self, submission_id: str, flow: Cancellable) -> Record:
+        if not (run_id := self._submitter().cancel(self.show(submission_id), flow)):
+            return self.show(submission_id)
+        if flow == "deploy":
+            return self.wait(submission_id, None, None)
+        return self._follow(submission_id, flow, run_id, True, None)
 
     def evaluate(
         self,
@@ -176,6 +185,16 @@ class Local:
 
         return auto_deactivate(self._stack, self._registry, dry_run=dry_run)
 
+    def reconcile(self, dry_run: bool, wait: bool) -> "Reconciliation":
+        from audition.stack.reconciling import reconcile
+
+        return reconcile(self._home, self._stack, self._registry, dry_run=dry_run, wait=wait)
+
+    def doctor(self) -> "Diagnosis":
+        from audition.stack.doctor import diagnose
+
+        return diagnose(self._stack, self._registry)
+
     def create_key(self, name: str, role: str) -> NewKey:
         name, role = checked_owner(name, role)
         key = self._created_registry().keys.create(name, role)
@@ -205,8 +224,11 @@ class Local:
                     continue
             # One at a time: side by side, they would slow each other's stress checks.
             logger.info("Bringing %s back", record.submission_id)
-            self.redeploy(record.submission_id)
+            with suppress(RefusedError):  # A scheduled reconcile may have seen to it just now.
+                self.redeploy(record.submission_id)
             restarted.append(self.wait(record.submission_id, None, None))
+        if self._registry.records.counts():
+            self._reconcile_on_start()
         return StackInfo(
             home=str(self._home.root),
             prefect_url=api.url.removesuffix("/api"),
@@ -226,6 +248,15 @@ class Local:
     @property
     def gateway_url(self) -> str | None:
         return self._stack.gateway_url()
+
+    def _reconcile_on_start(self) -> None:
+        try:
+            outcome = self.reconcile(dry_run=False, wait=False)
+        except TransientError as error:  # The stack is up, and its schedule tries again.
+            logger.warning("%s", error)
+            return
+        for row in outcome.rows():
+            logger.info("Repaired: %s %s: %s", *row)
 
     def _submitter(self, remote: bool = False) -> Submitter:
         return Submitter(self._stack, self._registry, caller(), remote)

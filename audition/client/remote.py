@@ -3,13 +3,22 @@
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from audition.client.connection import Connection
 from audition.errors import RefusedError, TransientError
 from audition.prompting.chat import ChatRequest, Reply
-from audition.records import FollowUpName, JudgedReply, LogEntry, Record, Records, Status
+from audition.records import (
+    Cancellable,
+    FollowUpName,
+    JudgedReply,
+    LogEntry,
+    Record,
+    Records,
+    Status,
+)
 from audition.stack.api import RunState
 from audition.submission import Source, read_source
 
@@ -77,6 +86,14 @@ class Remote:
             state.require_completed(flow, submission_id)
         return self.show(submission_id)
 
+    def cancel(self, submission_id: str, flow: Cancellable) -> Record:
+        started = self._gateway.post(_path(submission_id, "/cancel"), {"flow": flow})
+        if not started["flow_run_id"]:
+            return self.show(submission_id)
+        if flow == "deploy":
+            return self.wait(submission_id, None, None)
+        return self._follow(submission_id, partial(_unfinished, flow), None, None)
+
     def evaluate(
         self,
         submission_id: str,
@@ -124,9 +141,7 @@ class Remote:
         wait: bool,
         on_update: "OnUpdate | None",
     ) -> Record:
-        def run_at_work(record: Record) -> str | None:
-            return None if (run := record.follow_ups[flow]).has_ended else run.flow_run_id
-
+        run_at_work = partial(_unfinished, flow)
         record = Record(**self._gateway.post(_path(submission_id, f"/{flow}"), body))
         return self._follow(submission_id, run_at_work, None, on_update) if wait else record
 
@@ -172,6 +187,10 @@ class Remote:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(POLL_SECONDS)
+
+
+def _unfinished(flow: FollowUpName, record: Record) -> str | None:
+    return None if (run := record.follow_ups[flow]).has_ended else run.flow_run_id
 
 
 def _path(submission_id: str, rest: str = "") -> str:

@@ -11,6 +11,7 @@ from audition.records.measurements import (
 )
 from audition.records.submission import (
     TRANSITIONS,
+    Cancellable,
     CheckReport,
     Estimate,
     LogEntry,
@@ -26,6 +27,7 @@ from audition.records.submission import (
 
 __all__ = [
     "TRANSITIONS",
+    "Cancellable",
     "CheckReport",
     "Data",
     "Estimate",

@@ -10,6 +10,8 @@ from audition.records.data import Data, html_table, human_bytes
 from audition.records.measurements import FollowUp, Profile, Score
 from audition.submission import Submission
 
+Cancellable = Literal["deploy", "evaluate", "profile"]
+
 
 class Status(StrEnum):
     PENDING = "pending"
@@ -139,6 +141,10 @@ class Record(Data):
     endpoint: str | None
     artifact_uri: str | None
     reward_artifact_uri: str | None
+    stored_bytes: int = 0
+    """Of its artifacts, which other submissions may share."""
+    gpu_seconds: int = 0
+    """That its services, and its profilers', have counted for in the GPU budget."""
     quantized_share: float | None
     quality: Quality | None
     placement: Placement | None
@@ -185,6 +191,8 @@ class Record(Data):
             "submitted": f"{self.timestamp:%Y-%m-%d %H:%M:%S %Z}",
             "endpoint": self.endpoint,
             "artifact": self.artifact_uri,
+            "stored": self.stored_bytes and human_bytes(self.stored_bytes),
+            "GPU time": self.gpu_seconds and f"{self.gpu_seconds / 3600:,.2f} h",
             "stress check": stress and stress.summary(),
             **{topic: score.summary() for topic, score in self.scores.items()},
             "profile": self.profile and self.profile.summary(),

@@ -8,6 +8,7 @@ from audition.registry.follow_ups import FollowUps
 from audition.registry.gpus import Gpus
 from audition.registry.journal import Journal
 from audition.registry.keys import Keys
+from audition.registry.ledger import Upkeep
 from audition.registry.replies import Replies
 from audition.registry.submissions import Submissions, Ticket
 from audition.registry.views import Views
@@ -29,4 +30,5 @@ class Registry:
         self.votes = Votes(database)
         self.battles = Battles(database)
         self.keys = Keys(database)
+        self.upkeep = Upkeep(database)
         self.records = Views(database)

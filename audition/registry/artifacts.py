@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from datetime import timedelta
+from functools import cached_property
 from typing import Any, Literal
 
 import sqlalchemy as sa
@@ -18,6 +19,7 @@ from audition.checkpoint.recipe import Recipe, Role
 from audition.errors import Failure, SupersededError
 from audition.records import Quality
 from audition.registry.database import Database
+from audition.registry.facts import Facts
 from audition.registry.submissions import Ticket, held
 from audition.registry.tables import artifacts, now, references, submissions
 
@@ -75,12 +77,17 @@ class Artifacts:
             stored = _reference(connection, submission_id, role, references.c.recipe)
         return Recipe.model_validate(stored)
 
+    def stored_bytes(self) -> int:
+        with self._database.reading() as connection:
+            return int(connection.scalar(sa.select(sa.func.sum(artifacts.c.size))) or 0)
+
     def is_ready(self, key: str) -> bool:
         with self._database.reading() as connection:
             row = _artifact(connection, key)
         return row is not None and row.state == "ready"
 
     def claim(self, ticket: Ticket, role: Role) -> Claim:
+        label = self._label
         with self._database.writing() as connection:
             held(connection, ticket)
             key = _reference(connection, ticket.submission_id, role, references.c.key)
@@ -93,7 +100,7 @@ class Artifacts:
                 return Claim("yours", Build(key, row.build_id))
             if row.builder and row.lease_expires_at > now():
                 return Claim("busy", Build(key, row.build_id))
-            build = Build(key, uuid.uuid4().hex[:16])
+            build = Build(key, f"{label}-{uuid.uuid4().hex[:16]}")
             _update(
                 connection,
                 key,
@@ -199,6 +206,11 @@ class Artifacts:
             connection.execute(
                 artifacts.delete().where(_is(build), artifacts.c.state == "deleting", unused)
             )
+
+    @cached_property
+    def _label(self) -> str | None:
+        """In a build's id, and so on its files, its unfinished uploads and its scratch."""
+        return Facts(self._database).label()
 
     def _while_leased(self, build: Build, **values: Any) -> None:
         leased = artifacts.update().where(_is(build), artifacts.c.builder.is_not(None))

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,7 +31,9 @@ _BEGIN_WRITING = {
 
 
 class Database:
-    def __init__(self, url: str | sa.URL) -> None:
+    def __init__(self, url: str | sa.URL, patience: float = 0) -> None:
+        """`patience` is the seconds to wait for a server that has answered before, and is away."""
+        self._patience, self._has_connected = patience, False
         try:
             self.url = _with_driver(sa.make_url(url))
             self.is_file = self.url.get_backend_name() == "sqlite"
@@ -45,9 +48,9 @@ class Database:
             sa.event.listen(self._engine, "connect", _configure_sqlite)
 
     @classmethod
-    def of(cls, home: Home) -> "Database":
+    def of(cls, home: Home, patience: float = 0) -> "Database":
         default = sa.URL.create("sqlite", database=str(home.registry_file))
-        return cls(os.environ.get("AUDITION_DATABASE_URL") or default)
+        return cls(os.environ.get("AUDITION_DATABASE_URL") or default, patience)
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
@@ -106,7 +109,7 @@ class Database:
     @contextmanager
     def _transaction(self, begin: Mapping[str, str]) -> Iterator[sa.Connection]:
         try:
-            with self._engine.begin() as connection:
+            with self._connect() as connection, connection.begin():
                 for statement in begin[self.url.get_backend_name()].split("; "):
                     connection.exec_driver_sql(statement)
                 yield connection
@@ -119,6 +122,19 @@ class Database:
                 "Check AUDITION_DATABASE_URL and its password, and that the database is running, "
                 "intact and has room.",
             ) from error
+
+    def _connect(self) -> sa.Connection:
+        deadline = time.monotonic() + self._patience
+        while True:
+            try:
+                connection = self._engine.connect()
+            except sa.exc.OperationalError:
+                if self.is_file or not self._has_connected or time.monotonic() >= deadline:
+                    raise
+                time.sleep(1)
+            else:
+                self._has_connected = True
+                return connection
 
 
 def _with_driver(url: sa.URL) -> sa.URL:

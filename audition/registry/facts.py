@@ -1,5 +1,8 @@
 """What is true of the installation as a whole."""
 
+import hashlib
+import os
+import secrets
 from typing import Literal
 
 import sqlalchemy as sa
@@ -7,9 +10,11 @@ import sqlalchemy as sa
 from audition.registry.database import Database
 from audition.registry.tables import facts
 
-Name = Literal["namespace", "grace_from"]
+Name = Literal["namespace", "grace_from", "installation", "announced"]
 """`namespace`: where its flows run, if that is on Kubernetes.
-`grace_from`: when it was upgraded to a release that tears old models down."""
+`grace_from`: when it was upgraded to a release that tears old models down.
+`installation`: a random id, for its label.
+`announced`: the last status change that was sent as an event."""
 
 
 class Facts:
@@ -28,3 +33,20 @@ class Facts:
         with self._database.writing() as connection:
             connection.execute(facts.delete().where(facts.c.name == name))
             connection.execute(facts.insert().values(name=name, value=value))
+
+    def label(self, *, create: bool = True) -> str | None:
+        """What marks this installation's builds and services. None until it has made one.
+
+        It depends on where the registry is, too. A copy of it, as for a staging system, must not
+        take the original's later builds for leftovers of its own.
+        """
+        if not self.get("installation") and create:
+            with self._database.writing() as connection:
+                if not connection.scalar(sa.select(facts).where(facts.c.name == "installation")):
+                    new = {"name": "installation", "value": secrets.token_hex(16)}
+                    connection.execute(facts.insert().values(new))
+        if not (own := self.get("installation")):
+            return None
+        url = self._database.url
+        name = os.path.realpath(url.database or "") if self._database.is_file else url.database
+        return hashlib.sha256(repr((own, url.host, url.port, name)).encode()).hexdigest()[:8]

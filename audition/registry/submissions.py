@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from audition import naming
-from audition.errors import Failure, RefusedError, SupersededError
+from audition.errors import Failure, RefusedError, SupersededError, redact
 from audition.placement import Footprint
 from audition.records import TRANSITIONS, Status
 from audition.registry import tables
@@ -93,9 +93,7 @@ class Submissions:
             row = existing(connection, submission_id)
             if row.status in (Status.INACTIVE, Status.FAILED):
                 refuse_over_quota(connection, row.developer_uid, max_active)
-            fresh = {"epoch": row.epoch + 1, "flow_run_id": run_id, "stress": None, "error": None}
-            change_status(connection, row, Status.PENDING, actor, "redeploy", **fresh)
-            return Ticket(submission_id, row.epoch + 1)
+            return start_epoch(connection, row, actor, "redeploy", run_id)
 
     def assign(self, submission_id: str, run_id: str) -> Ticket | None:
         """Give a `pending` submission to this run, unless another run has it."""
@@ -210,6 +208,14 @@ def _row(connection: sa.Connection, submission_id: str) -> sa.Row[Any] | None:
     return connection.execute(query).first()
 
 
+def start_epoch(
+    connection: sa.Connection, row: sa.Row[Any], actor: str, reason: str, run_id: str | None = None
+) -> Ticket:
+    fresh = {"epoch": row.epoch + 1, "flow_run_id": run_id, "stress": None, "error": None}
+    change_status(connection, row, Status.PENDING, actor, reason, **fresh)
+    return Ticket(row.id, row.epoch + 1)
+
+
 def change_status(
     connection: sa.Connection,
     row: sa.Row[Any],
@@ -236,7 +242,7 @@ def _update(connection: sa.Connection, submission_id: str, **values: Any) -> Non
 def _note_change(
     connection: sa.Connection, submission_id: str, status: Status, actor: str, reason: str
 ) -> None:
-    change = {"submission_id": submission_id, "timestamp": now()}
+    change, reason = {"submission_id": submission_id, "timestamp": now()}, redact(reason)
     connection.execute(
         tables.status_changes.insert().values(**change, status=status, actor=actor, reason=reason)
     )

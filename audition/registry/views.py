@@ -10,7 +10,15 @@ from audition.registry.database import Database
 from audition.registry.gpus import queue
 from audition.registry.score_tables import follow_ups, measurements
 from audition.registry.submissions import not_found
-from audition.registry.tables import artifacts, references, stages, status_changes, submissions
+from audition.registry.tables import (
+    artifacts,
+    gpu_claims,
+    now,
+    references,
+    stages,
+    status_changes,
+    submissions,
+)
 
 _Rows = dict[str, list[dict[str, Any]]]
 
@@ -48,6 +56,12 @@ class Views:
             if not error or (record.error and error in {p.code for p in record.error.problems})
         )
 
+    def counts(self) -> dict[str, int]:
+        """How many submissions are in each status that any is in."""
+        query = sa.select(submissions.c.status, sa.func.count()).group_by(submissions.c.status)
+        with self._database.reading() as connection:
+            return dict(connection.execute(query).all())
+
     def endpoints(self) -> dict[str, str | None]:
         """Each deployed submission's, and None for each that is being deployed."""
         live = submissions.c.status.in_((Status.DEPLOYED, Status.PENDING))
@@ -70,13 +84,15 @@ def _records(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[
     timed = by_submission(this_epoch.order_by(stages.c.started_at))
     stored = by_submission(
         sa.select(
-            references.c.submission_id, references.c.role, artifacts.c.uri, artifacts.c.quality
+            references.c.submission_id, references.c.role, *artifacts.c["uri", "quality", "size"]
         )
         .join_from(references, artifacts)
         .join(submissions, submissions.c.id == references.c.submission_id)
     )
     measured = by_submission(measurements.select().join(submissions).order_by(measurements.c.name))
     followed = by_submission(follow_ups.select().join(submissions).order_by(follow_ups.c.flow))
+    granted = gpu_claims.select().join(submissions).where(gpu_claims.c.granted_at.is_not(None))
+    held = by_submission(granted.where(gpu_claims.c.gpus > 0))
     waiting = enumerate(queue(connection), 1)
     places = {claim.submission_id: n for n, claim in waiting if claim.purpose == "chat"}
     rows = connection.execute(submissions.select().where(wanted).order_by(submissions.c.created_at))
@@ -88,10 +104,17 @@ def _records(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[
             history=history[row.id],
             stages=timed[row.id],
             follow_ups={run["flow"]: run for run in followed[row.id]},
+            gpu_seconds=sum(map(_gpu_seconds, held[row.id])),
             queue_position=places.get(row.id),
         )
         for row in rows
     ]
+
+
+def _gpu_seconds(claim: dict[str, Any]) -> int:
+    return int(
+        claim["gpus"] * ((claim["released_at"] or now()) - claim["granted_at"]).total_seconds()
+    )
 
 
 def _record(
@@ -113,6 +136,7 @@ def _record(
         endpoint=row.endpoint,
         artifact_uri=model.get("uri"),
         reward_artifact_uri=reward.get("uri"),
+        stored_bytes=sum(artifact["size"] or 0 for artifact in stored),
         quantized_share=row.quantized_share,
         quality=model.get("quality"),
         placement=row.placement,

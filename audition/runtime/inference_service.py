@@ -10,7 +10,8 @@ from audition.serving.spec import SPEC_VARIABLE, ServiceSpec
 
 CONTAINER = "kserve-container"
 SERVICE_ACCOUNT = "audition-service"
-EPOCH_LABEL = "audition/epoch"
+EPOCH_LABEL, INSTALLATION_LABEL = "audition/epoch", "audition/installation"
+PURPOSE_LABEL = "app.kubernetes.io/component"
 # An annotation, since not every id can be a label's value.
 SUBMISSION_ANNOTATION = "audition/submission-id"
 
@@ -55,7 +56,8 @@ def render(spec: ServiceSpec, settings: ClusterSettings) -> Object:
             "namespace": settings.namespace,
             "labels": {
                 "app.kubernetes.io/managed-by": "audition",
-                "app.kubernetes.io/component": spec.purpose,
+                PURPOSE_LABEL: spec.purpose,
+                **({INSTALLATION_LABEL: spec.installation} if spec.installation else {}),
                 EPOCH_LABEL: str(spec.epoch),
                 # A service has no passwords, so it gets no ingress.
                 f"networking.{visibility}/visibility": "cluster-local",

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from typing import Any, get_args
 
 from pydantic import TypeAdapter
@@ -11,8 +12,15 @@ from audition.errors import Failure, PlatformError, SupersededError, TransientEr
 from audition.naming import Purpose, kubernetes_name
 from audition.runtime import pods
 from audition.runtime.cluster import Cluster, Kind, Object
-from audition.runtime.inference_service import CONTAINER, EPOCH_LABEL, SUBMISSION_ANNOTATION, render
-from audition.runtime.protocol import Trouble
+from audition.runtime.inference_service import (
+    CONTAINER,
+    EPOCH_LABEL,
+    INSTALLATION_LABEL,
+    PURPOSE_LABEL,
+    SUBMISSION_ANNOTATION,
+    render,
+)
+from audition.runtime.protocol import ListedService, Trouble
 from audition.runtime.settings import ClusterSettings
 from audition.serving.spec import ServiceSpec
 
@@ -79,6 +87,21 @@ class KServeRuntime:
         return self._cluster.log(name, CONTAINER, previous=True) or self._cluster.log(
             name, CONTAINER
         )
+
+    def services(self) -> list[ListedService]:
+        ours = f"app.kubernetes.io/managed-by=audition,{EPOCH_LABEL},{PURPOSE_LABEL}"
+        return [
+            ListedService(
+                submission_id,
+                _epoch(found),
+                found["metadata"]["labels"][PURPOSE_LABEL],
+                found["metadata"]["labels"].get(INSTALLATION_LABEL),
+                datetime.fromisoformat(found["metadata"]["creationTimestamp"]),
+                stopped=not _is_wanted(found),
+            )
+            for found in self._cluster.find(_KIND, labels=ours)
+            if (submission_id := _annotation(found, SUBMISSION_ANNOTATION))
+        ]
 
     def stop(self, submission_id: str, up_to_epoch: int) -> int:
         removed = self.delete(submission_id, up_to_epoch, "profiler")

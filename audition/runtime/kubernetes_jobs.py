@@ -1,23 +1,31 @@
-"""Conversions as the Kubernetes Jobs that a Prefect worker makes for their flow runs."""
+"""Flow runs, and conversions above all, as the Kubernetes Jobs that a Prefect worker makes."""
 
 import math
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from audition.checkpoint.preflight import refuse_without_room
 from audition.checkpoint.recipe import Recipe
+from audition.errors import Failure
 from audition.runtime import pods
 from audition.runtime.cluster import Cluster, Kind, Object
 from audition.runtime.job_template import CONTAINER, CONVERT_ACCOUNT, scratch_volume
-from audition.runtime.protocol import Trouble
+from audition.runtime.launchers.indexed_job import RUN_LABEL
+from audition.runtime.protocol import Trouble, UnderWay, vanished
 from audition.runtime.settings import ClusterSettings
 
 # The quality gate keeps the source's logits on disk: 1.6 GB for a vocabulary of 256,000.
 _SPARE_SCRATCH_BYTES = 2_000_000_000
 # A run can report its crash a moment before its pod's status says why.
 _STATUS_SECONDS = 10
+# For a worker that has taken a run up to make its Job.
+_JOB_SECONDS = 300
+_FLOW_RUN_LABEL = "prefect.io/flow-run-id"
 
 
 def job_variables(recipe: Recipe, settings: ClusterSettings) -> dict[str, Any]:
@@ -87,5 +95,46 @@ class KubernetesJobs:
         for job in self._find("jobs", run_id):
             self._cluster.delete("jobs", job)
 
+    def lifeless(self, runs: Sequence[UnderWay]) -> dict[str, Failure]:
+        doctor = replace(self._doctor, subject="The flow's pod", section="`flows`")
+        jobs, found = self._by_run("jobs"), self._by_run("pods")
+        deaths: dict[str, Failure] = {}
+        for run in (each for each in runs if each.pooled):
+            living = [pod for pod in found[run.run_id] if _may_be_running(pod)]
+            active = list(filter(_is_active, jobs[run.run_id]))
+            troubles = [doctor.examine(pod, CONTAINER) for pod in living]
+            troubles += [] if living else map(doctor.warned, active)
+            if not (living or active):
+                if time.time() - run.since.timestamp() > (0 if run.started else _JOB_SECONDS):
+                    deaths[run.run_id] = vanished("pod")
+            elif not run.deployment.startswith("convert"):  # Its deploy watches it.
+                deaths.update((run.run_id, t.failure) for t in troubles if t and t.final)
+        return deaths
+
+    def unfinished(self) -> Collection[str]:
+        return [run for run, jobs in self._by_run("jobs").items() if any(map(_is_active, jobs))]
+
+    def trainings(self, scratch: Path) -> Collection[str]:
+        found = self._cluster.find("jobs", labels=RUN_LABEL)
+        return [job["metadata"]["labels"][RUN_LABEL] for job in found]
+
+    def _by_run(self, kind: Kind) -> defaultdict[str, list[Object]]:
+        grouped = defaultdict(list)
+        for found in self._cluster.find(kind, labels=_FLOW_RUN_LABEL):
+            grouped[found["metadata"]["labels"][_FLOW_RUN_LABEL]].append(found)
+        return grouped
+
     def _find(self, kind: Kind, run_id: str) -> list[Object]:
-        return self._cluster.find(kind, labels=f"prefect.io/flow-run-id={run_id}")
+        return self._cluster.find(kind, labels=f"{_FLOW_RUN_LABEL}={run_id}")
+
+
+def _is_active(job: Object) -> bool:
+    status = job.get("status", {})
+    return not (status.get("failed") or status.get("succeeded") or status.get("conditions"))
+
+
+def _may_be_running(pod: Object) -> bool:
+    """A deleted pod whose node has died stays in view, past the time by which it had to end."""
+    must_end = pod["metadata"].get("deletionTimestamp")
+    overdue = must_end and datetime.fromisoformat(must_end).timestamp() < time.time()
+    return pods.is_running(pod) and not overdue

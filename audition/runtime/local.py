@@ -1,21 +1,22 @@
 """This machine as the runtime. A service is a detached process with a folder for its files."""
 
 import contextlib
+import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import psutil
 from filelock import FileLock
 from pydantic import TypeAdapter
 
-from audition.checkpoint.preflight import refuse_without_room
-from audition.checkpoint.recipe import Recipe
 from audition.errors import Failure, TransientError
-from audition.home import Home
+from audition.home import OWNER_VARIABLE, Home
 from audition.naming import Purpose
-from audition.processes import Detached, bind_loopback, log_tail
-from audition.runtime.protocol import Trouble
+from audition.processes import Detached, bind_loopback, log_tail, marked, stop_all
+from audition.runtime.protocol import ListedService, Trouble
 from audition.serving.spec import ServiceSpec
 from audition.storage.folder import remove_folder
 
@@ -61,6 +62,16 @@ class LocalRuntime:
     def recent_log(self, submission_id: str, epoch: int, purpose: Purpose = "chat") -> str:
         return log_tail(self._folder(submission_id, epoch, purpose) / "service.log")
 
+    def services(self) -> list[ListedService]:
+        listed = []
+        for folder in self._root.glob("*/[0-9]*-*"):
+            epoch, _, purpose = folder.name.partition("-")
+            with contextlib.suppress(FileNotFoundError):  # It is being removed.
+                created = datetime.fromtimestamp(folder.stat().st_mtime, UTC)
+                own = (folder.parent.name, int(epoch), cast("Purpose", purpose))
+                listed.append(ListedService(*own, _installation(folder), created))
+        return listed
+
     def stop(self, submission_id: str, up_to_epoch: int) -> int:
         return self.delete(submission_id, up_to_epoch)
 
@@ -75,10 +86,16 @@ class LocalRuntime:
             for folder in doomed:
                 if service := Detached.recorded(folder / "process.json"):
                     service.stop()
+                else:  # Its starter may have been killed before it could make the record.
+                    stop_all(self._working_in(folder))
                 remove_folder(folder)
             with contextlib.suppress(OSError):  # Not empty: a later epoch's service is in there.
                 parent.rmdir()
         return len(doomed)
+
+    def _working_in(self, folder: Path) -> list[psutil.Process]:
+        ours = marked(OWNER_VARIABLE, str(self._home.root))
+        return [each for each in ours if each.as_dict(["cwd"])["cwd"] == str(folder)]
 
     def _start(self, spec: ServiceSpec, folder: Path) -> Detached:
         folder.mkdir(parents=True, exist_ok=True)
@@ -116,20 +133,7 @@ class LocalRuntime:
         return FileLock(self._root.with_suffix(".lock"))
 
 
-class LocalJobs:
-    """A conversion is the runner's child. The runner ends it, and reports how it has ended."""
-
-    def refuse_without_room(self, recipes: Sequence[Recipe], scratch: Path) -> None:
-        refuse_without_room(recipes, scratch)
-
-    def variables(self, recipe: Recipe, deadline_seconds: float) -> dict[str, Any]:
-        return {}
-
-    def trouble(self, run_id: str, *, ended: bool = False) -> Trouble | None:
-        return None
-
-    def recent_log(self, run_id: str) -> str:
-        return ""
-
-    def delete(self, run_id: str) -> None:
-        pass
+def _installation(folder: Path) -> str | None:
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        return dict[str, str](json.loads((folder / "spec.json").read_bytes())).get("installation")
+    return None

@@ -1,12 +1,13 @@
 """The runtime's side of the seam: where services and conversions run."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Protocol
 
 from audition.checkpoint.recipe import Recipe
-from audition.errors import Failure
+from audition.errors import Failure, TransientError
 from audition.naming import Purpose
 from audition.serving.spec import ServiceSpec
 
@@ -17,6 +18,28 @@ class Trouble:
 
     failure: Failure
     final: bool = True
+
+
+@dataclass(frozen=True)
+class ListedService:
+    submission_id: str
+    epoch: int
+    purpose: Purpose
+    installation: str | None
+    """None for one that an earlier release made."""
+    created: datetime
+    stopped: bool = False
+
+
+@dataclass(frozen=True)
+class UnderWay:
+    """A flow run that Prefect takes to be starting or at work."""
+
+    run_id: str
+    deployment: str
+    started: bool
+    since: datetime
+    pooled: bool
 
 
 class Runtime(Protocol):
@@ -33,6 +56,8 @@ class Runtime(Protocol):
 
     def recent_log(self, submission_id: str, epoch: int, purpose: Purpose = "chat") -> str: ...
 
+    def services(self) -> list[ListedService]: ...
+
     def stop(self, submission_id: str, up_to_epoch: int) -> int:
         """As `delete`, but a trace of the service may stay, for operators to see."""
 
@@ -44,7 +69,7 @@ class Runtime(Protocol):
 
 
 class Jobs(Protocol):
-    """What runs a conversion, which is known by its flow run's id."""
+    """What runs a conversion, or any other flow run. It is known by the run's id."""
 
     def refuse_without_room(self, recipes: Sequence[Recipe], scratch: Path) -> None: ...
 
@@ -57,3 +82,17 @@ class Jobs(Protocol):
     def recent_log(self, run_id: str) -> str: ...
 
     def delete(self, run_id: str) -> None: ...
+
+    def lifeless(self, runs: Sequence[UnderWay]) -> dict[str, Failure]:
+        """Those that nothing is running, or ever will, and why."""
+
+    def unfinished(self) -> Collection[str]:
+        """The runs that hold something which would outlast them."""
+
+    def trainings(self, scratch: Path) -> Collection[str]:
+        """The fine-tunes that have a training job, or what is left of one."""
+
+
+def vanished(what: str) -> Failure:
+    fix = "Check the free memory, then start it again."
+    return TransientError("run_crashed", f"The run's {what} is gone.", fix).failure

@@ -17,6 +17,7 @@ import uvicorn
 
 from audition.errors import AuditionError, PermanentError, TransientError, explain, summary
 from audition.processes import LOOPBACK, lasting_objects, stop_descendants
+from audition.redaction import redact_logs
 from audition.serving.app import ChatApp
 from audition.serving.spec import SPEC_VARIABLE, ServiceSpec
 
@@ -32,6 +33,7 @@ _MAX_MESSAGE_BYTES = 1500
 def main() -> int:
     arguments = _arguments()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    redact_logs()
     logging.getLogger("httpx").setLevel(logging.WARNING)
     text = arguments.spec.read_bytes() if arguments.spec else os.environ.pop(SPEC_VARIABLE)
     spec = ServiceSpec.model_validate_json(text)

@@ -1,4 +1,4 @@
-"""The service's routes: /health, /ready and /chat."""
+"""The service's routes: /health, /ready, /metrics and /chat."""
 
 import asyncio
 import json
@@ -9,11 +9,13 @@ from typing import Any, Protocol
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
+from prometheus_client import Info
 from starlette.requests import ClientDisconnect
 
 from audition.errors import AuditionError, RefusedError, TransientError, explain
 from audition.prompting.chat import ChatRequest, Reply
 from audition.serving.admission import Admission
+from audition.serving.metrics import Measured, Metrics
 from audition.serving.spec import (
     BACKGROUND,
     MAX_REQUEST_BYTES,
@@ -52,6 +54,11 @@ class ChatApp:
         self.asgi.api_route("/health", methods=["GET", "HEAD"])(self.health)
         self.asgi.get("/ready")(self.ready)
         self.asgi.post("/chat")(self.chat)
+        metrics = Metrics("audition_service")
+        self.asgi.add_middleware(Measured, metrics=metrics)
+        self.asgi.get("/metrics")(metrics.response)
+        about = {"submission_id": spec.submission_id, "engine": spec.engine}
+        Info("audition_service", "What is served.", registry=metrics.registry).info(about)
 
     async def health(self) -> Response:
         alive = self.replier is None or self.replier.alive

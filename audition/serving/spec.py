@@ -31,6 +31,7 @@ class ServiceSpec(BaseModel):
     submission_id: str
     epoch: int
     purpose: Purpose = "chat"
+    installation: str | None = None
     model_uri: str
     reward_uri: str | None
     store: StoreAddress = StoreAddress()

@@ -88,6 +88,27 @@ class PrefectApi:
             return RunState("CRASHED", "The flow run was deleted.")
         return RunState(run["state"]["type"], run["state"].get("message") or "", run["name"])
 
+    def cancel_run(self, run_id: str) -> None:
+        """One that has not started is cancelled at once, and no hook of its flow is run."""
+        if not self.run_state(run_id).is_final:
+            self.call("POST", f"/flow_runs/{run_id}/set_state", {"state": {"type": "CANCELLING"}})
+
+    def document(self, run_id: str, key: str) -> str | None:
+        """The JSON that a run has published as an artifact."""
+        wanted = {"flow_run_id": {"any_": [run_id]}, "key": {"any_": [key]}}
+        query = {"artifacts": wanted, "sort": "CREATED_DESC", "limit": 1}
+        found = self.call("POST", "/artifacts/filter", query)
+        return str(found[0]["data"]) if found else None
+
+    def require_document(self, run_id: str, flow: str, ended: RunState) -> str:
+        if (document := self.document(run_id, flow)) is None:
+            raise TransientError(
+                "run_failed",
+                f"The {flow} run ended as {ended.type}. {ended.message}",
+                "Mend what it names, then run it again.",
+            )
+        return document
+
     def block(self, slug: str, name: str = "default") -> dict[str, Any]:
         """A block's values; none if it is not saved."""
         path = f"/block_types/slug/{slug}/block_documents/name/{name}?include_secrets=true"

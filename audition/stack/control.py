@@ -17,7 +17,7 @@ from audition.processes import (
     LOOPBACK,
     Detached,
     bind_loopback,
-    is_flow_run,
+    flow_run_of,
     log_tail,
     marked,
     stop_all,
@@ -91,7 +91,7 @@ class Stack:
                 with self._listener("gateway") as listener:
                     gateway = self._detach("gateway", "audition.web", api.url, listener)
             url = str(gateway.url)
-            self._await("gateway", gateway, lambda: _answers(f"{url}/health"))
+            self._await("gateway", gateway, lambda: answers(f"{url}/health"))
             return url
 
     def gateway_url(self) -> str | None:
@@ -144,7 +144,7 @@ class Stack:
         if (runner := self._recorded("runner")) and runner.alive:
             return True
         processes = marked(OWNER_VARIABLE, str(self._home.root))
-        return any(map(is_flow_run, processes))
+        return any(map(flow_run_of, processes))
 
     def _start_server(self) -> PrefectApi:
         logger.info("Starting the Prefect server in %s", self._home.root)
@@ -236,7 +236,7 @@ class Stack:
         return FileLock(self._home.stack / "lock")
 
 
-def _answers(url: str) -> bool:
+def answers(url: str) -> bool:
     try:
         return httpx.get(url, timeout=3, trust_env=False).is_success
     except httpx.HTTPError:

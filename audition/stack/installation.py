@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 from audition.arena.policy import Retirement
 from audition.limits import Limits
 from audition.policy import Policy
+from audition.reconciling.policy import Reconciling
 from audition.runtime.settings import ClusterSettings
 from audition.scoring.endpoint import Endpoint
 from audition.scoring.settings import Evaluation, Profiling
@@ -71,6 +72,10 @@ class RetirementSection(Typed, Retirement):
     pass
 
 
+class ReconcileSection(Typed, Reconciling):
+    pass
+
+
 class GatewaySection(Typed, Limits):
     pass
 
@@ -87,6 +92,7 @@ class Installation(Typed):
     profiler: ProfilerSection = Field(default_factory=ProfilerSection)
     judge: JudgeSection | None = None
     retirement: RetirementSection = Field(default_factory=RetirementSection)
+    reconcile: ReconcileSection = Field(default_factory=ReconcileSection)
     gateway: GatewaySection = Field(default_factory=GatewaySection)
     hub: HubSection = Field(default_factory=HubSection)
 

@@ -24,6 +24,7 @@ from audition.blocks import (
     HubCredentials,
     KServeServices,
     ProfilerSettings,
+    ReconcilePolicy,
     RetirementPolicy,
     S3Storage,
 )
@@ -115,6 +116,7 @@ def _save_settings(installation: Installation) -> str:
         ProfilerSettings: installation.profiler,
         EndpointJudge: installation.judge,
         RetirementPolicy: installation.retirement,
+        ReconcilePolicy: installation.reconcile,
         GatewayLimits: installation.gateway,
         HubCredentials: installation.hub,
     }

@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from audition.errors import RefusedError, explain
-from audition.records import Record, Status
+from audition.records import Cancellable, Record, Status
 from audition.registry import Registry, Ticket
 from audition.registry.submissions import refuse_unless_allowed
 from audition.stack.control import Stack
+from audition.stack.waiting import CANCELLED
 from audition.submission import Submission
 
 
@@ -84,6 +85,22 @@ class Submitter:
             refuse_unless_allowed(submission_id, record.status, Status.INACTIVE)
         parameters = {"submission_id": submission_id, "reason": reason, "actor": self.actor}
         return self.stack.start().start_run(flow, submission_id, parameters)
+
+    def cancel(self, record: Record, flow: Cancellable) -> str | None:
+        """The id of the run that is told to stop, or None if none is under way."""
+        run_id = record.flow_run_id if record.status == Status.PENDING else None
+        if flow != "deploy":
+            run = record.follow_ups.get(flow)
+            run_id = run.flow_run_id if run and not run.has_ended else None
+        if not run_id:
+            return None
+        api = self.stack.start()
+        api.cancel_run(run_id)
+        if api.run_state(run_id).type == "CANCELLED":  # It had not started, and has no hook to run.
+            self.registry.follow_ups.end(run_id, CANCELLED)
+            if ticket := self.registry.submissions.ticket_of_run(run_id):
+                self.registry.submissions.fail(ticket, CANCELLED, actor=self.actor)
+        return run_id
 
     @contextmanager
     def _failing(self, ticket: Ticket) -> Iterator[None]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from audition.errors import TransientError
+from audition.errors import Failure, PermanentError, TransientError
 from audition.records import FollowUpName, Record, Status
 from audition.registry import Registry, Ticket
 from audition.stack.api import PrefectApi, RunState
@@ -19,6 +19,8 @@ _HOOK_SECONDS = 20
 # How long to give a run that has settled its submission to publish its report.
 _REPORT_SECONDS = 10
 
+CANCELLED = PermanentError("cancelled", "The run was cancelled.", "Start it again.").failure
+
 
 class Waiter:
     def __init__(self, stack: Stack, registry: Registry, timeout: float | None) -> None:
@@ -29,7 +31,7 @@ class Waiter:
     def until_settled(self, submission_id: str, on_update: OnUpdate | None) -> Record:
         """Wait for the submission to leave `pending`."""
         polls, ended_at = 0, None
-        while (record := self._registry.records.get(submission_id)).status == Status.PENDING:
+        while (record := self._record(submission_id)).status == Status.PENDING:
             if on_update:
                 on_update(record)
             if record.flow_run_id and polls % _POLLS_PER_RUN_CHECK == 0:
@@ -58,7 +60,7 @@ class Waiter:
     ) -> Record:
         """Wait for the run, and for any that takes its place. `follow_ups` says how it ended."""
         while True:
-            record = self._registry.records.get(submission_id)
+            record = self._record(submission_id)
             latest = record.follow_ups[flow]
             if on_update:
                 on_update(record)
@@ -66,9 +68,33 @@ class Waiter:
                 if latest.has_ended:
                     return record
                 if latest.flow_run_id == run_id:
-                    self._registry.follow_ups.end(run_id, _unsettled(state, flow).failure)
+                    self._registry.follow_ups.end(run_id, _unsettled(state, flow))
                 run_id = latest.flow_run_id
             self._pause(submission_id, 5)
+
+    def until_torn_down(self, submission_id: str) -> None:
+        api = self._stack.start()
+        wanted = {
+            "flow_runs": {"name": {"any_": [submission_id]}},
+            "flows": {"name": {"any_": ["teardown"]}},
+            "sort": "EXPECTED_START_TIME_DESC",
+            "limit": 1,
+        }
+        for run in api.call("POST", "/flow_runs/filter", wanted):
+            self.until_finished(submission_id, run["id"]).require_completed(
+                "teardown", submission_id
+            )
+
+    def _record(self, submission_id: str) -> Record:
+        """The run outlasts a short outage of the registry, and so does the wait for it."""
+        deadline = time.monotonic() + _OUTAGE_SECONDS
+        while True:
+            try:
+                return self._registry.records.get(submission_id)
+            except TransientError:
+                if time.monotonic() > deadline:
+                    raise
+                self._pause(submission_id, 5)
 
     def _let_finish(self, run_id: str) -> None:
         deadline = time.monotonic() + _REPORT_SECONDS
@@ -108,7 +134,8 @@ class Waiter:
         )
         ticket = Ticket(record.submission_id, record.epoch)
         self._registry.journal.close_stages(ticket)
-        self._registry.submissions.fail(ticket, error.failure, actor="a waiting client")
+        failure = CANCELLED if state.type == "CANCELLED" else error.failure
+        self._registry.submissions.fail(ticket, failure, actor="a waiting client")
 
     def _pause(self, submission_id: str, polls: int = 1) -> None:
         if self._timeout is not None and time.monotonic() - self._started > self._timeout:
@@ -118,9 +145,11 @@ class Waiter:
         time.sleep(polls * _POLL_SECONDS)
 
 
-def _unsettled(state: RunState, flow: str) -> TransientError:
+def _unsettled(state: RunState, flow: str) -> Failure:
+    if state.type == "CANCELLED":
+        return CANCELLED
     return TransientError(
         "run_crashed",
         f"The flow run ended as {state.type}. {state.message}",
         f"Read the run's log in the Prefect UI, then run `audition {flow}` again.",
-    )
+    ).failure

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -40,6 +41,10 @@ class FolderStore:
     def sizes(self, prefix: str) -> Mapping[str, int]:
         return {path.name: path.stat().st_size for path in self._folder(prefix).glob("[!.]*")}
 
+    def prefixes(self) -> Mapping[str, datetime]:
+        folders = filter(Path.is_dir, self._root.glob("*/*"))
+        return {f"{each.parent.name}/{each.name}": last_written(each) for each in folders}
+
     def delete(self, prefix: str) -> None:
         folder = self._folder(prefix)
         remove_folder(folder)
@@ -56,6 +61,15 @@ class FolderStore:
 
 def folder_of(uri: str) -> Path:
     return Path(unquote(urlsplit(uri).path))
+
+
+def last_written(folder: Path) -> datetime:
+    """Now, if something in it is changing under this very look."""
+    try:
+        newest = max(path.lstat().st_mtime for path in (folder, *folder.rglob("*")))
+    except FileNotFoundError:
+        return datetime.now(UTC)
+    return datetime.fromtimestamp(newest, UTC)
 
 
 def remove_folder(folder: Path) -> None:

@@ -1,9 +1,11 @@
 """An artifact store in an S3 bucket."""
 
+import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -102,6 +104,15 @@ class S3Store:
         with self._translated(), _unless(_ABSENT):
             key = self._key(prefix, name)
             self._s3.download_file(self._bucket, key, str(path), Callback=advance, Config=_TRANSFER)
+
+    def prefixes(self) -> Mapping[str, datetime]:
+        with self._translated():
+            files = self._pages("list_objects_v2", "Contents", Prefix=self._root)
+            writes = [(each["LastModified"], each["Key"]) for page in files for each in page]
+            uploads = self._pages("list_multipart_uploads", "Uploads")
+            writes += [(each["Initiated"], each["Key"]) for page in uploads for each in page]
+        shape = re.compile(rf"{re.escape(self._root)}([^/]+/[^/]+)/")
+        return {found[1]: at for at, key in sorted(writes) if (found := shape.match(key))}
 
     def delete(self, prefix: str) -> None:
         start = self._key(prefix)

@@ -1,6 +1,7 @@
 """The artifact store's side of the seam. A prefix is a folder-like name, without a final slash."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Protocol
 
@@ -14,6 +15,9 @@ class Store(Protocol):
 
     def sizes(self, prefix: str) -> Mapping[str, int]:
         """The files under a prefix, by name."""
+
+    def prefixes(self) -> Mapping[str, datetime]:
+        """Each of two parts that has files, or unfinished uploads, and when it was last written."""
 
     def delete(self, prefix: str) -> None:
         """Remove all under a prefix. It is no error if there is nothing."""

@@ -11,6 +11,7 @@ import uvicorn
 from audition.errors import AuditionError
 from audition.home import Home
 from audition.processes import LOOPBACK
+from audition.redaction import redact_logs
 from audition.registry import Database, Registry
 from audition.stack.api import PrefectApi
 from audition.web.app import create_app
@@ -29,6 +30,7 @@ def main() -> None:
     if not (api_url := os.environ.get("PREFECT_API_URL")):
         parser.error("set PREFECT_API_URL to `prefect_api_url` from `audition up --json`")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    redact_logs()
     home = Home.locate()
     try:
         gateway = Gateway(home, Registry(Database.of(home)), PrefectApi(api_url))

@@ -10,7 +10,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from audition.web import battles, completions, models, pages, sessions, submitting
+from audition.serving.metrics import Measured
+from audition.web import battles, completions, metrics, models, pages, sessions, submitting
 from audition.web.bodies import hoist_schemas
 from audition.web.edge import Edge
 from audition.web.failures import ErrorBody, respond
@@ -50,8 +51,11 @@ def create_app(gateway: Gateway) -> FastAPI:
     )
     app.state.gateway = gateway
     app.add_middleware(Edge)
+    app.add_middleware(Measured, metrics=gateway.metrics)
+    gateway.metrics.registry.register(metrics.RegistryCollector(gateway.registry))
     errors: dict[int | str, dict[str, Any]] = {"default": {"model": ErrorBody}}
-    for router in (submitting.router, models.router, battles.router, sessions.router, probes):
+    routers = (submitting.router, models.router, battles.router, sessions.router, metrics.router)
+    for router in (*routers, probes):
         app.include_router(router, responses=errors)
     app.include_router(completions.router, responses={"default": {"description": "OpenAI's error"}})
     app.include_router(pages.router)

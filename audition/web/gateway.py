@@ -17,6 +17,7 @@ from audition.prompting.chat import ChatRequest, Reply
 from audition.records import Record, Status
 from audition.registry import Registry
 from audition.scoring.settings import EVALUATION_BLOCK, Evaluation
+from audition.serving.metrics import Metrics
 from audition.stack.api import PrefectApi
 from audition.stack.control import Attached
 from audition.web.rates import Rates
@@ -43,6 +44,7 @@ class Gateway:
         self.home, self.registry, self.api = home, registry, api
         self.stack = Attached(home, registry, api)
         self.services, self.rates = Services(), Rates()
+        self.metrics = Metrics("audition_gateway")
 
         def block(kind: type[T], slug: str, fallback: T | None) -> Recent[T]:
             read = partial(run_in_threadpool, api.settings, kind, slug)

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request
 from pydantic import Field
 
 from audition.prompting.chat import ChatRequest, Reply
-from audition.records import Data, FollowUpName, JudgedReply, LogEntry, Record
+from audition.records import Cancellable, Data, FollowUpName, JudgedReply, LogEntry, Record
 from audition.stack.follow_ups import start_evaluation, start_profile
 from audition.stack.submitting import Submitter, checked_status
 from audition.submission.fields import Text, Typed, validated
@@ -26,6 +26,10 @@ class Stop(Typed):
     reason: Annotated[Text, Field(max_length=500)] | None = Field(
         None, description="Why, for the status history."
     )
+
+
+class Cancel(Typed):
+    flow: Cancellable = "deploy"
 
 
 class Evaluate(Typed):
@@ -112,6 +116,14 @@ def deactivate(gateway: TheGateway, caller: Developer, record: Owned, fields: Fi
 def teardown(gateway: TheGateway, caller: Developer, record: Owned, fields: Fields) -> Started:
     """Remove the service, and the artifacts that nobody else uses. It is final."""
     return _stop(gateway, caller, "teardown", record, validated(Stop, fields).reason or "teardown")
+
+
+@router.post("/{submission_id}/cancel", status_code=202, openapi_extra=takes(Cancel))
+def cancel(gateway: TheGateway, caller: Developer, record: Owned, fields: Fields) -> Started:
+    """Stop its deploy, or one of its follow-ups."""
+    submitter = Submitter(gateway.stack, gateway.registry, caller.key.name, remote=True)
+    run_id = submitter.cancel(record, validated(Cancel, fields).flow)
+    return Started(submission_id=record.submission_id, flow_run_id=run_id)
 
 
 @router.post("/{submission_id}/evaluate", status_code=202, openapi_extra=takes(Evaluate))

@@ -114,8 +114,9 @@ def test_the_gate_and_the_stress_check_go_by_todays_limits_and_damage_is_rebuilt
         last = file.read(1)[0]
         file.seek(-1, 2)
         file.write(bytes([last ^ 1]))
-    assert client.wait(client.redeploy(record)).error.code == "artifact_corrupt"
-    assert client.wait(client.redeploy(record)).status == "deployed"
+    rebuilt = client.wait(client.redeploy(record))
+    assert (rebuilt.status, rebuilt.artifact_uri != record.artifact_uri) == ("deployed", True)
+    assert any(f"damaged: {WEIGHTS}" in entry.message for entry in client.logs(record))
     assert hub.downloaded("strict/model") == {WEIGHTS: 2}
 
 

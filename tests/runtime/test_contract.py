@@ -50,7 +50,7 @@ def test_a_service_is_made_once_answers_and_yields_only_to_its_own_epoch_or_late
     folder = folder_of(stored(save(tiny(), tmp_path / "repo"), tmp_path / "work", "none"))
     for file in folder.iterdir():
         side.store.put("key/build", file)
-    runtime, spec = side.runtime, side.spec("key/build", epoch=2)
+    runtime, spec = side.runtime, side.spec("key/build", epoch=2, installation="0a1b2c3d")
     assert "m_v1" in yaml.safe_dump(runtime.render(spec))
     endpoint = runtime.create(spec)
     assert runtime.create(spec) == endpoint
@@ -65,7 +65,10 @@ def test_a_service_is_made_once_answers_and_yields_only_to_its_own_epoch_or_late
         assert service.is_ready(timeout=30)
 
         assert runtime.create(spec.model_copy(update={"purpose": "profiler"})) != endpoint
+        listed = {(s.submission_id, s.epoch, s.purpose, s.installation) for s in runtime.services()}
+        assert listed == {("m_v1", 2, purpose, "0a1b2c3d") for purpose in ("chat", "profiler")}
         assert (runtime.stop("m_v1", 2), runtime.stop("m_v1", 2)) == (2, 0)
+        assert all(each.stopped for each in runtime.services())
         assert not service.is_ready()
     for purpose in ("chat", "profiler"):
         assert runtime.trouble("m_v1", 2, purpose).failure.code == "service_died"

@@ -70,6 +70,14 @@ def test_a_full_queue_answers_429_and_those_in_it_are_served(app, http):
     assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
     assert [answer.result().json()["model_input"] for answer in admitted] == ["0", "1", "2"]
     assert http.post("/chat", json={}).status_code == 200
+    http.get("/anything-at-all")
+    metrics = http.get("/metrics").text
+    for status, count in ((200, 4), (429, 1)):
+        assert (
+            f'_requests_total{{method="POST",route="/chat",status="{status}"}} {count}.0' in metrics
+        )
+    assert 'audition_service_request_seconds_count{route="/chat"} 4.0' in metrics
+    assert ('submission_id="m_v1"' in metrics, "anything" in metrics) == (True, False)
 
 
 def test_callers_who_hang_up_free_their_slots(app, http):

@@ -53,6 +53,8 @@ def test_deleting_aborts_its_own_unfinished_uploads_only(minio, bucket):
     for key in ("key/v1/weights", "key/v11/weights"):
         upload = client.create_multipart_upload(Bucket=bucket, Key=key)["UploadId"]
         client.upload_part(Bucket=bucket, Key=key, UploadId=upload, PartNumber=1, Body=b"x")
+    assert store.prefixes().keys() == {"key/v1", "key/v11"}
+    assert S3Store(client, bucket, "another").prefixes() == {}
     store.delete("key/v1")
 
     def unfinished(key):

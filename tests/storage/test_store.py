@@ -2,6 +2,7 @@
 
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -53,6 +54,14 @@ def test_deleting_a_prefix_spares_one_that_starts_the_same(store, write):
     store.delete("key/v1")
     assert (store.sizes("key/v1"), store.read("key/v1", "weights")) == ({}, None)
     assert store.read("key/v11", "weights") == b"0123456789"
+
+
+def test_prefixes_are_listed_with_their_last_write(store, write):
+    assert store.prefixes() == {}
+    for prefix in ("key/v1", "key/v11", "deep/er/still", "shallow"):
+        store.put(prefix, write())
+    assert store.prefixes().keys() == {"key/v1", "key/v11", "deep/er"}
+    assert abs(store.prefixes()["key/v1"] - datetime.now(UTC)) < timedelta(hours=1)
 
 
 def test_more_files_than_one_page_are_listed_and_deleted(store, write):

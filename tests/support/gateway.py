@@ -31,6 +31,9 @@ class NotingPrefect(PrefectApi):
     def run_state(self, run_id):
         return RunState("RUNNING", "Under way.", self.runs[run_id][1])
 
+    def cancel_run(self, run_id):
+        self._answer()
+
     def save_secret(self, name, value):
         self.secrets[name] = value
 

@@ -105,7 +105,7 @@ class _Handler(BaseHTTPRequestHandler):
         if api:
             self.server.listings[name] += 1
             if faults := self.server.faults.get((name, None)):
-                return self._send(faults.pop(0))
+                return self._refuse(faults.pop(0))
             return self._send(200, json.dumps({"id": name, "sha": commit}).encode())
         if not allowed:
             return self._send(403, headers={"X-Error-Code": "GatedRepo"})
@@ -127,6 +127,8 @@ class _Handler(BaseHTTPRequestHandler):
         if not (wanted and wanted[2]):
             self.server.downloads[key] += 1
             fault = (self.server.faults.get(key) or [None]).pop(0)
+        if fault == "echo" or isinstance(fault, int):
+            return self._refuse(fault)
         if wanted:
             start, end = int(wanted[1]), int(wanted[2] or len(data) - 1)
             headers["Content-Range"] = f"bytes {start}-{end}/{len(data)}"
@@ -137,6 +139,13 @@ class _Handler(BaseHTTPRequestHandler):
             data = data[:-1] + bytes([data[-1] ^ 1])
         self.server.bytes_sent[key] += len(data)
         return self._send(status, data, headers, cut=fault == "drop")
+
+    def _refuse(self, fault):
+        """With a status, or as a careless proxy that quotes the request."""
+        if fault != "echo":
+            return self._send(fault)
+        said = f"Cannot pass on {self.headers['Authorization']}"
+        return self._send(500, said.encode(), {"X-Error-Message": said})
 
     def _send(self, status, body=b"", headers=None, cut=False):
         self.send_response(status)

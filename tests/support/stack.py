@@ -2,10 +2,12 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -23,12 +25,20 @@ def run_cli(*arguments, home, program=None, env=None, **options):
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=400, **options)
 
 
-def eventually(condition, seconds=90):
+def start_cli(*arguments, home, env=None):
+    env = {**os.environ, "AUDITION_HOME": str(home), **(env or {})}
+    command = [Path(sys.executable).with_name("audition"), *arguments]
+    # A shell's background job would pass on that it ignores Ctrl-C.
+    hearing = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, preexec_fn=hearing)
+
+
+def eventually(condition, seconds=90, pause=0.1):
     """The condition's first true value. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.1)
+        time.sleep(pause)
     return value
 
 
@@ -73,6 +83,9 @@ class RunningStack:
             yield
         finally:
             self.set_block(slug, **before)
+
+    def pause(self, flow):
+        self.post(f"/deployments/{self.api.deployment(flow)['id']}/pause_deployment")
 
     def policy(self, **values):
         return self.block("audition-policy", **values)

@@ -14,6 +14,7 @@ ANY_KEY = {
     "GET /",
     "GET /leaderboard",
     "GET /leaderboard.csv",
+    "GET /metrics",
     "POST /session",
     "POST /session/end",
 }
@@ -32,6 +33,7 @@ OWN_MODEL = {
     "GET /submissions/{submission_id}",
     "GET /v1/models/{submission_id}",
     "POST /v1/chat/completions",
+    "POST /models/{submission_id}/cancel",
     "POST /models/{submission_id}/chat",
     "POST /models/{submission_id}/deactivate",
     "POST /models/{submission_id}/evaluate",

@@ -47,6 +47,9 @@ def test_a_battle_is_blind_and_takes_one_vote(site):
     assert rows == [("o-x_v1", 1), ("o-y_v1", 0)]
     kept = voter.get(f"/battles/{battle['battle_id']}/request").json()
     assert kept["chat_history"] == CHAT["chat_history"]
+    metrics = voter.get("/metrics").text
+    assert 'route="/battles/{battle_id}/vote",status="409"} 5.0' in metrics
+    assert 'audition_submissions{status="deployed"} 2.0' in metrics
 
 
 @on_both_databases

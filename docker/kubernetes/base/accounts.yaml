@@ -42,10 +42,14 @@ metadata:
 rules:
   - apiGroups: [serving.kserve.io]
     resources: [inferenceservices]
-    verbs: [create, get, patch, delete]
+    verbs: [create, get, list, patch, delete]
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [list, delete]
+    verbs: [get, list, delete]
+  # A training job's, when its own flow has died.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, delete]
   - apiGroups: [""]
     resources: [pods, events]
     verbs: [list]

@@ -1,0 +1,99 @@
+"""All that `reconcile` decides on, as plain data, and how it is gathered."""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from audition.errors import Failure
+from audition.reconciling.policy import Reconciling
+from audition.records import Status
+from audition.registry import Registry
+from audition.registry.ledger import Ledger
+from audition.registry.tables import now
+from audition.runtime import Jobs, Runtime
+from audition.runtime.protocol import ListedService, UnderWay
+from audition.storage import Store
+from audition.storage.folder import last_written
+
+UNDER_WAY = ("PENDING", "RUNNING", "CANCELLING")
+UNFINISHED = (*UNDER_WAY, "SCHEDULED", "PAUSED")
+
+_BUILD = r"(?:[0-9a-f]{8}-)?[0-9a-f]{16}"
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    name: str
+    deployment: str | None
+    """None for a flow that was called directly, and so has no process of its own to look for."""
+    state: str
+    since: datetime
+    pooled: bool = False
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    death: Failure | None = None
+    """Why nothing is running it, although Prefect has it under way."""
+
+    @property
+    def alive(self) -> bool:
+        return self.state in UNFINISHED and not self.death
+
+
+ReadRuns = Callable[[Collection[str], Collection[str]], Sequence[Run]]
+"""The unfinished runs of Audition's deployments, and any with these ids or these names."""
+
+
+@dataclass(frozen=True)
+class World:
+    now: datetime
+    ledger: Ledger
+    runs: Mapping[str, Run] = field(default_factory=dict)
+    services: Sequence[ListedService] = ()
+    troubles: Mapping[str, Failure] = field(default_factory=dict)
+    """By submission: why the service of one that is `deployed` is not running."""
+    jobs: Collection[str] = ()
+    """The flow runs that have an unfinished Job."""
+    trainings: Collection[str] = ()
+    stored: Mapping[str, datetime] = field(default_factory=dict)
+    """Each build's prefix, with its last write. Unfinished uploads count."""
+    scratch: Mapping[str, datetime] = field(default_factory=dict)
+
+
+def survey(
+    registry: Registry,
+    policy: Reconciling,
+    runtime: Runtime,
+    jobs: Jobs,
+    store: Store,
+    scratch: Path,
+    read_runs: ReadRuns,
+) -> World:
+    """The registry comes first, so a service that it names and that is not found is truly gone."""
+    ledger = registry.upkeep.ledger(now() - timedelta(hours=policy.restart_window_hours))
+    unfinished, trainings = jobs.unfinished(), jobs.trainings(scratch)
+    runs = {run.id: run for run in read_runs({*ledger.run_ids(), *unfinished}, trainings)}
+    under_way = [
+        UnderWay(run.id, run.deployment, run.state != "PENDING", run.since, run.pooled)
+        for run in runs.values()
+        if run.deployment and run.state in UNDER_WAY
+    ]
+    for run_id, death in jobs.lifeless(under_way).items():
+        runs[run_id] = replace(runs[run_id], death=death)
+    deployed = (each for each in ledger.entries.values() if each.status == Status.DEPLOYED)
+    troubles = {each.id: runtime.trouble(each.id, each.epoch) for each in deployed}
+    stored = store.prefixes().items()
+    folders = (path for path in scratch.glob("*") if re.fullmatch(_BUILD, path.name))
+    return World(
+        now(),
+        ledger,
+        runs,
+        runtime.services(),
+        {name: found.failure for name, found in troubles.items() if found and found.final},
+        unfinished,
+        trainings,
+        {prefix: at for prefix, at in stored if re.fullmatch(rf"[0-9a-f]{{32}}/{_BUILD}", prefix)},
+        {folder.name: last_written(folder) for folder in folders},
+    )

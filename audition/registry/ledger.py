@@ -1,0 +1,135 @@
+"""The registry as `reconcile` reads it, in one transaction, and the changes that it makes."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from audition.errors import Failure
+from audition.naming import Purpose
+from audition.records import Status
+from audition.registry.artifacts import Build
+from audition.registry.database import Database
+from audition.registry.facts import Facts
+from audition.registry.score_tables import follow_ups
+from audition.registry.submissions import Ticket, change_status, existing, start_epoch
+from audition.registry.tables import artifacts, gpu_claims, references, status_changes, submissions
+
+ACTOR = "reconcile"
+
+_USED = sa.exists().where(references.c.key == artifacts.c.key)
+_BUILDS = sa.select(
+    artifacts.c.key,
+    artifacts.c.build_id,
+    artifacts.c.state,
+    artifacts.c.builder.is_not(None),
+    _USED,
+).where(artifacts.c.build_id.is_not(None))
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    status: Status
+    epoch: int
+    flow_run_id: str | None = None
+    pending_since: datetime | None = None
+    """None if that was long ago."""
+    restarts: int = 0
+    """By `reconcile`, of late, and since anyone else last deployed it."""
+
+
+@dataclass(frozen=True)
+class KnownBuild(Build):
+    state: str
+    leased: bool
+    used: bool
+
+    @property
+    def needs_its_files(self) -> bool:
+        """One that has lost its lease never has it again: the next try is a build of its own."""
+        return self.state == "ready" or self.leased
+
+
+@dataclass(frozen=True)
+class Ledger:
+    label: str | None
+    entries: Mapping[str, Entry]
+    builds: Mapping[str, KnownBuild] = field(default_factory=dict)
+    """By build id."""
+    claims: Sequence[tuple[str, int, Purpose]] = ()
+    follow_ups: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    """The run of each that is unfinished, by submission and flow."""
+
+    def run_ids(self) -> set[str]:
+        """The runs that it is waiting for."""
+        pending = (each for each in self.entries.values() if each.status == Status.PENDING)
+        return {*filter(None, (each.flow_run_id for each in pending)), *self.follow_ups.values()}
+
+
+class Upkeep:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def ledger(self, restarts_since: datetime) -> Ledger:
+        label = Facts(self._database).label(create=False)
+        claims = sa.select(gpu_claims.c.submission_id, gpu_claims.c.epoch, gpu_claims.c.purpose)
+        unfinished = follow_ups.select().where(follow_ups.c.state.in_(("queued", "running")))
+        with self._database.reading() as connection:
+            builds = [KnownBuild(*row) for row in connection.execute(_BUILDS)]
+            held = connection.execute(claims.where(gpu_claims.c.released_at.is_(None)))
+            return Ledger(
+                label,
+                _entries(connection, restarts_since),
+                {build.build_id: build for build in builds},
+                [(name, epoch, purpose) for name, epoch, purpose in held],
+                {(f.submission_id, f.flow): f.flow_run_id for f in connection.execute(unfinished)},
+            )
+
+    def build(self, build_id: str) -> KnownBuild | None:
+        with self._database.reading() as connection:
+            row = connection.execute(_BUILDS.where(artifacts.c.build_id == build_id)).first()
+        return KnownBuild(*row) if row else None
+
+    def is_unchanged(self, submission_id: str, seen: Entry | None) -> bool:
+        query = submissions.select().where(submissions.c.id == submission_id)
+        with self._database.reading() as connection:
+            row = connection.execute(query).first()
+        return (row and (row.status, row.epoch, row.flow_run_id)) == _state(seen)
+
+    def settle(self, seen: Entry, failure: Failure, *, again: bool) -> Ticket | None:
+        """Fail it, or start a new epoch. Returns None, and does neither, if it has moved on."""
+        with self._database.writing() as connection:
+            row = existing(connection, seen.id)
+            if (row.status, row.epoch, row.flow_run_id) != _state(seen):
+                return None
+            if row.status == Status.PENDING or not again:
+                change_status(
+                    connection, row, Status.FAILED, ACTOR, failure.code, error=asdict(failure)
+                )
+            if not again:
+                return Ticket(seen.id, seen.epoch)
+            reason = f"started again after {failure.code}"
+            return start_epoch(connection, existing(connection, seen.id), ACTOR, reason)
+
+
+def _state(entry: Entry | None) -> tuple[Status, int, str | None] | None:
+    return (entry.status, entry.epoch, entry.flow_run_id) if entry else None
+
+
+def _entries(connection: sa.Connection, since: datetime) -> dict[str, Entry]:
+    changes = status_changes.c
+    recent = sa.select(changes.submission_id, changes.timestamp, changes.actor).where(
+        changes.status == Status.PENDING, changes.timestamp > since
+    )
+    began, restarts = dict[str, datetime](), defaultdict[str, int](int)
+    for name, moment, actor in connection.execute(recent.order_by(changes.id)):
+        began[name], restarts[name] = moment, restarts[name] + 1 if actor == ACTOR else 0
+    own = submissions.c
+    rows = connection.execute(sa.select(own.id, own.status, own.epoch, own.flow_run_id))
+    return {
+        name: Entry(name, Status(status), epoch, run_id, began.get(name), restarts[name])
+        for name, status, epoch, run_id in rows
+    }

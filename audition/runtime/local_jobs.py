@@ -1,0 +1,56 @@
+"""Flow runs on this machine. The runner ends each, and reports how it has ended."""
+
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from audition.checkpoint.preflight import refuse_without_room
+from audition.checkpoint.recipe import Recipe
+from audition.errors import Failure
+from audition.home import OWNER_VARIABLE, Home
+from audition.processes import Detached, flow_run_of, marked
+from audition.runtime.protocol import Trouble, UnderWay, vanished
+
+# For a run that the runner has taken up to get its process.
+_START_SECONDS = 300
+
+
+class LocalJobs:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    def refuse_without_room(self, recipes: Sequence[Recipe], scratch: Path) -> None:
+        refuse_without_room(recipes, scratch)
+
+    def variables(self, recipe: Recipe, deadline_seconds: float) -> dict[str, Any]:
+        return {}
+
+    def trouble(self, run_id: str, *, ended: bool = False) -> Trouble | None:
+        return None
+
+    def recent_log(self, run_id: str) -> str:
+        return ""
+
+    def delete(self, run_id: str) -> None:
+        pass
+
+    def lifeless(self, runs: Sequence[UnderWay]) -> dict[str, Failure]:
+        """A work pool's runs may be on other machines, and are left to its workers."""
+        living = set(map(flow_run_of, marked(OWNER_VARIABLE, str(self._home.root))))
+        runner = Detached.recorded(self._home.stack / "runner.json")
+        process = runner and runner.process()
+        too_old = max(time.time() - _START_SECONDS, process.create_time() if process else 0)
+        return {
+            run.run_id: vanished("process")
+            for run in runs
+            if not (run.pooled or run.run_id[-8:] in living)
+            and (run.started or run.since.timestamp() < too_old)
+        }
+
+    def unfinished(self) -> Collection[str]:
+        return ()
+
+    def trainings(self, scratch: Path) -> Collection[str]:
+        names = (folder.name for folder in scratch.glob("finetune-*"))
+        return {name.removeprefix("finetune-").removeprefix("data-") for name in names}

@@ -1,0 +1,66 @@
+"""Prometheus metrics of an HTTP app, for the chat server and the gateway."""
+
+import time
+
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2, 3, 4, 6, 10, 20, 60, 120)
+_METHODS = ("GET", "HEAD", "POST")
+_HUNG_UP = 499
+
+
+class Metrics:
+    """With a registry of its own, so that one process can hold several apps."""
+
+    def __init__(self, prefix: str) -> None:
+        self.registry = own = CollectorRegistry()
+        ProcessCollector(registry=own)
+        labels = ("method", "route", "status")
+        self.requests = Counter(f"{prefix}_requests", "Requests answered.", labels, registry=own)
+        self.seconds = Histogram(
+            f"{prefix}_request_seconds",
+            "The time that successful requests took.",
+            ("route",),
+            buckets=_SECONDS,
+            registry=own,
+        )
+        self.open = Gauge(f"{prefix}_open_requests", "Requests not yet answered.", registry=own)
+
+    def response(self) -> Response:
+        return Response(generate_latest(self.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+class Measured:
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app, self._metrics = app, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        metrics, began, status = self._metrics, time.monotonic(), _HUNG_UP
+
+        async def noting_the_status(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            with metrics.open.track_inprogress():
+                await self._app(scope, receive, noting_the_status)
+        finally:
+            # Never the caller's own text, each of which would be a series for ever.
+            route = getattr(scope.get("route"), "path", "other")
+            method = scope["method"] if scope["method"] in _METHODS else "other"
+            metrics.requests.labels(method, route, status).inc()
+            if status < 400:
+                metrics.seconds.labels(route).observe(time.monotonic() - began)

@@ -1,0 +1,53 @@
+"""A Prefect event for each change of status, for operators to attach automations to."""
+
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import httpx
+from prefect import get_client
+from prefect.events import Event
+
+from audition.errors import TransientError
+from audition.records import Status
+from audition.registry.announcements import announce
+from audition.tasks.stage import registry
+
+
+def announce_changes() -> None:
+    """What cannot be sent now is sent by the next run that changes a status, or reconciles."""
+    with suppress(TransientError, httpx.HTTPError):
+        announce(registry().database, _send)
+
+
+def _send(changes: Sequence[Any]) -> None:
+    # Not `emit_event`, which hands them to a thread and does not say whether they arrived.
+    with get_client(sync_client=True) as client:
+        client.request("POST", "/events", json=[_event(c).model_dump(mode="json") for c in changes])
+
+
+def _event(change: Any) -> Event:
+    name, error = change.submission_id, change.error or {}
+    is_its_error = change.status == Status.FAILED and error.get("code") == change.reason
+    return Event.model_validate(
+        {
+            # The same each time, so that Prefect drops one that is sent twice.
+            "id": uuid.uuid5(uuid.NAMESPACE_URL, f"{name} {change.id} {change.timestamp}"),
+            "event": f"audition.submission.{change.status}",
+            "occurred": change.timestamp,
+            "resource": {
+                "prefect.resource.id": f"audition.submission.{name}",
+                "prefect.resource.name": name,
+                "audition.developer": change.developer_uid,
+            },
+            "payload": {
+                "submission_id": name,
+                "developer_uid": change.developer_uid,
+                "status": change.status,
+                "actor": change.actor,
+                "reason": change.reason,
+                "error": error if is_its_error else None,
+            },
+        }
+    )

@@ -1,0 +1,1 @@
+from tests.flows.conftest import leaves_nothing, publish  # noqa: F401

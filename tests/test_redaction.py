@@ -1,0 +1,34 @@
+import subprocess
+import sys
+
+from audition.checkpoint.source import HubAccess
+from audition.errors import PermanentError
+
+LOGGING = """
+import logging
+from audition.redaction import redact_logs
+logging.basicConfig()
+redact_logs()
+try:
+    try:
+        raise OSError("GET https://cdn.example/f?Signature=" + "sig" * 3)
+    except OSError as cause:
+        raise ValueError("it failed") from cause
+except ValueError:
+    logging.getLogger("a.library").exception("With %s, %d%% done", "hf_" + "x" * 34, 5)
+"""
+
+
+def test_an_error_loses_the_keys_of_the_gateway_the_hub_and_the_store(monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "the/stores+key")
+    monkeypatch.setenv("HF_TOKEN", "short")
+    HubAccess.of(None, " a-mirrors-token ")
+    text = f"the/stores+key a-mirrors-token aud_{'0' * 12}_{'f' * 64} short"
+    assert PermanentError("a", text, "").message == "[redacted] [redacted] [redacted] short"
+
+
+def test_any_librarys_log_lines_and_tracebacks_are_redacted():
+    said = subprocess.run([sys.executable, "-c", LOGGING], capture_output=True, text=True).stderr
+    assert "With [redacted], 5% done" in said
+    assert "OSError: GET https://cdn.example/f?[redacted]" in said
+    assert "sigsigsig" not in said
