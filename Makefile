@@ -5,7 +5,7 @@ DOCKER ?= docker
 given = $(or $($(1)),$(error Give $(1), as in: make $@ $(1)=...))
 
 .PHONY: install demo test test-slow test-browser test-install test-services test-cluster
-.PHONY: bench-quantization lint format lock images
+.PHONY: bench-finetune bench-finetune-memory bench-quantization lint format lock images
 
 install: $(INSTALLED)
 
@@ -45,6 +45,12 @@ test-cluster: $(INSTALLED)
 
 bench-quantization: $(INSTALLED)
 	@$(BIN)/python benchmarks/quantization.py $(ARGS)
+
+bench-finetune: $(INSTALLED)
+	@$(BIN)/python benchmarks/finetune.py $(ARGS)
+
+bench-finetune-memory: $(INSTALLED)
+	@$(BIN)/python benchmarks/finetune_memory.py $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

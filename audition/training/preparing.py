@@ -11,9 +11,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from audition.checkpoint.source import HubAccess
-from audition.errors import AuditionError
+from audition.errors import AuditionError, PermanentError
 from audition.prompting.rendering import Renderer
 from audition.storage import Store
+from audition.submission.location import is_folder
 from audition.training.base import load_vocabulary
 from audition.training.examples import Encoder, Example
 from audition.training.places import Place
@@ -61,6 +62,15 @@ def prepare(
         renderer = Renderer.of(finetune.formatter, vocabulary.chat_template)
         encoder = Encoder(finetune.objective, renderer, vocabulary, base.max_length)
         train, held_out = _encode(paths, finetune, found, encoder, folder, on_rows)
+        if (
+            is_folder(finetune.dataset)
+            and _key(finetune, base, data_files(finetune, access)) != key
+        ):
+            raise PermanentError(
+                "source_changed",
+                f"{finetune.dataset} was changed while it was being prepared.",
+                "Let it be written completely, then start again.",
+            )
         # A place for each build, so that two runs which prepare the same data do not collide.
         build = home / uuid.uuid4().hex[:12]
         prepared = Prepared(

@@ -19,8 +19,9 @@ MAX_LINE_LENGTH = 16 << 20
 _FIX = "Give JSONL (one object on each line), a JSON array of objects, or Parquet."
 _SNIFFED = 4096
 _PARQUET_BATCH = 256
-# What comes before the first row: byte order marks, and a Markdown fence if it was pasted.
-_PREAMBLE = re.compile(r"[\s\ufeff]*(```.*\n\s*)?")
+# How comments start, and the Markdown fence of text that was pasted.
+_ASIDES = ("//", "#", "```")
+_PREAMBLE = re.compile(rf"[\s\ufeff]*(({'|'.join(_ASIDES)}).*\n\s*)*")
 _SPREAD_OUT = re.compile(r"\[|\{\s*\n")
 
 
@@ -76,7 +77,7 @@ def _line_rows(text: io.TextIOBase, name: str) -> Iterator[tuple[str, Any]]:
         if len(line) == MAX_LINE_LENGTH:
             raise _malformed(f"{place} is longer than {MAX_LINE_LENGTH:,} characters")
         # Files that were joined keep their byte order marks.
-        if not (line := line.strip().removeprefix("\ufeff")) or line.startswith("```"):
+        if not (line := line.strip().removeprefix("\ufeff")) or line.startswith(_ASIDES):
             continue
         try:
             yield place, json.loads(line.removesuffix(","), strict=False)
@@ -98,7 +99,8 @@ def _json_rows(text: io.TextIOBase, name: str, *, in_array: bool) -> Iterator[tu
         said = error.args[0]
         said = said.decode(errors="replace") if isinstance(said, bytes) else str(error)
         reason = said.partition("\n")[0].rstrip(". ")
-        raise _malformed(f"Row {number + 1} of {name} is not JSON in UTF-8 ({reason})") from None
+        fault = f"is not JSON in UTF-8, or the comma before it is wrong ({reason})"
+        raise _malformed(f"Row {number + 1} of {name} {fault}") from None
 
 
 def _parquet_rows(path: Path, name: str) -> Iterator[tuple[str, Any]]:

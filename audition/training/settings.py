@@ -7,6 +7,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -38,8 +39,11 @@ class _Tidy(Typed):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _is_not_a_boolean(cls, value: Any, info: Any) -> Any:
-        if isinstance(value, bool) and cls.model_fields[info.field_name].annotation is not bool:
+    def _is_not_a_boolean(cls, value: Any, info: ValidationInfo) -> Any:
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[str(info.field_name)].annotation is not bool
+        ):
             raise mistake(f"is {str(value).lower()}", "Give a value, or leave the field out.")
         return value
 
@@ -48,7 +52,7 @@ class Lora(_Tidy):
     """The adapter that is trained, and then merged into the base."""
 
     r: int = Field(16, ge=1, le=1024, description="The rank.")
-    alpha: float = Field(32, gt=0, description="The update is scaled by alpha / r.")
+    alpha: int = Field(32, ge=1, le=65_536, description="The update is scaled by alpha / r.")
     dropout: float = Field(0.05, ge=0, lt=1, description="On the adapter's input.")
     target_modules: list[_Name] | None = Field(
         None, min_length=1, description="Such as q_proj. Left out: every linear layer but the head."

@@ -7,9 +7,13 @@ from typing import Any
 
 import torch
 import transformers
-import trl
 from peft import LoraConfig
-from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
+from trl.trainer.dpo_config import DPOConfig
+from trl.trainer.dpo_trainer import DPOTrainer
+from trl.trainer.reward_config import RewardConfig
+from trl.trainer.reward_trainer import RewardTrainer
+from trl.trainer.sft_config import SFTConfig
+from trl.trainer.sft_trainer import DataCollatorForLanguageModeling, SFTTrainer
 
 from audition.checkpoint.architecture import model_class
 from audition.prompting.vocabulary import Vocabulary
@@ -49,14 +53,16 @@ def build_trainer(spec: TrainingSpec, ranks: Ranks, base: Path, examples: Any, f
         target_modules=lora.target_modules or "all-linear",
     )
     settings, extras = _settings(spec, ranks, folder), {}
+    kind: type
+    config: transformers.TrainingArguments
     if finetune.objective == "sft":
-        kind, config = trl.SFTTrainer, trl.SFTConfig(**settings)
+        kind, config = SFTTrainer, SFTConfig(**settings)
         collator = DataCollatorForLanguageModeling(tokenizer.pad_token_id)
         extras["data_collator"] = partial(_labelled, collator)
     elif finetune.objective == "dpo":
-        kind, config = trl.DPOTrainer, trl.DPOConfig(**settings, beta=finetune.dpo_beta)
+        kind, config = DPOTrainer, DPOConfig(**settings, beta=finetune.dpo_beta)
     else:
-        kind, config = trl.RewardTrainer, trl.RewardConfig(**settings)
+        kind, config = RewardTrainer, RewardConfig(**settings)
     trainer = type(kind.__name__, (_Pretokenized, kind), {})(
         model=model,
         args=config,

@@ -233,7 +233,10 @@ def test_a_folder_filled_meanwhile_is_kept_and_so_is_the_training(tmp_path, llam
 
 
 def test_a_run_that_diverges_says_so_and_publishes_nothing(tmp_path, llama):
-    spec = specified(tmp_path, llama, dialogues(9), max_steps=4, lora={"alpha": 1e38})
+    spec = specified(tmp_path, llama, dialogues(9), max_steps=4)
+    overflowing = spec.finetune.lora.model_copy(update={"alpha": 1e38})
+    finetune = spec.finetune.model_copy(update={"lora": overflowing})
+    spec = spec.model_copy(update={"finetune": finetune})
     with pytest.raises(AuditionError, match="training_diverged"):
         run_here(spec, tmp_path / "node")
     assert not folder_of(spec.output_uri).exists()

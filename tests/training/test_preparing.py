@@ -93,6 +93,14 @@ def test_examples_are_written_while_rows_are_still_being_read(tmp_path, prepare,
     assert len(examples(prepared)) == 57
 
 
+def test_a_file_that_changes_meanwhile_is_not_cached_as_the_old_one(tmp_path, prepare, monkeypatch):
+    monkeypatch.setattr(preparing, "_ROWS_PER_REPORT", 20)
+    path = jsonl(tmp_path / "rows.jsonl", dialogues(20))
+    with pytest.raises(AuditionError, match="source_changed"):
+        prepare(path, on_rows=lambda count: jsonl(path, dialogues(21)))
+    assert not prepare(jsonl(path, dialogues(20))).cached
+
+
 def test_a_hub_data_set_is_read_by_split_and_cached_only_for_those_with_access(
     tmp_path, prepare, dataset_hub
 ):

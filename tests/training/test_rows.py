@@ -39,13 +39,14 @@ def surveyed(path, **fields):
         b"".join(json.dumps(row).encode("utf-8-sig") + b"\n" for row in ROWS),
         f"```jsonl\n{LINES}```".encode(),
         gzip.compress(LINES.encode()),
-        json.dumps(ROWS).encode(),
+        f"# By hand\n{LINES}".encode(),
+        f"// By hand\n{json.dumps(ROWS)}".encode(),
         ARRAY.replace("\n", "\r\n").encode("utf-16"),
         f"\n```json\n{ARRAY}\n```\n".encode("utf-8-sig"),
         gzip.compress(ARRAY.encode()),
         "\n".join(json.dumps(row, indent=2) for row in ROWS).encode(),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
     (path := tmp_path / "rows.txt").write_bytes(content)

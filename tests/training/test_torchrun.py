@@ -1,5 +1,7 @@
 """Two nodes under torchrun, which share nothing but the store."""
 
+import subprocess
+import sys
 import uuid
 from collections import Counter
 
@@ -13,11 +15,12 @@ from audition.storage.manifest import verify
 from audition.storage.s3 import S3Store
 from audition.training.output import refuse_occupied
 from audition.training.reports import Reports
+from audition.training.spec import ENTRY_POINT
 from tests.support.models import checked, save, tiny
 from tests.support.stack import eventually
 from tests.training.jobs import dialogues, nodes, specified
 
-STEPS = 40
+STEPS = 80
 FIELDS = {"nodes": 2, "load_in_bits": 8, "max_steps": STEPS, "checkpoint_steps": 5}
 
 
@@ -63,9 +66,9 @@ def test_a_killed_rank_leads_to_a_resume_and_to_one_whole_output(tmp_path, llama
     assert checked(out).problems == []
 
     written = (out / "manifest.json").stat().st_mtime_ns
-    with nodes(spec, tmp_path / "again") as started:
-        assert [node.wait(120) for node in started] == [0, 0]
-    assert "Loading" not in (tmp_path / "again" / "log").read_text()
+    (file := tmp_path / "spec.json").write_text(spec.model_dump_json())
+    again = [sys.executable, "-m", ENTRY_POINT, "--spec", file, "--scratch", tmp_path / "again"]
+    assert subprocess.check_output(again) == b""
     assert (out / "manifest.json").stat().st_mtime_ns == written
 
 
