@@ -16,6 +16,7 @@ from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import DataCollatorForLanguageModeling, SFTTrainer
 
 from audition.checkpoint.architecture import model_class
+from audition.errors import RefusedError, summary
 from audition.prompting.vocabulary import Vocabulary
 from audition.training.ranks import WAIT, Ranks
 from audition.training.spec import TrainingSpec
@@ -50,7 +51,7 @@ def build_trainer(spec: TrainingSpec, ranks: Ranks, base: Path, examples: Any, f
         r=lora.r,
         lora_alpha=lora.alpha,
         lora_dropout=lora.dropout,
-        target_modules=lora.target_modules or "all-linear",
+        target_modules=lora.target_modules or _default_targets(model),
     )
     settings, extras = _settings(spec, ranks, folder), {}
     kind: type
@@ -63,16 +64,29 @@ def build_trainer(spec: TrainingSpec, ranks: Ranks, base: Path, examples: Any, f
         kind, config = DPOTrainer, DPOConfig(**settings, beta=finetune.dpo_beta)
     else:
         kind, config = RewardTrainer, RewardConfig(**settings)
-    trainer = type(kind.__name__, (_Pretokenized, kind), {})(
-        model=model,
-        args=config,
-        train_dataset=examples,
-        processing_class=tokenizer,
-        peft_config=adapter,
-        **extras,
-    )
+    try:
+        trainer = type(kind.__name__, (_Pretokenized, kind), {})(
+            model=model,
+            args=config,
+            train_dataset=examples,
+            processing_class=tokenizer,
+            peft_config=adapter,
+            **extras,
+        )
+    except ValueError as error:
+        raise RefusedError(
+            "base_unsupported",
+            f"No adapter can be trained on {spec.base.location} like this: {summary(error)}",
+            "Name other layers in `lora.target_modules`, or choose another base.",
+        ) from None
     trainer.remove_callback(transformers.PrinterCallback)
     return trainer
+
+
+def _default_targets(model: Any) -> str:
+    """Experts are fused into one tensor, whose adapter could not be merged."""
+    has_experts = any("experts" in name for name, _ in model.named_parameters())
+    return r".*attn\.\w+_proj" if has_experts else "all-linear"
 
 
 def _labelled(collator: Any, examples: list[dict[str, Any]]) -> Any:

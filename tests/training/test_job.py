@@ -61,6 +61,20 @@ def test_sft_learns_and_is_merged_into_the_unquantized_base(tmp_path, llama, bit
     assert [path.name for path in out.parent.iterdir()] == ["model"]
 
 
+def test_a_mixture_of_experts_is_tuned_in_its_attention(tmp_path):
+    base = save(tiny("mixtral", num_local_experts=2), tmp_path / "base")
+    spec = specified(tmp_path, base, dialogues(9), max_steps=2)
+    merged = load(folder_of(run_here(spec, tmp_path / "node").output_uri)).state_dict()
+    changed = [name for name, old in load(base).state_dict().items() if not old.equal(merged[name])]
+    assert {name.split(".")[3] for name in changed} == {"self_attn"}
+
+
+def test_layers_that_take_no_adapter_are_refused_with_the_reason(tmp_path):
+    spec = specified(tmp_path, save(tiny("mamba"), tmp_path / "base"), dialogues(9))
+    with pytest.raises(AuditionError, match=r"base_unsupported.*out_proj.*lora\.target_modules"):
+        run_here(spec, tmp_path / "node")
+
+
 def trainer_for(spec, base, folder):
     examples = Dataset.from_file(str(folder_of(spec.data.uri) / "train.arrow"))
     return build_trainer(spec, Ranks.join(), base, examples, folder / "rank"), examples
