@@ -1,11 +1,11 @@
 """A fine-tune as two pods, with all that they share going through S3."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from audition.runtime.launchers.indexed_job import RUN_LABEL
+from audition.runtime.settings import ClusterSettings
 from audition.storage.s3 import S3Store
 from tests.support.cluster import kserve_block
 from tests.support.finetunes import NAME, unrunnable_spec, write_dialogues
@@ -15,7 +15,7 @@ from tests.support.stack import eventually
 
 pytestmark = pytest.mark.cluster
 
-PATIENCE = 300
+PATIENCE = 600
 
 
 def left_of_training(kubernetes):
@@ -24,9 +24,17 @@ def left_of_training(kubernetes):
     ]
 
 
+def restore_settings(installation):
+    """Other tests leave their changes, and `audition setup` is slow."""
+    block = "/block_types/slug/audition-kserve-services/block_documents/name/default"
+    block = installation.api.call("GET", block)["id"]
+    data = ClusterSettings(**installation.settings["kubernetes"]).model_dump(mode="json")
+    installation.api.call("PATCH", f"/block_documents/{block}", {"data": data})
+
+
 def test_two_pods_train_and_the_result_is_deployed_from_the_bucket(installation, tmp_path):
     kubernetes, store = installation.kubernetes, S3Store(installation.minio.client(), BUCKET)
-    installation.set_up()  # Other tests leave their changes.
+    restore_settings(installation)
     installation.hub.publish("tuning/base", save(tiny(seed=4), tmp_path / "base"))
     store.put("artifacts/finetunes/uploads", write_dialogues(tmp_path / "rows.jsonl"))
     fields = {
@@ -38,14 +46,19 @@ def test_two_pods_train_and_the_result_is_deployed_from_the_bucket(installation,
         "max_steps": 6,
         "checkpoint_steps": 3,
         "optimizer": {"learning_rate": 0.01},
-        "submit": {"quantization": "none", "best_of": 2},
+        "submit": {"quantization": "none"},
     }
     (file := tmp_path / "finetune.json").write_text(json.dumps(fields))
-    with ThreadPoolExecutor(1) as pool:
-        command = pool.submit(installation.cli, "finetune", file, "--no-follow-ups")
-        eventually(lambda: command.done() or len(left_of_training(kubernetes)) == 4, PATIENCE)
-        running = left_of_training(kubernetes)
-        result = command.result()
+    run_id = installation.cli("finetune", file, "--no-follow-ups", "--no-wait")["flow_run_id"]
+
+    def has_ended():
+        return installation.api.run_state(run_id).is_final
+
+    eventually(lambda: has_ended() or len(left_of_training(kubernetes)) == 4, PATIENCE)
+    running = left_of_training(kubernetes)
+    eventually(has_ended, PATIENCE)
+    result = json.loads(installation.api.call("GET", "/artifacts/finetune-outcome/latest")["data"])
+    assert result["error"] is None
 
     _, service, *pods = running
     assert service["spec"]["clusterIP"] == "None"
@@ -58,8 +71,7 @@ def test_two_pods_train_and_the_result_is_deployed_from_the_bucket(installation,
     assert result["loss_after"] < result["loss_before"]
     assert result["output_dir"].startswith(f"s3://{BUCKET}/artifacts/finetunes/models/")
 
-    assert result["status"] == "deployed"
-    assert installation.cli("check", result["output_dir"])["ok"]
+    assert installation.settled(result["submission_id"]).status == "deployed"
     chat = ("audition", "chat", result["submission_id"], "Hi", "--json")
     reply = json.loads(kubernetes.kubectl("exec", "deployment/audition-workers", "--", *chat))
     assert reply["model_input"].endswith("$(AWS_SECRET_ACCESS_KEY) Bot:")

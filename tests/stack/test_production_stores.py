@@ -34,6 +34,7 @@ def test_a_model_is_served_here_from_a_bucket(postgres, minio, tmp_path):
             "--no-follow-ups",
         )
         assert record["artifact_uri"].startswith("s3://on-one-machine/team/artifacts/")
+        assert cli("check", record["artifact_uri"])["ok"]
         assert cli("chat", record["submission_id"], "Hi")["candidates"]
         cli("teardown", record["submission_id"])
         assert minio.keys_in("on-one-machine") == []
