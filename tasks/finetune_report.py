@@ -2,7 +2,6 @@
 
 import base64
 import logging
-import textwrap
 import time
 from contextlib import suppress
 from typing import cast
@@ -12,7 +11,6 @@ import httpx
 from prefect import get_client, get_run_logger, task
 from prefect.artifacts import (
     create_image_artifact,
-    create_markdown_artifact,
     create_progress_artifact,
 )
 from prefect.cache_policies import NO_CACHE
@@ -23,6 +21,7 @@ from prefect.logging.loggers import PrefectLogAdapter
 from audition.errors import TransientError, redact
 from audition.records.finetune import OUTCOME_ARTIFACT, PROGRESS_LOGGER, Finetuned
 from audition.records.plot import loss_plot
+from audition.tasks.report import publish_document
 from audition.tasks.stage import MINUTE, retrying
 from audition.training.reports import Progress, Reports
 
@@ -77,7 +76,5 @@ class Board:
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def publish_outcome(outcome: Finetuned) -> None:
-    # Indented, so that nothing in it is read as Markdown.
-    document = textwrap.indent(outcome.model_dump_json(indent=2), "    ")
-    create_markdown_artifact(document, OUTCOME_ARTIFACT, "How the fine-tune has ended.")
+    publish_document(outcome, OUTCOME_ARTIFACT, "How the fine-tune has ended.")
     APILogHandler().flush()  # A client reads the log for the last time when the run ends.

@@ -1,14 +1,18 @@
 """The command that fine-tunes a model."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import audition
 from audition.cli import output
+from audition.cli.interrupting import cancelling
 from audition.cli.options import Json, Verbose
 from audition.cli.output import print_json, print_table, say
+
+if TYPE_CHECKING:
+    from audition.records.finetune import Finetuned
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -28,12 +32,13 @@ def finetune(
     from audition.cli.progress import showing_progress
 
     client = audition.Client()
-    result = client.finetune(
-        file, follow_ups=follow_ups, resume=resume, wait=wait, on_line=_say_progress
-    )
+    result = started = client.finetune(file, follow_ups=follow_ups, resume=resume, wait=False)
+    if wait:
+        with cancelling(lambda: _say_how_to_resume(client.cancel_finetune(started))):
+            result = client.follow_finetune(started, _say_progress)
     status = None
     if result.submission_id:
-        with showing_progress() as on_update:
+        with cancelling(lambda: client.cancel(result)), showing_progress() as on_update:
             record = client.wait(result, on_update=on_update)
         result, status = result.model_copy(update={"error": record.error}), record.status
     if json:
@@ -44,6 +49,11 @@ def finetune(
         output.print_problems(result.error.problems or [result.error])
         return output.exit_status(result.error)
     return 0 if status in (None, "deployed") else output.EXIT_FAILED
+
+
+def _say_how_to_resume(result: "Finetuned") -> None:
+    if result.error:
+        say(result.error.fix, aside=True)
 
 
 def _say_progress(line: str) -> None:

@@ -142,7 +142,19 @@ class Client:
         `resume` is the `name` of an unfinished one. With `submit`, the deploy has been started
         when this returns, and `wait(result)` follows it.
         """
-        return self._local("finetune").finetune(source, follow_ups, resume, wait, on_line)
+        started = self._local("finetune").finetune(source, follow_ups, resume)
+        return self.follow_finetune(started, on_line) if wait else started
+
+    def follow_finetune(
+        self, started: "Finetuned", on_line: Callable[[str], None] | None = None
+    ) -> "Finetuned":
+        """The result, once its run has ended."""
+        return self._local("finetune").follow_finetune(started.flow_run_id, on_line)
+
+    def cancel_finetune(self, started: "Finetuned") -> "Finetuned":
+        """Stop its run and its job. Its checkpoints are kept, to resume from."""
+        self._local("finetune").cancel_run(started.flow_run_id)
+        return self.follow_finetune(started)
 
     def replies(self, subject: Subject, topic: str | None = None) -> builtins.list[JudgedReply]:
         """The replies behind a model's scores, lowest first."""

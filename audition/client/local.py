@@ -125,20 +125,20 @@ class Local:
         return self._follow(submission_id, "profile", run_id, wait, on_update)
 
     def finetune(
-        self,
-        source: "FinetuneSource",
-        follow_ups: bool,
-        resume: str | None,
-        wait: bool,
-        on_line: Callable[[str], None] | None,
+        self, source: "FinetuneSource", follow_ups: bool, resume: str | None
     ) -> "Finetuned":
         from audition.records.finetune import Finetuned
-        from audition.stack.finetuning import follow_finetune, start_finetune
+        from audition.stack.finetuning import start_finetune
 
-        run_id = start_finetune(self._stack, source, follow_ups, resume)
-        if not wait:
-            return Finetuned(flow_run_id=run_id)
+        return Finetuned(flow_run_id=start_finetune(self._stack, source, follow_ups, resume))
+
+    def follow_finetune(self, run_id: str, on_line: Callable[[str], None] | None) -> "Finetuned":
+        from audition.stack.finetuning import follow_finetune
+
         return follow_finetune(self._stack, self._registry, run_id, on_line)
+
+    def cancel_run(self, run_id: str) -> None:
+        self._stack.start().cancel_run(run_id)
 
     def replies(self, submission_id: str, topic: str | None) -> list[JudgedReply]:
         return self._registry.replies.judged(self.show(submission_id).submission_id, topic)

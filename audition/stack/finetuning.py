@@ -48,10 +48,8 @@ def follow_finetune(
 
     state = Waiter(stack, registry, None).until_finished(FLOW, run_id, meanwhile)
     log.pass_on()
-    wanted = {"flow_run_id": {"any_": [run_id]}, "key": {"any_": [OUTCOME_ARTIFACT]}}
-    query = {"artifacts": wanted, "sort": "CREATED_DESC", "limit": 1}
-    if found := api.call("POST", "/artifacts/filter", query):
-        return Finetuned.model_validate_json(found[0]["data"])
+    if document := api.document(run_id, OUTCOME_ARTIFACT):
+        return Finetuned.model_validate_json(document)
     return Finetuned(flow_run_id=run_id, name=state.run_name, error=_unexplained(state).failure)
 
 

@@ -61,6 +61,20 @@ def test_sft_learns_and_is_merged_into_the_unquantized_base(tmp_path, llama, bit
     assert [path.name for path in out.parent.iterdir()] == ["model"]
 
 
+def test_a_mixture_of_experts_is_tuned_in_its_attention(tmp_path):
+    base = save(tiny("mixtral", num_local_experts=2), tmp_path / "base")
+    spec = specified(tmp_path, base, dialogues(9), max_steps=2)
+    merged = load(folder_of(run_here(spec, tmp_path / "node").output_uri)).state_dict()
+    changed = [name for name, old in load(base).state_dict().items() if not old.equal(merged[name])]
+    assert {name.split(".")[3] for name in changed} == {"self_attn"}
+
+
+def test_layers_that_take_no_adapter_are_refused_with_the_reason(tmp_path):
+    spec = specified(tmp_path, save(tiny("mamba"), tmp_path / "base"), dialogues(9))
+    with pytest.raises(AuditionError, match=r"base_unsupported.*out_proj.*lora\.target_modules"):
+        run_here(spec, tmp_path / "node")
+
+
 def trainer_for(spec, base, folder):
     examples = Dataset.from_file(str(folder_of(spec.data.uri) / "train.arrow"))
     return build_trainer(spec, Ranks.join(), base, examples, folder / "rank"), examples
@@ -233,7 +247,10 @@ def test_a_folder_filled_meanwhile_is_kept_and_so_is_the_training(tmp_path, llam
 
 
 def test_a_run_that_diverges_says_so_and_publishes_nothing(tmp_path, llama):
-    spec = specified(tmp_path, llama, dialogues(9), max_steps=4, lora={"alpha": 1e38})
+    spec = specified(tmp_path, llama, dialogues(9), max_steps=4)
+    overflowing = spec.finetune.lora.model_copy(update={"alpha": 1e38})
+    finetune = spec.finetune.model_copy(update={"lora": overflowing})
+    spec = spec.model_copy(update={"finetune": finetune})
     with pytest.raises(AuditionError, match="training_diverged"):
         run_here(spec, tmp_path / "node")
     assert not folder_of(spec.output_uri).exists()
