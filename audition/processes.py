@@ -108,10 +108,15 @@ def lasting_objects() -> Iterator[None]:
 
 def bind_loopback(preferred_port: int = 0) -> socket.socket:
     """A socket on loopback: on the preferred port if that is free, else on any."""
-    try:
-        listener = socket.create_server((LOOPBACK, preferred_port))
-    except OSError:
-        listener = socket.create_server((LOOPBACK, 0))
+    # A process that was killed a moment ago may not have let go of it yet.
+    for port in [preferred_port] * 10 + [0]:
+        try:
+            listener = socket.create_server((LOOPBACK, port))
+            break
+        except OSError:
+            if not port:
+                raise
+            time.sleep(0.2)
     # asyncio does not set it on a socket made this way, and each answer would wait 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -213,7 +213,7 @@ class Local:
     def up(self) -> StackInfo:
         from audition.serving.caller import ServiceCaller
 
-        api = self._stack.start()
+        api = self._stack.start(reconcile=False)
         gateway_url = self._stack.start_gateway(api)
         restarted = []
         for record in self.find(Status.DEPLOYED, None, None):

@@ -5,6 +5,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from audition.checkpoint.preflight import refuse_without_room
 from audition.checkpoint.recipe import Recipe
 from audition.errors import Failure
@@ -37,7 +39,8 @@ class LocalJobs:
 
     def lifeless(self, runs: Sequence[UnderWay]) -> dict[str, Failure]:
         """A work pool's runs may be on other machines, and are left to its workers."""
-        living = set(map(flow_run_of, marked(OWNER_VARIABLE, str(self._home.root))))
+        ours = [psutil.Process(), *marked(OWNER_VARIABLE, str(self._home.root))]
+        living = set(map(flow_run_of, ours))
         runner = Detached.recorded(self._home.stack / "runner.json")
         process = runner and runner.process()
         too_old = max(time.time() - _START_SECONDS, process.create_time() if process else 0)

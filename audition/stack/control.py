@@ -57,8 +57,8 @@ class Stack:
     def has_lost_its_runner(self) -> bool:
         return (runner := self._recorded("runner")) is not None and not runner.alive
 
-    def start(self) -> PrefectApi:
-        """Start whatever is not running yet."""
+    def start(self, *, reconcile: bool = True) -> PrefectApi:
+        """Start whatever is not running yet. `reconcile` is False for a caller that will."""
         self._home.create()
         with self._lock():
             cold = not self._runs_anything()
@@ -74,9 +74,9 @@ class Stack:
             else:
                 self._refuse_a_clusters_registry()
                 self._registry.database.migrate()
-                if cold:
-                    self._fail_pending()
                 self._ensure_runner(api, cold)
+                if cold and reconcile and self._registry.records.counts().get(Status.PENDING):
+                    api.start_run("reconcile", "after a crash", {})
             return api
 
     def start_gateway(self, api: PrefectApi) -> str:
@@ -105,7 +105,7 @@ class Stack:
         with self._lock():
             server = self._recorded("server")
             last = server.process() if server else None
-            # If the registry cannot be reached, the next start fails them instead.
+            # If the registry cannot be reached, the next start resumes them instead.
             with suppress(TransientError):
                 if self._recorded("runner") and not self._registry.facts.get("namespace"):
                     self._fail_pending()  # First, or the runner would report them as cancelled.
@@ -207,7 +207,7 @@ class Stack:
             time.sleep(0.1)
 
     def _fail_pending(self) -> None:
-        """For when no run is left, or is about to be."""
+        """For when no run is about to be left."""
         failure = TransientError(
             "interrupted", "The stack stopped during the deploy.", "Redeploy to start again."
         ).failure
@@ -253,5 +253,5 @@ class Attached(Stack):
     def api(self) -> PrefectApi:
         return self._api
 
-    def start(self) -> PrefectApi:
+    def start(self, *, reconcile: bool = True) -> PrefectApi:
         return self._api

@@ -25,7 +25,7 @@ def reconcile(
 ) -> Reconciliation:
     if dry_run and (not stack.api() or stack.has_lost_its_runner()):
         return _rehearse(home, registry)
-    api, waiter = stack.start(), Waiter(stack, registry, None)
+    api, waiter = stack.start(reconcile=False), Waiter(stack, registry, None)
     run_id = api.start_run(FLOW, "on request", {"dry_run": dry_run})
     state = waiter.until_finished(FLOW, run_id)
     outcome = Reconciliation.model_validate_json(api.require_document(run_id, FLOW, state))

@@ -69,6 +69,7 @@ def kill_during(stack, name, arguments, victim, moment, delay):
                 process.kill()
                 killed = True
         command.kill()  # A waiting client would record some failures itself.
+    time.sleep(0.5)  # For them to die.
     return killed
 
 
@@ -81,7 +82,7 @@ def reconciled(stack, name):
         status = stack.client.show(name).status
         return not (outcome.actions or busy or status in ("pending", "tearing_down"))
 
-    eventually(is_at_rest, 400, pause=3)
+    eventually(is_at_rest, 400, pause=2)
     return stack.client.show(name)
 
 
