@@ -57,10 +57,11 @@ def check_finetune(run: Run) -> Base:
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=60 * MINUTE)
 def check_result(run: Run, spec: TrainingSpec) -> None:
     location, access = checked_location(spec.output_uri), run.access()
+    run.output_dir = location
     problems: list[Problem] = []
     with collecting(problems):
         snapshot = pin(location, "main", access, pinned={}, fingerprint=False)
-        inspection = inspect(snapshot, spec.base.role, "none", access)
+        inspection = inspect(snapshot, spec.role, "none", access)
         problems += inspection.problems
         if inspection.has_tokenizer:
             Renderer.of(run.finetune.formatter, inspection.chat_template)

@@ -38,6 +38,8 @@ class Run:
         self.name = self.resume or f"{base}-{flow_run_id[-8:]}"
         """Of its job, its checkpoints and, in the store, its result."""
         self.may_have_a_job = False
+        self.output_dir: str | None = None
+        """Once it is published, so that a run which fails later still says where it is."""
 
     def access(self) -> HubAccess:
         return HubCredentials.current().access(self.finetune.hub_token_block)
@@ -80,7 +82,9 @@ def finetuning(finetune: Finetune, resume: str | None) -> Iterator[Run]:
         if run.may_have_a_job:
             clear_finetune(run, return_state=True)
             say(f"Any checkpoints are kept, for `--resume {run.name}`.", logging.WARNING)
-        outcome = Finetuned(flow_run_id=run.flow_run_id, name=run.name, error=failure)
+        outcome = Finetuned(
+            flow_run_id=run.flow_run_id, name=run.name, output_dir=run.output_dir, error=failure
+        )
         publish_outcome(outcome, return_state=True)
         raise
 
