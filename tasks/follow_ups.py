@@ -56,11 +56,21 @@ def trigger_follow_ups(ticket: Ticket) -> None:
 
 
 def _is_due(record: Record, name: str) -> bool:
-    """At a model's first deployment; and at a later one, if its service's end cut the run short."""
+    """At a model's first deployment, and at a later one if the run has work left to do."""
     if sum(change.status == Status.DEPLOYED for change in record.history) == 1:
+        return True
+    if name == "evaluate" and _is_under_a_floor(record):
         return True
     run = record.follow_ups.get(name)
     return bool(run and run.error and run.error.code in _LOST_ITS_SERVICE)
+
+
+def _is_under_a_floor(record: Record) -> bool:
+    """Or a redeploy would undo its deactivation, and hold GPUs for a model that meets nobody."""
+    try:
+        return not EvaluationSettings.current().admits(record.scores)
+    except PermanentError:
+        return True
 
 
 def _is_switched_off(kind: Any) -> bool:

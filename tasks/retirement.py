@@ -10,7 +10,7 @@ from prefect.cache_policies import NO_CACHE
 
 from audition.arena.policy import Retirement
 from audition.arena.retirement import review
-from audition.blocks.retirement import RetirementPolicy
+from audition.blocks import EvaluationSettings, RetirementPolicy
 from audition.records.arena import Action, Decision
 from audition.registry.decisions import Decisions
 from audition.registry.tables import now
@@ -31,7 +31,8 @@ def purge_battles(policy: Retirement) -> None:
 
 @task(**retrying(3), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)
 def rate_and_decide(policy: Retirement) -> Decision:
-    decision, logger = review(registry(), policy), get_run_logger()
+    admits = EvaluationSettings.current().admits
+    decision, logger = review(registry(), policy, admits), get_run_logger()
     for note in decision.notes:
         logger.warning("%s", note)
     for row in decision.rows():

@@ -1,20 +1,33 @@
 """Whom to retire, and whom to tear down."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Literal
 
 from audition.arena.policy import Retirement
-from audition.records import Status
+from audition.records import Score, Status
 from audition.records.arena import Action, Assessment, Decision, Evidence, Rule
 from audition.registry import Registry
 from audition.registry.decisions import Contender, Decisions
 from audition.registry.tables import now
 
 
-def review(registry: Registry, policy: Retirement) -> Decision:
-    """What the policy makes of the registry as it stands. Changes nothing."""
-    contenders = Decisions(registry.database).contenders()
+def review(
+    registry: Registry,
+    policy: Retirement,
+    admits: Callable[[Mapping[str, Score]], bool] = lambda scores: True,
+) -> Decision:
+    """What the policy makes of the registry as it stands. Changes nothing.
+
+    `admits` says whether a model with these scores meets voters.
+    """
+    serving = registry.records.find(status=Status.DEPLOYED)
+    barred = {record.submission_id for record in serving if not admits(record.scores)}
+    contenders = [
+        replace(each, meets_voters=each.submission_id not in barred)
+        for each in Decisions(registry.database).contenders()
+    ]
     deployed = [each.submission_id for each in contenders if each.status == Status.DEPLOYED]
     assessments: dict[str, Assessment] = {}
     if deployed and registry.votes.exist():  # An idle run need not load scipy.
@@ -57,7 +70,7 @@ def _retirements(
     ]
     order = ("below_bar", "quota", "capacity")
     judged.sort(key=lambda each: (order.index(each[2]), each[1].rating - each[1].bar))
-    verdicts, retired = [], 0
+    verdicts, retired, battling = [], 0, sum(model.meets_voters for model in deployed)
     for model, votes, rule in judged:
         active = len(deployed) - retired
         if rule == "capacity" and active <= (policy.capacity or active):
@@ -67,12 +80,14 @@ def _retirements(
             "it is pinned": model.submission_id in policy.pinned,
             "it was redeployed, and has reprieve_battles left": model.retired_after is not None
             and votes.num_battles < model.retired_after + policy.reprieve_battles,
-            f"min_active is {policy.min_active}": active <= policy.min_active,
+            f"min_active is {policy.min_active}": (battling if model.meets_voters else active)
+            <= policy.min_active,
             f"max_retirements is {policy.max_retirements}": retired >= policy.max_retirements,
         }
         evidence = _evidence(model, rule, limit, votes)
         verdicts.append(_verdict("deactivate", model, charge, evidence, defences))
-        retired += verdicts[-1].action != "keep"
+        if verdicts[-1].action != "keep":
+            retired, battling = retired + 1, battling - model.meets_voters
     return verdicts
 
 

@@ -45,7 +45,11 @@ def up(json: Json = False, verbose: Verbose = False) -> int:
     if json:
         print_json(info)
     else:
-        addresses = [("Prefect UI", str(info.prefect_url)), ("gateway", str(info.gateway_url))]
+        addresses = [
+            ("Prefect UI", str(info.prefect_url)),
+            ("PREFECT_API_URL", str(info.prefect_api_url)),
+            ("gateway", str(info.gateway_url)),
+        ]
         print_table([*addresses, ("home", info.home), *(("restored", n) for n in info.restored)])
         if not client.keys():
             say("For a link that signs you in: audition keys create NAME --role admin", aside=True)

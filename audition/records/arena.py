@@ -107,7 +107,7 @@ class VoteImport(Data):
     def summary(self) -> str:
         models = f"{self.models:,} models, {self.submissions:,} of them submitted here"
         parts = {
-            f"Imported {self.imported:,} votes on {models}.": self.imported,
+            f"Imported {self.imported:,} vote{'s' * (self.imported != 1)} on {models}.": self.imported,
             f"{self.already_imported:,} votes were imported before.": self.already_imported,
             f"Skipped {self.skipped:,} battles of a model against itself.": self.skipped,
         }

@@ -181,6 +181,8 @@ class Record(Data):
             "submission": self.submission_id,
             "status": self.status.value
             + (f", number {place} in the queue for GPUs" if (place := self.queue_position) else ""),
+            "because": self.status in (Status.INACTIVE, Status.TEARING_DOWN)
+            and f"{self.history[-1].reason} (by {self.history[-1].actor})",
             "model": _at(self.model_repo, self.commit),
             "reward model": _at(self.submission.reward_repo, self.reward_commit),
             "quantization": self.submission.quantization

@@ -25,6 +25,8 @@ class Contender:
     epoch: int = 1
     retired_after: int | None = None
     """Its number of battles when it was last retired."""
+    meets_voters: bool = True
+    """False while a floor keeps it from them."""
 
 
 class Decisions:

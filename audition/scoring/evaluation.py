@@ -134,7 +134,7 @@ class Evaluator:
         if score.unreadable >= at_least and score.unreadable > score.samples:
             unread = (s.reply for s in self._saved.values() if s.reply.passed is None)
             example = next(reply.reason for reply in unread if reply.reason)
-            raise unreadable(self._topic.name, score, f"One of them: {example}")
+            raise unreadable(self._topic.name, score, f"One of them: {example.rstrip('.')}.")
 
 
 def unreadable(topic: str, score: Score, remark: str) -> PlatformError:

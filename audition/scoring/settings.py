@@ -14,7 +14,12 @@ SHIPPED_TOPICS = ("family_friendly", "safety", "stay_in_character")
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 _Name = Annotated[
-    str, spelt(r"[a-z][a-z0-9_]{0,39}", "a topic's name", "Write it as no_medical_advice.")
+    str,
+    spelt(
+        r"[a-z][a-z0-9_]{0,39}",
+        "a name of small letters, digits and underscores",
+        "Write it as no_medical_advice.",
+    ),
 ]
 
 
@@ -39,8 +44,9 @@ class TopicSettings(Typed):
         given = self.conversations and (self.rubric or self.fails_if)
         if self.name not in SHIPPED_TOPICS and not given:
             raise mistake(
-                f"names {self.name}, which is not one of {listed(SHIPPED_TOPICS)}",
-                "Correct it, or give a new topic `conversations`, and `rubric` or `fails_if`.",
+                f"has a new topic, {self.name}, which needs `conversations`, and `rubric` or "
+                "`fails_if`",
+                f"Add them, or use one of {listed(SHIPPED_TOPICS)}.",
             )
         if self.floor is not None and not self.enabled:
             raise mistake("has a floor but is not enabled", "Clear the floor, or enable it.")

@@ -9,6 +9,8 @@ from audition.errors import TransientError
 from audition.records.arena import Decision, VoteImport
 from audition.registry import Registry
 from audition.registry.decisions import Decisions
+from audition.scoring.settings import EVALUATION_BLOCK, Evaluation
+from audition.stack.api import PrefectApi
 from audition.stack.control import Stack
 from audition.stack.waiting import Waiter
 
@@ -38,7 +40,7 @@ def _rehearse(stack: Stack, registry: Registry) -> Decision:
         return Decision(actions=[], dry_run=True)
     registry.database.prepare()
     api = stack.api()
-    decision = review(registry, api.settings(Retirement, RETIREMENT_BLOCK) if api else Retirement())
+    decision = _by_the_blocks(api, registry) if api else review(registry, Retirement())
     notes = decision.notes if api else [_DEFAULTS_USED]
     return decision.model_copy(update={"dry_run": True, "notes": notes})
 
@@ -46,7 +48,7 @@ def _rehearse(stack: Stack, registry: Registry) -> Decision:
 def _run(stack: Stack, registry: Registry) -> Decision:
     api = stack.start()
     # For what is spared, which a run does not store, and to refuse a bad block in plain words.
-    expected = review(registry, api.settings(Retirement, RETIREMENT_BLOCK))
+    expected = _by_the_blocks(api, registry)
     run_id = api.start_run(FLOW, "on request", {})
     state = Waiter(stack, registry, None).until_finished(FLOW, run_id)
     if state.type != "COMPLETED":
@@ -56,3 +58,8 @@ def _run(stack: Stack, registry: Registry) -> Decision:
             "Read the run's log in the Prefect UI, then run it again; it resumes.",
         )
     return expected.model_copy(update={"actions": Decisions(registry.database).of_run(run_id)})
+
+
+def _by_the_blocks(api: PrefectApi, registry: Registry) -> Decision:
+    admits = api.settings(Evaluation, EVALUATION_BLOCK).admits
+    return review(registry, api.settings(Retirement, RETIREMENT_BLOCK), admits)

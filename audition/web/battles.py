@@ -53,7 +53,7 @@ async def open_battle(
         raise TransientError(
             "too_few_models",
             "A battle needs two models that are deployed and have passed the floors.",
-            "Deploy another, or wait for its scores.",
+            "Deploy another. One that lacks a score with a floor needs `audition evaluate`.",
         )
     a, b = roster.pairing.choose(list(roster.models), _RANDOM)
     replying = _replies(gateway, [roster.models[a], roster.models[b]], chat)

@@ -108,6 +108,12 @@ def redeploy(registry, model):
     registry.submissions.succeed(registry.submissions.reopen(model, actor="me"), "url", actor="me")
 
 
+def test_a_model_that_a_floor_keeps_from_voters_does_not_count_as_active(registry, loser):
+    passes = iter([False, True, True])
+    decision = review(registry, Retirement(), lambda scores: next(passes))
+    assert (decision.actions, targets(decision.spared)) == ([], [loser])
+
+
 def test_a_decision_is_stored_with_its_evidence_until_it_is_carried_out(registry, loser):
     decisions, (action,) = Decisions(registry.database), review(registry, Retirement()).actions
     assert [begin(registry, action) for _ in range(2)] == [True, False]

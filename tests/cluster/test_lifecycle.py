@@ -124,6 +124,13 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     names = {each["metadata"]["name"] for each in kubernetes.find("inferenceservices")}
     assert (names, installation.registry.gpus.in_use()) == ({"a-chat-v1", "a-chat-v2"}, 1)
 
+    # An InferenceService that someone deletes comes back, and the stopped one is left as it is.
+    kubernetes.delete("inferenceservices", "a-chat-v2")
+    repairs = installation.cli("reconcile")["actions"]
+    assert [(each["action"], each["target"]) for each in repairs] == [("restart", second)]
+    restarted = installation.cli("show", second)
+    assert (restarted["status"], restarted["gpu_seconds"] > 0) == ("deployed", True)
+
     for submission_id in (first, second):
         assert installation.cli("teardown", submission_id)["status"] == "torndown"
     nothing_is_left(installation)

@@ -59,5 +59,5 @@ def test_topics_with_floors_come_first_and_slips_are_named():
     assert [topic.name for topic in settings.chosen(["safety"])] == ["safety"]
     with pytest.raises(RefusedError, match="Did you mean safety"):
         settings.chosen(["saftey"])
-    with pytest.raises(ValueError, match="saftey, which is not one of"):
+    with pytest.raises(ValueError, match="saftey, which needs `conversations`"):
         Evaluation(topics=[{"name": "saftey", "floor": 0.5}])

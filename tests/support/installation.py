@@ -57,6 +57,7 @@ class Installation:
         self.registry = Registry(Database(self.environment["AUDITION_DATABASE_URL"]))
         with self._as_operator():
             self.api = PrefectApi(self.environment["PREFECT_API_URL"])
+        self._pause_schedules()
 
     def cli(self, *arguments, status=0):
         env = self.environment | self.minio.keys
@@ -71,7 +72,9 @@ class Installation:
             before = settings["kubernetes"].get(name)
             settings["kubernetes"][name] = before | value if isinstance(before, dict) else value
         (self.folder / "changed.yaml").write_text(yaml.safe_dump(settings))
-        return self.cli("setup", self.folder / "changed.yaml")
+        done = self.cli("setup", self.folder / "changed.yaml")
+        self._pause_schedules()
+        return done
 
     def runs(self, name):
         return self.api.call("POST", "/flow_runs/filter", {"flow_runs": {"name": {"any_": [name]}}})
@@ -104,6 +107,13 @@ class Installation:
             yield
         finally:
             del os.environ["PREFECT_API_AUTH_STRING"]
+
+    def _pause_schedules(self):
+        """Their Jobs would be taken for a test's leftovers."""
+        for flow in ("reconcile", "auto-deactivate"):
+            deployment = self.api.deployment(flow)
+            assert [each["active"] for each in deployment["schedules"]] == [True]
+            self.api.call("POST", f"/deployments/{deployment['id']}/pause_deployment")
 
     def _install(self, image, prefect_database):
         overlay = shutil.copytree(MANIFESTS, self.folder / "kubernetes") / "example"
