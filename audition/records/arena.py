@@ -106,8 +106,9 @@ class VoteImport(Data):
 
     def summary(self) -> str:
         models = f"{self.models:,} models, {self.submissions:,} of them submitted here"
+        votes = "1 vote" if self.imported == 1 else f"{self.imported:,} votes"
         parts = {
-            f"Imported {self.imported:,} vote{'s' * (self.imported != 1)} on {models}.": self.imported,
+            f"Imported {votes} on {models}.": self.imported,
             f"{self.already_imported:,} votes were imported before.": self.already_imported,
             f"Skipped {self.skipped:,} battles of a model against itself.": self.skipped,
         }

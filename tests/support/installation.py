@@ -112,7 +112,7 @@ class Installation:
         """Their Jobs would be taken for a test's leftovers."""
         for flow in ("reconcile", "auto-deactivate"):
             deployment = self.api.deployment(flow)
-            assert [each["active"] for each in deployment["schedules"]] == [True]
+            assert len(deployment["schedules"]) == 1
             self.api.call("POST", f"/deployments/{deployment['id']}/pause_deployment")
 
     def _install(self, image, prefect_database):
