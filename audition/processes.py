@@ -97,7 +97,7 @@ class Detached:
 
 @contextlib.contextmanager
 def lasting_objects() -> Iterator[None]:
-    """For a process's large imports, a fifth of whose time goes to seeking garbage among them."""
+    """For a large import or read, much of whose time would go to seeking garbage in it."""
     gc.disable()
     try:
         yield

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from pathlib import Path
 from audition.home import Home
 from audition.records import Status
 from audition.registry import Database, Registry, tables
+from audition.stack.arena import import_votes
+from audition.stack.control import Stack
 from audition.submission import Submission
 
 COMMANDS = ("list", "list --json", "leaderboard", "reconcile --dry-run")
@@ -49,6 +52,11 @@ def fill(home: Home, count: int) -> None:
             rows = [{k: v for k, v in row.items() if k != "id"} for row in rows]
             copies = [row | {"submission_id": name} for name in names.values() for row in rows]
             connection.execute(table.insert(), copies)
+    rated, rng = list(names.values())[-1000:], random.Random(0)
+    battles = (",".join(rng.sample(rated, 2)) for _ in range(100 * len(rated)))
+    lines = (f"{battle},model_{rng.choice('ab')}\n" for battle in battles)
+    (votes := home.root / "votes.csv").write_text("model_a,model_b,winner\n" + "".join(lines))
+    import_votes(registry, votes)
 
 
 def run(home: Home, command: str) -> float:
@@ -65,7 +73,7 @@ def median(home: Home, command: str) -> float:
 def measure(count: int, folder: Path) -> dict[str, float]:
     fill(home := Home.locate(folder / str(count)), count)
     try:
-        run(home, "auto-deactivate")  # It starts the stack, and unlike `up` restores nothing.
+        Stack(home, Registry(Database.of(home))).start()  # Unlike `up`, it restores nothing.
         seconds = {f"{COMMANDS[-1]}, with the stack up": median(home, COMMANDS[-1])}
     finally:
         run(home, "down")

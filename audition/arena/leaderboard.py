@@ -7,29 +7,29 @@ from scipy.special import ndtri
 
 from audition.arena.ratings import elo, rate
 from audition.arena.tallies import Tallies
-from audition.records import Record, Status
+from audition.records import Status
 from audition.records.arena import Standing, Standings
 from audition.registry import Registry
+from audition.registry.views import Card
 
 _Z_95 = ndtri(0.975)
 
 
 def leaderboard(registry: Registry) -> Standings:
-    records = {record.submission_id: record for record in registry.records.find()}
-    return standings(Tallies.of(registry), records)
+    return standings(Tallies.of(registry), registry.records.cards())
 
 
-def standings(tallies: Tallies, records: Mapping[str, Record]) -> Standings:
+def standings(tallies: Tallies, cards: Mapping[str, Card]) -> Standings:
     """Group by group, and then the deployed models that have had no battle."""
     groups = enumerate(tallies.groups(), 1)
     table = [standing for number, group in groups for standing in _ranked(group, number)]
     rated = {standing.submission_id for standing in table}
     table += [
         Standing(submission_id=model, model_name=model)
-        for model, record in records.items()
-        if record.status == Status.DEPLOYED and model not in rated
+        for model, card in cards.items()
+        if card.status == Status.DEPLOYED and model not in rated
     ]
-    return Standings(_described(each, records.get(each.submission_id)) for each in table)
+    return Standings(_described(each, cards.get(each.submission_id)) for each in table)
 
 
 def _ranked(group: Tallies, number: int) -> Iterator[Standing]:
@@ -54,8 +54,5 @@ def _ranked(group: Tallies, number: int) -> Iterator[Standing]:
         )
 
 
-def _described(standing: Standing, record: Record | None) -> Standing:
-    if record is None:
-        return standing
-    known = {"model_name": record.model_name, "status": record.status, "scores": record.scores}
-    return standing.model_copy(update=known)
+def _described(standing: Standing, card: Card | None) -> Standing:
+    return Standing.model_validate(standing.model_dump() | card._asdict()) if card else standing

@@ -165,13 +165,16 @@ def list_(
     verbose: Verbose = False,
 ) -> int:
     """List the submissions, oldest first."""
-    records = audition.Client().list(status, developer, error)
-    if json:
-        print_json(records)
-    elif records:
-        print_table([[column.upper() for column in records.COLUMNS], *records.rows()])
-    else:
-        say("No submissions.", aside=True)
+    from audition.processes import lasting_objects
+
+    with lasting_objects():
+        records = audition.Client().list(status, developer, error)
+        if json:
+            print_json(records)
+        elif records:
+            print_table([[column.upper() for column in records.COLUMNS], *records.rows()])
+        else:
+            say("No submissions.", aside=True)
     return 0
 
 

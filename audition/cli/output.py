@@ -31,7 +31,9 @@ def say(text: str = "", *, aside: bool = False) -> None:
 
 
 def print_json(document: Any) -> None:
-    print(json.dumps(document, indent=2, default=lambda record: record.to_dict()), flush=True)
+    # With an indent, the encoder is several times slower, and nobody reads so long a list by eye.
+    indent = None if isinstance(document, list) and len(document) > 200 else 2
+    print(json.dumps(document, indent=indent, default=lambda record: record.to_dict()), flush=True)
 
 
 def print_problems(problems: Iterable[Problem]) -> None:

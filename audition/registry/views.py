@@ -1,7 +1,7 @@
 """Submissions as whole records, in a fixed number of queries however many there are."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -21,6 +21,14 @@ from audition.registry.tables import (
 )
 
 _Rows = dict[str, list[dict[str, Any]]]
+
+
+class Card(NamedTuple):
+    """All that the leaderboard shows of a submission."""
+
+    model_name: str
+    status: Status
+    scores: dict[str, Any]
 
 
 class Views:
@@ -56,6 +64,21 @@ class Views:
             if not error or (record.error and error in {p.code for p in record.error.problems})
         )
 
+    def cards(self) -> dict[str, Card]:
+        """Oldest first."""
+        own = sa.select(*submissions.c["id", "status", "submitted"]).order_by(
+            submissions.c.created_at
+        )
+        scores = measurements.select().filter_by(flow="evaluate").order_by(measurements.c.name)
+        with self._database.reading() as connection:
+            cards = {
+                name: Card(submitted["model_name"] or name, Status(status), {})
+                for name, status, submitted in connection.execute(own)
+            }
+            for score in connection.execute(scores):
+                cards[score.submission_id].scores[score.name] = score.value
+        return cards
+
     def counts(self) -> dict[str, int]:
         """How many submissions are in each status that any is in."""
         query = sa.select(submissions.c.status, sa.func.count()).group_by(submissions.c.status)
@@ -75,8 +98,10 @@ class Views:
 def _records(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[Record]:
     def by_submission(query: sa.Select[Any]) -> _Rows:
         grouped: _Rows = defaultdict(list)
-        for row in connection.execute(query.where(wanted)).mappings():
-            grouped[row["submission_id"]].append(dict(row))
+        found = connection.execute(query.where(wanted))
+        names = list(found.keys())
+        for fields in (dict(zip(names, row, strict=True)) for row in found.all()):
+            grouped[fields["submission_id"]].append(fields)
         return grouped
 
     history = by_submission(status_changes.select().join(submissions).order_by(status_changes.c.id))

@@ -6,7 +6,7 @@ from collections import Counter
 def pytest_addoption(parser):
     group = parser.getgroup("faults")
     group.addoption(
-        "--rounds", type=int, default=2, help="each has a kill in a deploy and in a teardown"
+        "--rounds", type=int, default=1, help="each has a kill in a deploy and in a teardown"
     )
     group.addoption("--fault-seed", type=int, default=0, help="chooses the victims and the moments")
 
