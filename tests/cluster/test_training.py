@@ -1,6 +1,7 @@
 """A fine-tune as two pods, with all that they share going through S3."""
 
 import json
+import time
 
 import pytest
 
@@ -52,6 +53,7 @@ def test_two_pods_train_and_the_result_is_deployed_from_the_bucket(installation,
     run_id = installation.cli("finetune", file, "--no-follow-ups", "--no-wait")["flow_run_id"]
 
     def has_ended():
+        time.sleep(2)  # Answering would otherwise take the cores that the pods need.
         return installation.api.run_state(run_id).is_final
 
     eventually(lambda: has_ended() or len(left_of_training(kubernetes)) == 4, PATIENCE)
