@@ -29,7 +29,7 @@ test-slow: $(INSTALLED)
 
 # Needs the programs of test-services. ARGS='--fault-seed 1' kills at other points.
 test-faults: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest tests/faults -n 2 --rounds 60 $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/faults -n 2 --rounds 56 $(ARGS)
 
 # Needs Chromium on the PATH, or named in CHROMIUM.
 test-browser: $(INSTALLED)

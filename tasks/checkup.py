@@ -13,9 +13,9 @@ from audition.blocks import BLOCK_TYPES, EndpointJudge, EvaluationSettings, HubC
 from audition.blocks.current import current_services, current_storage
 from audition.blocks.judges import current_judges
 from audition.checkpoint.hub import HubSource
-from audition.errors import PermanentError, PlatformError
+from audition.errors import PermanentError, PlatformError, TransientError, listed
 from audition.prompting.chat import ChatRequest
-from audition.records import human_bytes
+from audition.records import Status, human_bytes
 from audition.records.upkeep import Diagnosis, Finding
 from audition.scoring.judging import Case, Verdict
 from audition.scoring.topic import Topic
@@ -72,9 +72,16 @@ def _scratch() -> str:
 
 def _services() -> str:
     services = current_services()
-    count = sum(not each.stopped for each in services.runtime().services())
+    runtime, deployed = services.runtime(), registry().records.find(status=Status.DEPLOYED)
+    runtime.services()
     services.jobs().unfinished()
-    return f"They can be listed: {count}."
+    if down := [r.submission_id for r in deployed if runtime.trouble(r.submission_id, r.epoch)]:
+        raise TransientError(
+            "service_unreachable",
+            f"Deployed, but not running: {listed(down)}.",
+            "Run `audition reconcile`.",
+        )
+    return f"Each deployed model has one: {len(deployed)}."
 
 
 def _judge() -> str:

@@ -37,7 +37,8 @@ def check_finetune(run: Run) -> Base:
         raise RefusedError(
             "cannot_resume",
             f"There is no unfinished fine-tune named {run.resume!r:.80}.",
-            "Give the name of its flow run, or leave `resume` out to start afresh.",
+            "Give the `name` that it printed, which is also its folder under finetunes/runs/ in "
+            "the store. Or leave `resume` out to start afresh.",
         )
     say(f"Checking {run.name}.")
     problems: list[Problem] = []

@@ -6,7 +6,7 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from audition.blocks.current import current_storage
-from audition.errors import RefusedError
+from audition.errors import RefusedError, listed
 from audition.storage.folder import remove_folder
 from audition.tasks.finetune_report import say
 from audition.tasks.finetune_run import Run
@@ -31,9 +31,12 @@ def prepare_data(run: Run, base: Base) -> TrainingSpec:
         run.access().endpoint,
     )
     if saved and saved.key != spec.key:
+        before, free = dict(saved.finetune), ("launcher", "checkpoint_steps")
+        changed = [name for name, now in spec.finetune if now != before[name] and name not in free]
         raise RefusedError(
             "cannot_resume",
-            f"{run.name} began with other settings, which its checkpoints depend on.",
+            f"{run.name} began with other settings, which its checkpoints depend on: "
+            f"{listed(changed)}.",
             "Change only `launcher`, `checkpoint_steps` and `submit`, or start afresh.",
         )
     run.save_spec(spec)

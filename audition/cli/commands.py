@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,7 +14,7 @@ from audition.cli.output import print_json, print_table, say
 from audition.errors import RefusedError
 
 if TYPE_CHECKING:
-    from audition.records import Cancellable, Record
+    from audition.records import Record
 
 app = typer.Typer(
     help="Check, quantize, deploy and retire chat models.\n\n"
@@ -195,17 +195,6 @@ def logs(submission_id: Id, json: Json = False, verbose: Verbose = False) -> int
     else:
         print_table((f"{e.timestamp:%F %T}", e.level, e.stage or "", e.message) for e in entries)
     return 0
-
-
-@app.command()
-def cancel(
-    submission_id: Id,
-    flow: Annotated[str, typer.Option(help="deploy, evaluate or profile.")] = "deploy",
-    json: Json = False,
-    verbose: Verbose = False,
-) -> int:
-    """Stop a submission's deploy, or one of its follow-ups."""
-    return _state(audition.Client().cancel(submission_id, cast("Cancellable", flow)), json)
 
 
 @app.command()

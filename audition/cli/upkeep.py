@@ -1,12 +1,16 @@
-"""The commands that check an installation, and repair it."""
+"""The commands that check an installation, repair it, and stop its runs."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
 import audition
 from audition.cli.options import Json, Verbose
 from audition.cli.output import EXIT_FAILED, print_json, print_problems, print_table, say
+
+if TYPE_CHECKING:
+    from audition.records import Cancellable, Record
+    from audition.records.finetune import Finetuned
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -31,6 +35,34 @@ def reconcile(
     elif dry_run:
         say("This was a dry run: nothing was changed.", aside=True)
     return EXIT_FAILED if outcome.failed else 0
+
+
+@app.command()
+def cancel(
+    name: Annotated[
+        str, typer.Argument(metavar="ID", help="A submission's id, or a fine-tune's name or run.")
+    ],
+    flow: Annotated[str, typer.Option(help="deploy, evaluate, profile or finetune.")] = "deploy",
+    json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Stop a deploy, a follow-up or a fine-tune."""
+    client = audition.Client()
+    result: Finetuned | Record
+    if flow == "finetune":
+        result = client.cancel_finetune(name)
+        error = result.error
+    else:
+        result = client.cancel(name, cast("Cancellable", flow))
+        run = result if flow == "deploy" else result.follow_ups.get(flow)
+        error = run.error if run else None
+    if json:
+        print_json(result)
+    elif error and error.code == "cancelled":
+        say(f"The {flow} of {name} is cancelled. {error.fix}")
+    else:
+        say(f"{name} has no {flow} under way.")
+    return 0
 
 
 @app.command()

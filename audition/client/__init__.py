@@ -151,10 +151,11 @@ class Client:
         """The result, once its run has ended."""
         return self._local("finetune").follow_finetune(started.flow_run_id, on_line)
 
-    def cancel_finetune(self, started: "Finetuned") -> "Finetuned":
-        """Stop its run and its job. Its checkpoints are kept, to resume from."""
-        self._local("finetune").cancel_run(started.flow_run_id)
-        return self.follow_finetune(started)
+    def cancel_finetune(self, started: "Finetuned | str") -> "Finetuned":
+        """Stop its run and its job, given the record, its name or its run's id."""
+        local = self._local("finetune")
+        run_id = local.cancel_finetune(started if isinstance(started, str) else started.flow_run_id)
+        return local.follow_finetune(run_id, None)
 
     def replies(self, subject: Subject, topic: str | None = None) -> builtins.list[JudgedReply]:
         """The replies behind a model's scores, lowest first."""

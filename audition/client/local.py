@@ -137,8 +137,10 @@ class Local:
 
         return follow_finetune(self._stack, self._registry, run_id, on_line)
 
-    def cancel_run(self, run_id: str) -> None:
-        self._stack.start().cancel_run(run_id)
+    def cancel_finetune(self, name: str) -> str:
+        from audition.stack.finetuning import cancel_finetune
+
+        return cancel_finetune(self._stack, name.strip())
 
     def replies(self, submission_id: str, topic: str | None) -> list[JudgedReply]:
         return self._registry.replies.judged(self.show(submission_id).submission_id, topic)

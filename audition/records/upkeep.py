@@ -34,15 +34,12 @@ class Repair(Data):
 class Reconciliation(Data):
     actions: list[Repair]
     failed: list[Repair] = []  # noqa: RUF012 (pydantic copies defaults)
-    """Those that could not be carried out. Each has the cause as its `error`."""
+    """Those that could not be carried out, or whose deploy has failed. `error` says why."""
     notes: list[str] = []  # noqa: RUF012
     dry_run: bool = False
 
     def rows(self) -> list[list[str]]:
         return [[each.action, each.target, each.reason] for each in self.actions]
-
-    def submissions(self, *actions: RepairName) -> list[str]:
-        return [each.target for each in self.actions if each.action in actions]
 
     def _repr_html_(self) -> str:
         return html_table(("action", "target", "reason"), self.rows())

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from audition.errors import PermanentError, TransientError
+from audition.errors import PermanentError, RefusedError, TransientError
 from audition.records.finetune import OUTCOME_ARTIFACT, PROGRESS_LOGGER, Finetuned
 from audition.registry import Registry
 from audition.registry.submissions import caller
@@ -34,6 +34,23 @@ def start_finetune(
         "actor": caller(),
     }
     return stack.start().start_run(FLOW, Path(finetune.base_model).name or FLOW, parameters)
+
+
+def cancel_finetune(stack: Stack, name: str) -> str:
+    """By its name or its flow run's id. Returns the latter."""
+    api, query = (
+        stack.start(),
+        {"flows": {"name": {"any_": [FLOW]}}, "sort": "EXPECTED_START_TIME_DESC"},
+    )
+    for run in api.call("POST", "/flow_runs/filter", query):
+        if name in (run["id"], run["name"]):
+            api.cancel_run(run["id"])
+            return str(run["id"])
+    raise RefusedError(
+        "wrong_status",
+        f"No recent fine-tune is named {name!r:.80}.",
+        "Give the `name` or the `flow run` that it printed.",
+    )
 
 
 def follow_finetune(

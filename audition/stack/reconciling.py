@@ -29,12 +29,20 @@ def reconcile(
     run_id = api.start_run(FLOW, "on request", {"dry_run": dry_run})
     state = waiter.until_finished(FLOW, run_id)
     outcome = Reconciliation.model_validate_json(api.require_document(run_id, FLOW, state))
-    if wait and not dry_run:
-        for name in outcome.submissions("resume", "restart"):
-            waiter.until_settled(name, None)
-        for name in outcome.submissions("finish_teardown"):
-            waiter.until_torn_down(name)
-    return outcome
+    return _followed(outcome, waiter) if wait and not dry_run else outcome
+
+
+def _followed(outcome: Reconciliation, waiter: Waiter) -> Reconciliation:
+    """A repair whose deploy has failed is listed as failed too."""
+    failed = list(outcome.failed)
+    for repair in outcome.actions:
+        if repair.action == "finish_teardown":
+            waiter.until_torn_down(repair.target)
+        elif repair.action in ("resume", "restart") and (
+            error := waiter.until_settled(repair.target, None).error
+        ):
+            failed.append(repair.model_copy(update={"error": error}))
+    return outcome.model_copy(update={"failed": failed})
 
 
 def _rehearse(home: Home, registry: Registry) -> Reconciliation:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from audition.registry.submissions import refuse_unless_allowed
 from audition.stack.control import Stack
 from audition.stack.waiting import CANCELLED
 from audition.submission import Submission
+
+_RUN_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -88,8 +91,9 @@ class Submitter:
 
     def cancel(self, record: Record, flow: Cancellable) -> str | None:
         """The id of the run that is told to stop, or None if none is under way."""
-        run_id = record.flow_run_id if record.status == Status.PENDING else None
-        if flow != "deploy":
+        if flow == "deploy":
+            run_id = self._deploying(record)
+        else:
             run = record.follow_ups.get(flow)
             run_id = run.flow_run_id if run and not run.has_ended else None
         if not run_id:
@@ -101,6 +105,17 @@ class Submitter:
             if ticket := self.registry.submissions.ticket_of_run(run_id):
                 self.registry.submissions.fail(ticket, CANCELLED, actor=self.actor)
         return run_id
+
+    def _deploying(self, record: Record) -> str | None:
+        """A submission is `pending` a moment before it has a run. If none comes, it is failed."""
+        deadline = time.monotonic() + _RUN_SECONDS
+        while record.status == Status.PENDING and not record.flow_run_id:
+            if time.monotonic() > deadline:
+                ticket = Ticket(record.submission_id, record.epoch)
+                self.registry.submissions.fail(ticket, CANCELLED, actor=self.actor)
+            time.sleep(0.2)
+            record = self.registry.records.get(record.submission_id)
+        return record.flow_run_id if record.status == Status.PENDING else None
 
     @contextmanager
     def _failing(self, ticket: Ticket) -> Iterator[None]:

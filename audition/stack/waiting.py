@@ -114,7 +114,7 @@ class Waiter:
         if self._api is None or self._stack.has_lost_its_runner():
             raise TransientError(
                 "stack_failed",
-                "The stack has stopped, so nothing is running.",
+                "The stack, or its runner, has stopped, so no run can start.",
                 "Run `audition up`.",
             )
         try:

@@ -20,6 +20,9 @@ class EachStep(TrainerCallback):
     def __init__(self, journal: Journal, checkpoints: Checkpoints, before: Measures) -> None:
         self._journal, self._checkpoints, self._before = journal, checkpoints, before
 
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        state.save_steps = args.save_steps  # A checkpoint brings back the interval that it had.
+
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # A resumed run then drops out the same units, with no state to carry for each rank.
         torch.manual_seed(hash((args.seed, state.global_step, args.process_index)) % 2**63)

@@ -82,6 +82,10 @@ def _hash(row: ChatRequest | Pair, seed: int) -> bytes:
 
 
 def _refusal(found: Survey) -> RefusedError:
+    if found.faulty == found.rows:
+        message = f"All {found.rows:,} rows are faulty."
+        fix = "Check `objective`, and that the file is JSONL, a JSON array or Parquet, and not CSV."
+        return RefusedError.of([*found.problems[:3], Problem("dataset_malformed", message, fix)])
     total = Problem(
         "dataset_malformed",
         f"In all, {found.faulty:,} of {found.rows:,} rows are faulty.",

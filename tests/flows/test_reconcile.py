@@ -52,6 +52,9 @@ def test_a_dead_service_is_restarted_then_failed_and_only_our_orphans_go(stack, 
 
         stack.services(name)[0].kill()
         eventually(lambda: not stack.services(name))
+        assert (
+            name in {each.part: each.message for each in stack.client.doctor().checks}["services"]
+        )
         assert done(stack.client.reconcile()) == [("fail", name)]
     assert bystander.poll() is None
     bystander.kill()

@@ -1,6 +1,7 @@
 import pytest
 
 from audition.records import Status
+from audition.stack import submitting
 from audition.submission import Submission
 from tests.arena.test_battles import at_once
 from tests.support.gateway import refusal
@@ -70,6 +71,13 @@ def test_a_developer_cannot_borrow_the_operators_access_or_redraw_a_score(site):
         assert refusal(developer.post(path, json=body)) == (403, "forbidden")
     assert [developer.post(path).status_code for _ in range(2)] == [202, 202]
     assert [flow for flow, *_ in site.prefect.runs.values()] == ["deploy", "evaluate"]
+
+
+def test_cancelling_a_submission_that_never_got_its_run_fails_it(site, monkeypatch):
+    monkeypatch.setattr(submitting, "_RUN_SECONDS", 0)
+    ticket = site.registry.submissions.register(Submission(model_repo="o/m"), actor="dev-1")
+    site.caller("dev-1").post(f"/models/{ticket.submission_id}/cancel")
+    assert site.registry.records.get(ticket.submission_id).error.code == "cancelled"
 
 
 def test_without_prefect_chat_and_votes_go_on_and_nothing_is_registered(site):
