@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 DOCKER ?= docker
+# QUICK=1 leaves out the tests that are marked `long`.
+marked = -m '$(1)$(if $(QUICK), and not long)'
 given = $(or $($(1)),$(error Give $(1), as in: make $@ $(1)=...))
 
 .PHONY: install demo test test-slow test-browser test-install test-services test-cluster
@@ -25,7 +27,7 @@ test: $(INSTALLED)
 		-m 'not slow and not browser and not install and not services and not cluster and not faults'
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest $(call marked,slow)
 
 # Needs the programs of test-services. ARGS='--fault-seed 1' kills at other points.
 test-faults: $(INSTALLED)
@@ -40,11 +42,11 @@ test-install: $(INSTALLED)
 
 # Needs PostgreSQL's `initdb` and `postgres`, and `minio`, on the PATH.
 test-services: $(INSTALLED)
-	$(BIN)/pytest -m services
+	$(BIN)/pytest $(call marked,services)
 
 # Installs Audition in the cluster that CLUSTER_KUBECONFIG names, never in KUBECONFIG's.
 test-cluster: $(INSTALLED)
-	$(BIN)/pytest tests -m cluster --kubeconfig='$(call given,CLUSTER_KUBECONFIG)' \
+	$(BIN)/pytest tests $(call marked,cluster) --kubeconfig='$(call given,CLUSTER_KUBECONFIG)' \
 		--node-ip='$(call given,CLUSTER_NODE_IP)' --image='$(call given,CLUSTER_IMAGE)' $(ARGS)
 
 bench-%: benchmarks/%.py $(INSTALLED)

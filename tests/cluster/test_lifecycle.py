@@ -136,6 +136,7 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     nothing_is_left(installation)
 
 
+@pytest.mark.long
 def test_with_a_cache_volume_a_retried_pod_keeps_its_downloads(installation, tmp_path):
     kubernetes, repo = installation.kubernetes, "b/sharded"
     claim = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
@@ -174,6 +175,7 @@ def test_with_a_cache_volume_a_retried_pod_keeps_its_downloads(installation, tmp
     assert list((tmp_path / "cache").iterdir()) == []
 
 
+@pytest.mark.long
 def test_a_pod_that_asks_for_more_gpus_than_exist_fails_by_its_deadline(installation, tmp_path):
     installation.set_up(convert={"gpus": 64}, pod_start_deadline_seconds=5)
     publish(installation, tmp_path, "c/greedy", tiny(seed=3))

@@ -6,6 +6,7 @@ from tests.support.models import save, tiny
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("leaves_nothing")]
 
 
+@pytest.mark.long
 def test_each_architecture_and_a_calibrated_adapter_deploy_side_by_side_and_chat(stack, tmp_path):
     kinds = ["llama", "mistral", "qwen2", "qwen3", "gemma", "gpt2"]
     sources = {save(tiny(kind, vocab_size=520), tmp_path / kind): "w8" for kind in kinds}

@@ -82,6 +82,7 @@ def test_a_deploy_leads_to_scores_and_a_profile_and_a_floor_deactivates(stack, p
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_however_a_profile_ends_its_service_goes_and_the_model_is_unharmed(stack, publish):
     client = stack.client
     publish("profiled/model")

@@ -172,4 +172,5 @@ def test_down_stops_every_process_and_up_brings_the_models_back(stack, publish):
     assert [each["active"] for each in stack.api.deployment("reconcile")["schedules"]] == [False]
     pids = {process.pid for process in stack.processes()}
     assert stack.cli("up")["restored"] == []
-    assert {process.pid for process in stack.processes()} <= pids
+    # Once the process of its reconcile has ended.
+    eventually(lambda: {process.pid for process in stack.processes()} <= pids)

@@ -83,6 +83,7 @@ def test_a_judge_that_cannot_do_the_work_is_named(hub, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SHIPPED_TOPICS)
+@pytest.mark.long
 def test_the_real_judges_put_a_good_service_three_errors_above_a_bad_one(name, registry, deployed):
     shipped = Topic.of(TopicSettings(name=name))
     judge = Classifiers().judge_of(shipped, HubAccess())

@@ -37,6 +37,7 @@ def server_url(tmp_path):
         server.stop()
 
 
+@pytest.mark.long
 def test_a_server_with_a_password_is_used_and_left_running(server_url, tmp_path):
     model, home = save(tiny(), tmp_path / "model"), tmp_path / "home"
     env = {"PREFECT_API_URL": server_url, "PREFECT_API_AUTH_STRING": "operator:secret"}

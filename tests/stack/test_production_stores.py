@@ -11,6 +11,7 @@ from tests.support.stack import run_cli
 pytestmark = pytest.mark.services
 
 
+@pytest.mark.long
 def test_a_model_is_served_here_from_a_bucket(postgres, minio, tmp_path):
     env = {"AUDITION_DATABASE_URL": postgres.new_database(), **minio.keys}
 

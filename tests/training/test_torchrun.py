@@ -58,6 +58,7 @@ def killed_and_resumed(spec, reports, folder, is_unwritten, **environment):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_killed_rank_leads_to_a_resume_and_to_one_whole_output(tmp_path, llama):
     out = tmp_path / "models" / "out"
     spec = specified(tmp_path, llama, dialogues(100), output_dir=out, **FIELDS)
@@ -73,6 +74,7 @@ def test_a_killed_rank_leads_to_a_resume_and_to_one_whole_output(tmp_path, llama
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_an_error_of_every_rank_is_told_once_with_its_fix(tmp_path):
     base = save(tiny(), tmp_path / "base")
     spec = specified(tmp_path, base, dialogues(9), processes_per_node=2)
@@ -86,6 +88,7 @@ def test_an_error_of_every_rank_is_told_once_with_its_fix(tmp_path):
 
 
 @pytest.mark.services
+@pytest.mark.long
 def test_nodes_with_no_disk_in_common_resume_and_publish_through_s3(tmp_path, llama, minio, hub):
     bucket = f"test-{uuid.uuid4().hex}"
     store = S3Store(minio.client(), bucket, "root")
