@@ -169,7 +169,7 @@ def test_down_stops_every_process_and_up_brings_the_models_back(stack, publish):
     up = stack.cli("up")
     assert (up["prefect_url"], up["restored"]) == (stack.url, [deployed.submission_id])
     assert stack.client.chat(deployed, "Hello").candidates
-    assert [each["active"] for each in stack.api.deployment("reconcile")["schedules"]] == [False]
+    assert stack.api.deployment("reconcile")["paused"]  # As it was before the restart.
     pids = {process.pid for process in stack.processes()}
     assert stack.cli("up")["restored"] == []
     # Once the process of its reconcile has ended.
