@@ -96,13 +96,13 @@ def test_bad_input_launches_nothing_and_an_interrupted_job_leaves_nothing(stack,
 
     run_id = stack.client.finetune(fields | {"max_steps": 10**6}, wait=False).flow_run_id
     eventually(lambda: job(stack), PATIENCE)
-    stack.post(f"/flow_runs/{run_id}/set_state", {"state": {"type": "CANCELLING"}})
-    cancelled = eventually(lambda: (state := stack.api.run_state(run_id)).is_final and state)
-    assert cancelled.type == "CANCELLED"
+    said = stack.cli("cancel", stack.api.run_state(run_id).run_name, "--flow", "finetune")
+    cancelled = stack.api.run_state(run_id)
+    assert (cancelled.type, said["error"]["code"]) == ("CANCELLED", "cancelled")
     eventually(lambda: not job(stack) and not list(stack.home.glob("scratch/finetune-*")))
 
     changed = stack.client.finetune(fields | {"max_steps": 1}, resume=cancelled.run_name)
-    assert changed.error.code == "cannot_resume"
+    assert (changed.error.code, "max_steps" in changed.error.message) == ("cannot_resume", True)
     with stack.policy(train_deadline_seconds=2):
         lines = []
         late = stack.client.finetune(

@@ -204,7 +204,8 @@ def test_a_resumed_run_ends_as_an_undisturbed_one_does(
     if damaged:
         path = folder_of(spec.work_uri) / "checkpoints" / "4" / "adapter_model.safetensors"
         path.write_bytes(path.read_bytes()[:-4] + b"oops")
-    result = run_here(spec, tmp_path / "second")
+    at_fives = spec.finetune.model_copy(update={"checkpoint_steps": 5})
+    result = run_here(spec.model_copy(update={"finetune": at_fives}), tmp_path / "second")
     expected, expected_weights = undisturbed
     assert result.resumed_from == resumed_from
     assert (result.before, result.after, result.curve) == (
@@ -214,7 +215,7 @@ def test_a_resumed_run_ends_as_an_undisturbed_one_does(
     )
     assert same(weights(tmp_path / "out"), expected_weights)
     kept = {path.name for path in (folder_of(spec.work_uri) / "checkpoints").iterdir()}
-    assert kept == {"6", "7", "steps.json"}
+    assert kept - {"6"} == {"5", "7", "steps.json"}  # The kill has left part of the sixth.
 
 
 def test_dying_in_the_merge_leaves_no_output_and_costs_no_step(
