@@ -13,6 +13,7 @@ from audition.runtime.kserve import KServeRuntime
 from audition.runtime.kubernetes_jobs import KubernetesJobs
 from audition.runtime.launchers.kubernetes import KubernetesLauncher
 from audition.runtime.settings import ClusterSettings
+from audition.serving.spec import OPERATORS_FIELDS
 
 
 class KServeServices(Settings, Block, ClusterSettings):
@@ -48,5 +49,4 @@ class KServeServices(Settings, Block, ClusterSettings):
         return placement.gpu_count * self.services.max_replicas if placement else 0
 
     def spec_fields(self) -> dict[str, Any]:
-        fields = {"engine", "max_batch_candidates", "max_queued_requests"}
-        return self.services.model_dump(include=fields)
+        return self.services.model_dump(include={"engine", *OPERATORS_FIELDS})

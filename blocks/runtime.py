@@ -9,6 +9,7 @@ from audition.home import Home
 from audition.placement import Footprint
 from audition.records import Placement
 from audition.runtime import Jobs, LocalJobs, LocalRuntime, Runtime
+from audition.serving.spec import OPERATORS_FIELDS, PREFIX_CACHE_MB
 from audition.submission import Submission
 
 
@@ -23,6 +24,14 @@ class LocalServices(Settings, Block):
     )
     max_queued_requests: int = Field(
         default=16, ge=0, description="Requests that may wait. Any more are answered with 429."
+    )
+    exact: bool = Field(
+        default=False, description="Hold a CPU's weights in float32, not float16. Slower."
+    )
+    prefix_cache_mb: int = Field(
+        default=PREFIX_CACHE_MB,
+        ge=0,
+        description="Memory for recent prompts, for the model and again for its reward model.",
     )
     threads: int | None = Field(
         default=None, ge=1, description="CPU threads for each service. Left out: one for each core."
@@ -55,6 +64,4 @@ class LocalServices(Settings, Block):
         return 0
 
     def spec_fields(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name) for name in ("max_batch_candidates", "max_queued_requests")
-        }
+        return {name: getattr(self, name) for name in OPERATORS_FIELDS}

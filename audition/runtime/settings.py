@@ -9,7 +9,7 @@ from audition.errors import RefusedError
 from audition.naming import MAX_NAMESPACE_LENGTH
 from audition.placement import Footprint, place
 from audition.records import Placement
-from audition.serving.spec import EngineName, requests_at_once
+from audition.serving.spec import PREFIX_CACHE_MB, EngineName, requests_at_once
 from audition.submission import Submission
 from audition.submission.fields import Typed, mistake, spelt
 
@@ -160,6 +160,10 @@ class ServicePods(Typed):
     max_replicas: int = Field(1, ge=1, description="The GPU budget counts this many.")
     max_batch_candidates: int = Field(64, ge=1, description="Candidates generated at once.")
     max_queued_requests: int = Field(16, ge=0, description="Requests that may wait; more get 429.")
+    exact: bool = Field(False, description="On a CPU, torch holds weights in float32, not float16.")
+    prefix_cache_mb: int = Field(
+        PREFIX_CACHE_MB, ge=0, description="Host memory for each torch model's recent prompts."
+    )
     storage_secret: _Name = Field(
         "audition-storage", description="The Secret with keys that can read the store."
     )

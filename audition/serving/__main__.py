@@ -9,6 +9,7 @@ import socket
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -45,7 +46,10 @@ def main() -> int:
 
     def load_and_watch() -> None:
         try:
-            app.replier = responder = _loaded(spec, arguments.work)
+            # On a thread that then ends. Its OpenMP team, even idle, would slow the engine's.
+            with ThreadPoolExecutor(1, "load") as loader:
+                responder = loader.submit(_loaded, spec, arguments.work).result()
+            app.replier = responder
             _raise_when_dead(responder)
         except AuditionError as error:
             if not server.should_exit:
@@ -57,7 +61,7 @@ def main() -> int:
     # uvicorn raises the signal again once it has stopped, which by default skips all clean-up.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     # Beside the server, so that /health answers while a large model loads.
-    threading.Thread(target=load_and_watch, name="load", daemon=True).start()
+    threading.Thread(target=load_and_watch, name="watch", daemon=True).start()
     try:
         server.run(None if arguments.fd is None else [socket.socket(fileno=arguments.fd)])
     except (SystemExit, KeyboardInterrupt):

@@ -1,161 +1,164 @@
 """Attention for many continuations of one prompt, over a single copy of the prompt's KV.
 
-The model is transformers' own, with only its attention function replaced. A forward pass takes the
-new tokens of any number of prompts, packed into one row, so every linear layer runs once for all.
+A forward pass takes the new tokens of any number of prompts, packed into one row, so every linear
+layer runs once for all. Only attention is taken piece by piece.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 import torch
-from transformers import AttentionInterface
 
 Tensor = torch.Tensor
 
-# Those whose attention is fully described by what the function below is handed. Each is compared
-# with stock transformers in the tests. Any other takes the plain path.
-SHARED_ARCHITECTURES = frozenset(
-    {"gemma", "gemma3_text", "gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3"}
-)
-
-_NAME = "audition_shared"
 _GROWTH = 64
+# torch's CPU kernel skips what a causal mask hides only 512 keys at a time, so a prompt is cut up.
+_CPU_QUERIES = 64
 
 
-class Branches:
-    """The KV of one prompt, and of each continuation that branches from it."""
+@dataclass
+class Prefix:
+    """The KV of a text's first tokens. By layer: (keys and values, heads, tokens, width)."""
 
-    def __init__(self) -> None:
-        self.prompt_length = 0
-        self.length = 0
-        # By layer: keys and values stacked, as (2, heads, tokens, width) for the prompt and
-        # (2, heads, branches, tokens, width) for the branches.
+    length: int = 0
+    layers: dict[int, Tensor] = field(default_factory=dict)
+
+
+class Tail:
+    """Text that follows a prefix, and whose own KV is not kept."""
+
+    def __init__(self, prefix: Prefix | None = None) -> None:
+        self.prefix = prefix or Prefix()
+
+    @property
+    def position(self) -> int:
+        return self.prefix.length
+
+    def advance(self, count: int) -> None:
+        """After a pass that has fed it `count` tokens in each row."""
+
+    def attend(
+        self, layer: int, query: Tensor, kv: Tensor, scale: float, window: int | None
+    ) -> Tensor:
+        """`query` is (heads, tokens, width), and the result is (tokens, heads, width)."""
+        return _causal(query, self._joined(layer, kv), scale, window)
+
+    def _joined(self, layer: int, kv: Tensor) -> Tensor:
+        # A copy even of one part, which is a view that would hold the whole pass's memory.
+        known = [self.prefix.layers[layer].to(kv.device)] if self.prefix.length else []
+        return torch.cat((*known, kv), 2)
+
+
+class Branches(Tail):
+    """First fed what its prefix lacks of a prompt, and then a token at a time for each branch."""
+
+    def __init__(self, prefix: Prefix | None = None) -> None:
+        super().__init__(prefix)
+        self.branched = False
+        self._length = 0
         self._prompt: dict[int, Tensor] = {}
+        # By layer: (keys and values, heads, branches, tokens, width).
         self._own: dict[int, Tensor] = {}
+
+    @property
+    def position(self) -> int:
+        return self.prefix.length + self._length
 
     def keep(self, rows: Tensor) -> None:
         self._own = {layer: own[:, :, rows] for layer, own in self._own.items()}
 
-    def positions(self, tokens: Tensor) -> Tensor:
-        start = self.prompt_length + self.length
-        return torch.arange(start, start + tokens.shape[1]).repeat(tokens.shape[0])
-
     def advance(self, count: int) -> None:
-        if self.prompt_length:
-            self.length += count
+        if self.branched:
+            self._length += count
         else:
-            self.prompt_length = count
+            self.prefix, self.branched = Prefix(self.prefix.length + count, self._prompt), True
 
     def attend(
-        self, layer: int, query: Tensor, kv: Tensor, count: int, scale: float, window: int | None
+        self, layer: int, query: Tensor, kv: Tensor, scale: float, window: int | None
     ) -> Tensor:
-        """`query` is (heads, branches * count, width); so is the result."""
-        if self.prompt_length:
-            return self._attend_from_branches(layer, query, kv, count, scale, window)
-        self._prompt[layer] = kv
-        mask = _visible(0, count, window, query.device) if window and window < count else None
-        return torch.nn.functional.scaled_dot_product_attention(
-            query[None], kv[:1], kv[1:], mask, is_causal=mask is None, scale=scale, enable_gqa=True
-        )[0]
-
-    def _attend_from_branches(
-        self, layer: int, query: Tensor, kv: Tensor, count: int, scale: float, window: int | None
-    ) -> Tensor:
-        prompt, own = self._prompt[layer], self._extended(layer, kv.unflatten(2, (-1, count)))
-        kv_heads, branches = own.shape[1:3]
-        # The query heads that share a KV head become rows of one product: (kv heads, branches,
-        # group * count, width). Against the prompt, the branches are folded into the rows too.
-        grouped = (query * scale).unflatten(0, (kv_heads, -1)).unflatten(2, (branches, count))
-        rows = grouped.transpose(1, 2).flatten(2, 3)
-        on_prompt = (rows.flatten(1, 2) @ prompt[0].mT).unflatten(1, (branches, -1))
-        scores = torch.cat((on_prompt, rows @ own[0].mT), -1)
-        if count > 1 or (window and window < scores.shape[-1]):
-            visible = _visible(self.prompt_length + self.length, count, window, query.device)
-            scores.unflatten(2, (-1, count)).masked_fill_(~visible, -torch.inf)
+        if not self.branched:
+            self._prompt[layer] = self._joined(layer, kv)
+            return _causal(query, self._prompt[layer], scale, window)
+        keys, values = self._prompt[layer].unbind()
+        own_keys, own_values = self._extended(layer, kv).unbind()
+        (heads, branches, width), kv_heads = query.shape, len(keys)
+        # The query heads that share a KV head become rows of one product. Against the prompt, the
+        # branches are folded into the rows too.
+        grouped = query.view(kv_heads, -1, branches, width).transpose(1, 2).contiguous()
+        rows = (grouped if scale == 1 else grouped * scale).view(kv_heads, -1, width)
+        on_own = rows.view(kv_heads * branches, -1, width).bmm(own_keys.mT)
+        scores = torch.cat((rows.bmm(keys.mT), on_own.view(*rows.shape[:2], -1)), -1)
+        if window:
+            scores[..., :-window] = -torch.inf
         weights = scores.softmax(-1, dtype=torch.float32).to(query.dtype)
-        from_prompt = weights[..., : self.prompt_length].flatten(1, 2) @ prompt[1]
-        mixed = from_prompt.view_as(rows) + weights[..., self.prompt_length :] @ own[1]
-        return torch.unflatten(mixed, 2, (-1, count)).transpose(1, 2).reshape(query.shape)
+        of_prompt, of_own = weights.split_with_sizes((self.prefix.length, self._length + 1), -1)
+        mixed = of_own.view_as(on_own).bmm(own_values).view_as(rows).baddbmm_(of_prompt, values)
+        return mixed.view(kv_heads, branches, -1).transpose(0, 1).reshape(branches, heads, width)
 
     def _extended(self, layer: int, new: Tensor) -> Tensor:
-        end = self.length + new.shape[3]
-        own = self._own.get(layer, new[:, :, :, :0])
-        if own.shape[3] < end:
-            room = max(_GROWTH, self.length, new.shape[3])
-            own = torch.cat((own, new.new_empty(*new.shape[:3], room, new.shape[4])), 3)
-            self._own[layer] = own
-        own[:, :, :, self.length : end] = new
-        return own[:, :, :, :end]
+        own = self._own.get(layer)
+        if own is None or own.shape[3] == self._length:
+            room = new.new_empty(*new.shape[:3], max(_GROWTH, self._length), new.shape[3])
+            own = self._own[layer] = room if own is None else torch.cat((own, room), 3)
+        own.select(3, self._length).copy_(new)
+        return own.narrow(3, 0, self._length + 1).flatten(1, 2)
 
 
 @dataclass(frozen=True)
 class Piece:
-    """New tokens for one cache: first its prompt, as one row; later a row for each branch."""
+    """New tokens for one cache: a text, as one row, or a row of one token for each branch."""
 
-    cache: Branches
+    cache: Tail
     tokens: Tensor
 
 
-def share_attention(model: Any) -> bool:
-    """Switch the model to this attention, if it is one that can take it."""
-    config = model.config
-    # These rescale by the longest position in the pass, which would couple packed requests.
-    rope = str(getattr(config, "rope_parameters", None))
-    if (
-        config.model_type not in SHARED_ARCHITECTURES
-        or "longrope" in rope
-        or getattr(config, "use_bidirectional_attention", False)
-    ):
-        return False
-    model.set_attn_implementation(_NAME)
-    return bool(config._attn_implementation == _NAME)
+class Pass:
+    """The pieces that one forward pass takes, in order, row by row."""
+
+    def __init__(self, pieces: Sequence[Piece], device: torch.device) -> None:
+        self._pieces = pieces
+        self._sizes = [piece.tokens.numel() for piece in pieces]
+        shapes = [(piece.cache.position, *piece.tokens.shape) for piece in pieces]
+        positions = [torch.arange(at, at + count).repeat(rows) for at, rows, count in shapes]
+        widths = [count for _, rows, count in shapes for _ in range(rows)]
+        self.tokens = torch.cat([piece.tokens.flatten() for piece in pieces]).to(device)
+        self.positions = torch.cat(positions).to(device)
+        self.row_ends = torch.tensor(widths, device=device).cumsum(0) - 1
+
+    def attend(
+        self, layer: int, query: Tensor, kv: Tensor, scale: float, window: int | None
+    ) -> Tensor:
+        if len(self._pieces) == 1:
+            return self._pieces[0].cache.attend(layer, query, kv, scale, window)
+        parts = zip(
+            self._pieces, query.split(self._sizes, 1), kv.split(self._sizes, 2), strict=True
+        )
+        return torch.cat(
+            [piece.cache.attend(layer, q, kv, scale, window) for piece, q, kv in parts]
+        )
+
+    def finish(self) -> None:
+        for piece in self._pieces:
+            piece.cache.advance(piece.tokens.shape[1])
 
 
-def run_packed(model: Any, pieces: Sequence[Piece], **options: Any) -> Any:
-    """One forward pass over all the pieces' tokens, in order, row by row."""
-    device = model.device
-    output = model(
-        input_ids=torch.cat([piece.tokens.flatten() for piece in pieces])[None].to(device),
-        position_ids=torch.cat([p.cache.positions(p.tokens) for p in pieces])[None].to(device),
-        use_cache=False,
-        pieces=pieces,
-        **options,
-    )
-    for piece in pieces:
-        piece.cache.advance(piece.tokens.shape[1])
-    return output
+def _causal(query: Tensor, kv: Tensor, scale: float, window: int | None) -> Tensor:
+    """The queries are those of the last tokens in `kv`."""
+    end, outputs = kv.shape[2] - query.shape[1], []
+    for block in query[None].split(_CPU_QUERIES if query.is_cpu else query.shape[1], 2):
+        end += block.shape[2]
+        mask = _visible(end, block.shape[2], window, query.device)
+        output = torch.nn.functional.scaled_dot_product_attention(
+            block, kv[:1, :, :end], kv[1:, :, :end], mask, scale=scale, enable_gqa=True
+        )
+        outputs.append(output[0].transpose(0, 1))
+    return torch.cat(outputs)
 
 
-def _attention(
-    module: Any,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: Tensor | None,
-    *,
-    pieces: Sequence[Piece],
-    scaling: float,
-    sliding_window: int | None = None,
-    **_: Any,
-) -> tuple[Tensor, None]:
-    sizes = [piece.tokens.numel() for piece in pieces]
-    parts = zip(
-        pieces, query[0].split(sizes, 1), torch.cat((key, value)).split(sizes, 2), strict=True
-    )
-    outputs = [
-        piece.cache.attend(module.layer_idx, q, kv, piece.tokens.shape[1], scaling, sliding_window)
-        for piece, q, kv in parts
-    ]
-    return torch.cat(outputs, 1).transpose(0, 1)[None], None
-
-
-def _visible(start: int, count: int, window: int | None, device: torch.device) -> Tensor:
-    """For each of `count` tokens from position `start`, the positions that it may see."""
-    distance = torch.arange(start, start + count, device=device)[:, None] - torch.arange(
-        start + count, device=device
-    )
+@lru_cache(32)  # Every layer asks for the same ones.
+def _visible(end: int, count: int, window: int | None, device: torch.device) -> Tensor:
+    """For each of the `count` tokens before position `end`, the positions that it may see."""
+    positions = torch.arange(end, device=device)
+    distance = positions[-count:, None] - positions
     return (distance >= 0) & (distance < window) if window else distance >= 0
-
-
-AttentionInterface.register(_NAME, _attention)

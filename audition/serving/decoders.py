@@ -2,13 +2,13 @@
 
 import inspect
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any, Protocol, TypeVar
 
 import torch
 
-from audition.serving.attention import Branches, Piece, Tensor, run_packed, share_attention
-from audition.serving.prepacking import prepack
+from audition.serving.attention import Branches, Piece, Tensor
+from audition.serving.networks import Network, shared_network
+from audition.serving.prefixes import Prefixes
 
 
 class Cache(Protocol):
@@ -29,25 +29,31 @@ class Decoder(Protocol[C]):
         """
 
 
-def decoder_for(model: Any) -> Decoder[Any]:
-    if not share_attention(model):
-        return PlainDecoder(model)
-    prepack(model)
-    return SharedDecoder(model)
+def decoder_for(model: Any, *, half: bool = False, cache_bytes: int = 0) -> Decoder[Any]:
+    """`half` allows float16 weights on a CPU. `cache_bytes` is for the KV of recent prompts."""
+    network = shared_network(model, half=half)
+    return SharedDecoder(network, Prefixes(cache_bytes)) if network else PlainDecoder(model)
 
 
 class SharedDecoder:
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    def __init__(self, network: Network, prefixes: Prefixes) -> None:
+        self._network, self._prefixes = network, prefixes
 
     def new_cache(self) -> Branches:
         return Branches()
 
     def step(self, work: Sequence[tuple[Branches, Tensor]]) -> list[Tensor]:
-        widths = [tokens.shape[1] for _, tokens in work for _ in range(len(tokens))]
-        row_ends = torch.tensor(list(accumulate(widths)), device=self._model.device) - 1
-        output = run_packed(self._model, [Piece(*item) for item in work], logits_to_keep=row_ends)
-        return list(output.logits[0].float().split([len(tokens) for _, tokens in work]))
+        pieces, prompts = [], []
+        for cache, tokens in work:
+            if not cache.branched:
+                prompts.append((ids := tokens[0].tolist(), cache))
+                cache.prefix = self._prefixes.longest(ids[:-1])  # The last token gives the logits.
+                tokens = tokens[:, cache.prefix.length :]
+            pieces.append(Piece(cache, tokens))
+        logits = self._network(pieces)
+        for ids, cache in prompts:
+            self._prefixes.remember(ids, cache.prefix)
+        return list(logits.split([len(tokens) for _, tokens in work]))
 
 
 class PlainCache:

@@ -43,13 +43,13 @@ class Generation:
 
     def advance(self, logits: Tensor) -> None:
         """Sample a token for each live candidate, and drop those that it finishes."""
-        device, normaliser = logits.device, logits.logsumexp(-1)
-        if not normaliser.isfinite().all():
+        device, logits = logits.device, logits.log_softmax(-1)
+        if logits[:, 0].isnan().any():  # One that is NaN or infinite spoils its whole row.
             raise overflowed()
         logits = logits.expand(self.width, -1)
         draws = torch.rand(self._params.best_of, generator=self._random)[self._live]
         tokens = sample(logits, self._generated.to(device), draws.to(device), self._params)[:, None]
-        self._log_probability[self._live] += (logits.gather(1, tokens)[:, 0] - normaliser).cpu()
+        self._log_probability[self._live] += logits.gather(1, tokens)[:, 0].cpu()
         self._generated = torch.cat((self._generated, tokens.cpu()), 1)
         self._drop_finished()
         self.next_input = self._generated[:, -1:]

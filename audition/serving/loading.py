@@ -47,7 +47,7 @@ def _unwrap(model: torch.nn.Module) -> None:
     remove_dispatch(model)
     for module in model.modules():
         scheme = getattr(module, "quantization_scheme", None)
-        if scheme and not (scheme.input_activations or scheme.output_activations):
+        if not (scheme and (scheme.input_activations or scheme.output_activations)):
             vars(module).pop("forward", None)
 
 

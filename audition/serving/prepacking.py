@@ -1,54 +1,85 @@
-"""Linear layers with their weights laid out for oneDNN ahead of time. Still float32, still exact.
+"""Linear layers with their weights laid out ahead of time, by the best kernel that torch has here.
 
 torch's default kernel rearranges the weight on every call, which for the few rows of a decoding
-step costs more than the product.
+step costs more than the product. Every kernel takes, sums and gives float32.
 """
 
 import platform
+from collections.abc import Callable
+from functools import cache
 
 import torch
+from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 Tensor = torch.Tensor
+Product = Callable[[Tensor], Tensor]
+Kernel = Callable[[Tensor, Tensor | None], Product]
 
-# The batch size that the layout is tuned for. Any other works too.
+# The batch size that oneDNN's layout is tuned for. Any other works too.
 _TYPICAL_ROWS = 16
+# Outside this, float16 would clip a layer's largest weight, or lose digits of most of the others.
+_HALF_RANGE = (2**-10, 65504)
+
+
+def product(weight: Tensor, bias: Tensor | None, *, half: bool) -> Product:
+    """`half` allows rounding the weight to float16, which halves what each step has to read."""
+    kernels: list[Kernel] = [_fbgemm] if half and _fits_half(weight) else []
+    kernel = next(filter(_works, [*kernels, _onednn]), _plain)
+    return kernel(weight.detach().contiguous(), None if bias is None else bias.detach())
 
 
 class PrepackedLinear(torch.nn.Module):
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+    def __init__(self, multiply: Product) -> None:
         super().__init__()
-        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
-        self._bias = None if bias is None else bias.detach()
-
-    def forward(self, rows: Tensor) -> Tensor:
-        product = torch.ops.mkldnn._linear_pointwise
-        result: Tensor = product(rows, self._packed, self._bias, "none", [], "")
-        return result
+        self.forward = multiply
 
 
-def prepack(model: torch.nn.Module) -> None:
-    """For models whose code calls its layers and never reads their `weight`. A no-op off x86."""
-    if next(model.parameters()).device.type != "cpu" or not _has_kernel():
+def prepack(model: torch.nn.Module, *, half: bool = False) -> None:
+    """For models whose code calls its layers and never reads their `weight`. A no-op on a GPU."""
+    if not next(model.parameters()).is_cpu:
         return
     # By name, so that each old weight is freed before the next is packed.
-    for name in [name for name, layer in model.named_modules() if _is_plain(layer)]:
+    for name in [name for name, layer in model.named_modules() if is_unaltered(layer)]:
         layer = model.get_submodule(name)
-        assert isinstance(layer, torch.nn.Linear | Conv1D)
-        weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
-        model.set_submodule(name, PrepackedLinear(weight, layer.bias))
+        if type(layer) is torch.nn.Linear or type(layer) is Conv1D:
+            weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+            model.set_submodule(name, PrepackedLinear(product(weight, layer.bias, half=half)))
+        elif type(layer) is NewGELUActivation:  # The same formula, in one operation for its eight.
+            model.set_submodule(name, torch.nn.GELU("tanh"))
 
 
-def _is_plain(layer: torch.nn.Module) -> bool:
-    """Not one that compressed-tensors has wrapped to quantize its activations."""
-    return type(layer) in (torch.nn.Linear, Conv1D) and "forward" not in vars(layer)
+def is_unaltered(layer: torch.nn.Module) -> bool:
+    """Not one that compressed-tensors has wrapped, to quantize or rotate its activations."""
+    return not ("forward" in vars(layer) or layer._forward_pre_hooks or layer._forward_hooks)
 
 
-def _has_kernel() -> bool:
+def _fbgemm(weight: Tensor, bias: Tensor | None) -> Product:
+    packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
+    multiply: Callable[..., Tensor] = torch.ops.quantized.linear_dynamic_fp16.default
+    return lambda rows: multiply(rows, packed)
+
+
+def _onednn(weight: Tensor, bias: Tensor | None) -> Product:
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
+    multiply: Callable[..., Tensor] = torch.ops.mkldnn._linear_pointwise.default
+    return lambda rows: multiply(rows, packed, bias, "none", [], "")
+
+
+def _plain(weight: Tensor, bias: Tensor | None) -> Product:
+    return lambda rows: torch.nn.functional.linear(rows, weight, bias)
+
+
+def _fits_half(weight: Tensor) -> bool:
+    low, high = torch.aminmax(weight)
+    return _HALF_RANGE[0] <= max(-low.item(), high.item()) <= _HALF_RANGE[1]
+
+
+@cache
+def _works(kernel: Kernel) -> bool:
     if platform.machine().lower() not in ("x86_64", "amd64"):
         return False
     try:
-        PrepackedLinear(torch.ones(2, 2), None)(torch.ones(1, 2))
+        return kernel(torch.ones(2, 2), None)(torch.ones(1, 2)).tolist() == [[2, 2]]
     except (AttributeError, RuntimeError):
         return False
-    return True

@@ -72,7 +72,9 @@ def ranked(texts: Sequence[str], scores: Sequence[float]) -> list[Candidate]:
 def _engine(spec: ServiceSpec, folder: Path, ending: Ending) -> Engine:
     if spec.engine == "vllm":
         return VllmEngine(spec, folder, ending)
-    decoder = decoder_for(load_model(folder, "model"))
+    decoder = decoder_for(
+        load_model(folder, "model"), half=not spec.exact, cache_bytes=spec.prefix_cache_mb * 10**6
+    )
     return TorchEngine(decoder, ending, spec.max_batch_candidates)
 
 
@@ -81,4 +83,6 @@ def _reward_model(spec: ServiceSpec, work: Path) -> RewardModel:
     folder = verified_folder(spec.reward_uri, spec.store, work / "reward")
     vocabulary = Vocabulary.load(folder)
     renderer = Renderer.of(spec.reward_formatter, vocabulary.chat_template)
-    return RewardModel(load_model(folder, "reward"), vocabulary, renderer)
+    return RewardModel(
+        load_model(folder, "reward"), vocabulary, renderer, spec.prefix_cache_mb * 10**6
+    )

@@ -1,7 +1,6 @@
 """Scores candidates with a sequence classifier."""
 
 from collections.abc import Sequence
-from itertools import takewhile
 from typing import Any
 
 import torch
@@ -12,31 +11,40 @@ from audition.prompting.chat import ChatRequest
 from audition.prompting.prompt import reward_inputs
 from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
-from audition.serving.attention import Branches, Piece, Tensor, run_packed, share_attention
+from audition.serving.attention import Branches, Piece, Tail, Tensor
+from audition.serving.networks import Network, shared_network
+from audition.serving.prefixes import Prefixes, common_length
 from audition.serving.prepacking import prepack
 
 MAX_REWARD_TOKENS = 4096
-# Bounds the memory of a pass that cannot share its context.
+# Bounds the memory of a pass over the candidates.
 _TOKENS_PER_BATCH = 4096
 _PREPACKABLE_ENCODERS = ("bert", "roberta")
 
 
 class RewardModel:
-    def __init__(self, model: Any, vocabulary: Vocabulary, renderer: Renderer) -> None:
+    def __init__(
+        self, model: Any, vocabulary: Vocabulary, renderer: Renderer, cache_bytes: int = 0
+    ) -> None:
+        """`cache_bytes` is for the KV of recent contexts, if the model is causal."""
         self._model, self._vocabulary, self._renderer = model, vocabulary, renderer
-        self.shares_context = share_attention(model)
-        if self.shares_context or model.config.model_type in _PREPACKABLE_ENCODERS:
+        self._network, self._prefixes = shared_network(model), Prefixes(cache_bytes)
+        if model.config.model_type in _PREPACKABLE_ENCODERS:
             prepack(model)
         positions = context_length(model.config) or MAX_REWARD_TOKENS
         # RoBERTa's kind counts positions from just after the padding id.
         reserved = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", -1) + 1
         self._limit = min(positions - reserved, vocabulary.max_length, MAX_REWARD_TOKENS)
 
+    @property
+    def shares_context(self) -> bool:
+        return self._network is not None
+
     @torch.inference_mode()
     def score(self, request: ChatRequest, candidates: Sequence[str]) -> list[float]:
         distinct = list(dict.fromkeys(candidates))
         inputs = self.inputs(request, distinct)
-        logits = (self._shared(inputs) if self.shares_context else self._apart(inputs)).float()
+        logits = self._shared(self._network, inputs) if self._network else self._apart(inputs)
         scores = logits[:, 0] if logits.shape[1] == 1 else logits[:, 1] - logits[:, 0]
         by_text = dict(zip(distinct, scores.tolist(), strict=True))
         return [by_text[candidate] for candidate in candidates]
@@ -44,26 +52,18 @@ class RewardModel:
     def inputs(self, request: ChatRequest, candidates: Sequence[str]) -> list[list[int]]:
         return reward_inputs(request, candidates, self._renderer, self._vocabulary, self._limit)
 
-    def _shared(self, inputs: list[list[int]]) -> Tensor:
-        """Run what all the inputs start with once, and the rest of each as a branch of it."""
+    def _shared(self, network: Network, inputs: list[list[int]]) -> Tensor:
+        """Run what all the inputs start with once, and the rest of each as a tail of it."""
         inputs = [self._to_last_real_token(ids) for ids in inputs]
-        # Each input keeps its last token, at least, for its own branch.
-        columns = zip(*(ids[:-1] for ids in inputs), strict=False)
-        common = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
-        body = self._model.base_model
-        if common == 0:
-            ends = [run_packed(body, [Piece(Branches(), torch.tensor([ids]))]) for ids in inputs]
-            hidden = torch.stack([output.last_hidden_state[0, -1] for output in ends])
-        else:
-            cache = Branches()
-            run_packed(body, [Piece(cache, torch.tensor([inputs[0][:common]]))])
-            rests = pad_sequence([torch.tensor(ids[common:]) for ids in inputs], batch_first=True)
-            states = run_packed(body, [Piece(cache, rests)]).last_hidden_state.view(
-                *rests.shape, -1
-            )
-            hidden = states[list(range(len(inputs))), [len(ids) - common - 1 for ids in inputs]]
-        logits: Tensor = self._model.score(hidden)
-        return logits
+        # Each input keeps its last token, at least, for its own tail.
+        context = inputs[0][: common_length(*(ids[:-1] for ids in inputs))]
+        cache = Branches(self._prefixes.longest(context))
+        if new := context[cache.position :]:
+            network([Piece(cache, torch.tensor([new]))])
+            self._prefixes.remember(context, cache.prefix)
+        tails = [Piece(Tail(cache.prefix), torch.tensor([ids[len(context) :]])) for ids in inputs]
+        size = max(1, _TOKENS_PER_BATCH // max(tail.tokens.numel() for tail in tails))
+        return torch.cat([network(tails[at : at + size]) for at in range(0, len(tails), size)])
 
     def _apart(self, inputs: list[list[int]]) -> Tensor:
         pad, device = self._model.config.pad_token_id, self._model.device
@@ -75,7 +75,7 @@ class RewardModel:
             ids = pad_sequence(rows, batch_first=True, padding_value=pad or 0)
             mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
             logits.append(self._model(input_ids=ids, attention_mask=mask).logits)
-        return torch.cat(logits)
+        return torch.cat(logits).float()
 
     def _to_last_real_token(self, ids: list[int]) -> list[int]:
         """A causal classifier's verdict is read at the last token that is not padding."""

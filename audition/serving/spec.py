@@ -12,6 +12,8 @@ SUBMISSION_HEADER = "Audition-Submission"
 PRIORITY_HEADER, BACKGROUND = "Audition-Priority", "background"
 SPEC_VARIABLE = "AUDITION_SERVICE_SPEC"
 MAX_REQUEST_BYTES = 1 << 20
+PREFIX_CACHE_MB = 256
+OPERATORS_FIELDS = ("max_batch_candidates", "max_queued_requests", "exact", "prefix_cache_mb")
 
 EngineName = Literal["torch", "vllm"]
 
@@ -43,6 +45,8 @@ class ServiceSpec(BaseModel):
     generation_params: GenerationParams
     max_batch_candidates: int = 64
     max_queued_requests: int = 16
+    exact: bool = False
+    prefix_cache_mb: int = PREFIX_CACHE_MB
 
     @property
     def max_running_requests(self) -> int:

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from audition.errors import PermanentError
-from audition.serving.attention import SHARED_ARCHITECTURES
 from audition.serving.completion import Ending
 from audition.serving.decoders import PlainDecoder, SharedDecoder, decoder_for
 from audition.serving.engine import TorchEngine
 from audition.serving.loading import load_model
+from audition.serving.networks import SHARED_ARCHITECTURES
 from audition.submission import GenerationParams
 from tests.support.models import IDS, conversion, load, logits, save, tiny
 
@@ -86,6 +86,27 @@ def test_logits_match_transformers_on_either_path(kind):
     decoder = decoder_for(tiny(kind))
     assert type(decoder) is (PlainDecoder if kind in PLAIN_ARCHITECTURES else SharedDecoder)
     assert_decodes_like(tiny(kind), decoder)
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("llama", {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}),
+        ("llama", {"hidden_act": "gelu"}),
+        ("llama", {"rope_parameters": {"rope_type": "yarn", "factor": 4.0, "rope_theta": 1e4}}),
+        ("mistral", {"sliding_window": None}),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}),
+        ("qwen3", {"attention_bias": True, "head_dim": 32}),
+    ],
+)
+def test_logits_match_with_trained_gains_and_biases(kind, changes):
+    def trained():
+        model = tiny(kind, **changes)
+        for vector in (each for each in model.parameters() if each.ndim == 1):
+            vector.data += 0.3 * torch.randn_like(vector)
+        return model
+
+    assert_decodes_like(trained(), decoder_for(trained()))
 
 
 def test_logits_still_match_after_the_cache_has_grown():

@@ -1,4 +1,5 @@
 import asyncio
+import platform
 from contextlib import closing
 from pathlib import Path
 
@@ -15,12 +16,13 @@ from tests.support.models import edit_json, save, tiny, tokenizer
 REQUEST = ChatRequest(seed=1).followed_by("User", "Hello")
 
 
-def reply(uri, formatter="pygmalion", **params):
+def reply(uri, formatter="pygmalion", exact=False, **params):
     spec = ServiceSpec(
         submission_id="m_v1",
         epoch=1,
         model_uri=uri,
         reward_uri=None,
+        exact=exact,
         formatter=formatter,
         reward_formatter="pygmalion",
         generation_params=GenerationParams(max_input_tokens=128, max_output_tokens=8, **params),
@@ -50,6 +52,16 @@ def test_each_architecture_answers_from_its_artifact(kind, tmp_path):
     assert answer.model_input.endswith("User: Hello\nBot:")
     assert answer.model_output == answer.candidates[0].text != ""
     assert len(answer.candidates) == 3
+
+
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or torch.cuda.is_available(), reason="float16 is for x86 CPUs"
+)
+def test_the_exact_setting_moves_only_the_last_digits(tmp_path):
+    uri = stored(save(tiny(), tmp_path / "repo"), tmp_path / "work")
+    fast, exact = (reply(uri, exact=each, temperature=0).candidates[0] for each in (False, True))
+    assert fast.text == exact.text
+    assert 0 < abs(fast.score - exact.score) < 0.01
 
 
 @pytest.mark.parametrize("end", ["<|im_end|>", "</s>", "generation_config", "plain text marker"])

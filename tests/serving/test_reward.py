@@ -4,7 +4,7 @@ import torch
 from audition.prompting.chat import ChatRequest
 from audition.prompting.rendering import Conversation, Renderer
 from audition.prompting.vocabulary import Vocabulary
-from audition.serving.attention import SHARED_ARCHITECTURES
+from audition.serving.networks import SHARED_ARCHITECTURES
 from audition.serving.responder import ranked
 from audition.serving.reward import RewardModel
 from tests.support.models import logits, tiny, tokenizer

@@ -130,6 +130,14 @@ def logits(model, ids=IDS):
     return model(input_ids=ids).logits.float()
 
 
+@torch.inference_mode()
+def token_by_token(decoder, ids):
+    """An engine's logits after every token of each row."""
+    caches = [decoder.new_cache() for _ in ids]
+    steps = [decoder.step(list(zip(caches, each[:, None, None], strict=True))) for each in ids.T]
+    return torch.stack([torch.cat(step) for step in steps], 1).cpu()
+
+
 def mean_kl(source_logits, other_logits):
     wanted = source_logits.log_softmax(-1)
     return (wanted.exp() * (wanted - other_logits.log_softmax(-1))).sum(-1).mean().item()

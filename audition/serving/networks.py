@@ -1,0 +1,81 @@
+"""A model as a function of packed pieces: transformers' own, with only its attention replaced."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from transformers import AttentionInterface
+
+from audition.serving.attention import Pass, Piece, Tensor
+from audition.serving.llama import FusedLlama, can_fuse
+from audition.serving.prepacking import prepack
+
+# Those whose attention is fully described by what `_attention` is handed. Each is compared with
+# stock transformers in the tests. Any other takes the plain path.
+SHARED_ARCHITECTURES = frozenset(
+    {"gemma", "gemma3_text", "gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3"}
+)
+
+_NAME = "audition_shared"
+
+# Runs one pass, and gives the head's output at the end of each row of tokens.
+Network = Callable[[Sequence[Piece]], Tensor]
+
+
+def shared_network(model: Any, *, half: bool = False) -> Network | None:
+    """None if its architecture cannot share a prompt. Otherwise `model` itself is used up.
+
+    With `half`, a CPU may hold the linear weights in float16. Arithmetic stays in float32.
+    """
+    config, device = model.config, model.device
+    # These rescale by the longest position in the pass, which would couple packed requests.
+    rope = str(getattr(config, "rope_parameters", None))
+    if (
+        config.model_type not in SHARED_ARCHITECTURES
+        or "longrope" in rope
+        or getattr(config, "use_bidirectional_attention", False)
+    ):
+        return None
+    if can_fuse(model):
+        return partial(_run, FusedLlama(model, half=half), device)
+    model.set_attn_implementation(_NAME)
+    if config._attn_implementation != _NAME:
+        return None
+    prepack(model, half=half)
+    return partial(_run, partial(_stock, model), device)
+
+
+def _run(
+    forward: Callable[[Pass], Tensor], device: torch.device, pieces: Sequence[Piece]
+) -> Tensor:
+    outputs = forward(step := Pass(pieces, device))
+    step.finish()
+    return outputs.float()
+
+
+def _stock(model: Any, step: Pass) -> Any:
+    inputs = {"input_ids": step.tokens[None], "position_ids": step.positions[None]}
+    if hasattr(model, "score"):
+        states = model.base_model(**inputs, use_cache=False, step=step).last_hidden_state
+        return model.score(states[0, step.row_ends])
+    return model(**inputs, use_cache=False, step=step, logits_to_keep=step.row_ends).logits[0]
+
+
+def _attention(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    *,
+    step: Pass,
+    scaling: float,
+    sliding_window: int | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    kv = torch.cat((key, value))
+    return step.attend(module.layer_idx, query[0], kv, scaling, sliding_window)[None], None
+
+
+AttentionInterface.register(_NAME, _attention)

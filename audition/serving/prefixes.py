@@ -1,0 +1,51 @@
+"""The KV of recent prompts, so that a chat's next turn computes only what is new in it."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from audition.serving.attention import Prefix
+
+# Each is compared with every new prompt.
+_MAX_PROMPTS = 256
+
+
+class Prefixes:
+    """Holds `limit` bytes at most, never on a GPU, and forgets the least recently used first."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._known: OrderedDict[tuple[int, ...], Prefix] = OrderedDict()
+
+    @property
+    def size(self) -> int:
+        return sum(map(_size, self._known.values()))
+
+    def longest(self, ids: Sequence[int]) -> Prefix:
+        """The KV of as much of the start of `ids` as any known prompt shares."""
+        shared = ((common_length(ids, known), known) for known in self._known)
+        length, best = max(shared, default=(0, ()))
+        if not length:
+            return Prefix()
+        self._known.move_to_end(best)
+        return Prefix(length, {n: kv[:, :, :length] for n, kv in self._known[best].layers.items()})
+
+    def remember(self, ids: Sequence[int], prefix: Prefix) -> None:
+        if _size(prefix) > self._limit:
+            return
+        key = tuple(ids)
+        for earlier_turn in [known for known in self._known if key[: len(known)] == known]:
+            del self._known[earlier_turn]
+        self._known[key] = Prefix(prefix.length, {n: kv.cpu() for n, kv in prefix.layers.items()})
+        excess = self.size - self._limit
+        while excess > 0 or len(self._known) > _MAX_PROMPTS:
+            excess -= _size(self._known.popitem(last=False)[1])
+
+
+def common_length(*texts: Sequence[int]) -> int:
+    """How many tokens they all start with."""
+    columns = enumerate(zip(*texts, strict=False))
+    return next((at for at, ids in columns if len(set(ids)) > 1), min(map(len, texts)))
+
+
+def _size(prefix: Prefix) -> int:
+    return sum(kv.nbytes for kv in prefix.layers.values())
