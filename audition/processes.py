@@ -1,6 +1,7 @@
 """Background processes that outlive their starter, and the loopback sockets that they serve."""
 
 import contextlib
+import ctypes
 import gc
 import json
 import os
@@ -104,6 +105,12 @@ def lasting_objects() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what was freed between live objects, until it is asked to give that back."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def bind_loopback(preferred_port: int = 0) -> socket.socket:

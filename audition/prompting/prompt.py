@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from audition.prompting.budget import shortened
 from audition.prompting.chat import ChatRequest
@@ -21,6 +22,7 @@ class Prompt:
 def build_prompt(
     request: ChatRequest, renderer: Renderer, vocabulary: Vocabulary, budget: int
 ) -> Prompt:
+    @cache
     def encoded(text: str) -> list[int]:
         return vocabulary.opened(vocabulary.encode(text))
 

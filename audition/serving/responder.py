@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from audition.errors import PermanentError
+from audition.processes import release_freed_memory
 from audition.prompting.chat import Candidate, ChatRequest, Reply
 from audition.prompting.prompt import build_prompt
 from audition.prompting.rendering import Renderer
@@ -34,6 +35,7 @@ class Responder:
         # First, since vLLM takes memory that appears on its card while it starts for its own.
         self._reward = _reward_model(spec, work) if spec.reward_uri else None
         self.engine = _engine(spec, folder, ending)
+        release_freed_memory()  # The weights as they were before they were packed.
 
     @property
     def alive(self) -> bool:

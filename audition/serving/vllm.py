@@ -15,12 +15,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
+import aiohttp
 import httpx
 import psutil
+from pydantic_core import from_json, to_json
 
 from audition.errors import AuditionError, PermanentError, PlatformError, TransientError, summary
 from audition.processes import LOOPBACK, bind_loopback, stop_all
 from audition.serving.completion import GREEDY_BELOW, Completion, Ending, overflowed
+from audition.serving.posting import Poster
 from audition.serving.spec import ServiceSpec
 from audition.submission import GenerationParams
 
@@ -94,9 +97,7 @@ class VllmEngine:
         with bind_loopback() as listener:
             port = listener.getsockname()[1]
         self._url = f"http://{LOOPBACK}:{port}"
-        # vLLM drops a connection that has been idle for 5 s; reusing one just then would fail.
-        limits = httpx.Limits(max_connections=None, keepalive_expiry=2)
-        self._http = httpx.AsyncClient(timeout=None, limits=limits, trust_env=False)
+        self._poster = Poster(f"{self._url}/v1/completions")
         self._child = _started(command(spec, folder, port))
         self._relay = threading.Thread(target=self._relay_output, name="vllm", daemon=True)
         self._relay.start()
@@ -121,14 +122,14 @@ class VllmEngine:
     ) -> list[Completion]:
         body = request_body(prompt, params, seed, self._ending)
         try:
-            response = await self._http.post(f"{self._url}/v1/completions", json=body)
-            if response.is_error:
-                if "not JSON compliant" in response.text:
+            status, answer = await self._poster.post(to_json(body))
+            if status >= 400:
+                if b"not JSON compliant" in answer:
                     raise overflowed()
-                raise _failed(f"HTTP {response.status_code}, {response.text[:300]}")
-            choices = sorted(response.json()["choices"], key=lambda choice: choice["index"])
+                raise _failed(f"HTTP {status}, {answer[:300].decode(errors='replace')}")
+            choices = sorted(from_json(answer)["choices"], key=lambda choice: choice["index"])
             completions = [self._completion(choice) for choice in choices]
-        except (httpx.HTTPError, LookupError, TypeError, ValueError) as error:
+        except (aiohttp.ClientError, LookupError, TypeError, ValueError) as error:
             raise _failed(summary(error)) from None
         # It ignores fields that it does not know.
         if len(completions) != body["n"]:
