@@ -13,7 +13,7 @@ from audition.tasks.upload import publish, upload
 @flow(
     persist_result=False,
     flow_run_name="{submission_id}-{role}",
-    task_runner=ThreadPoolTaskRunner(2 * AT_ONCE),
+    task_runner=ThreadPoolTaskRunner(2 * AT_ONCE + 1),
 )
 def convert(submission_id: str, role: Role, build_id: str) -> str:
     """Download, quantize and store one model, overlapping shard by shard. A deploy starts this.
@@ -33,5 +33,7 @@ def convert(submission_id: str, role: Role, build_id: str) -> str:
         for number, shard in enumerate(recipe.shards):
             wait_for_files(job, shard.needs())
             job.uploads.append(upload.submit(job, [quantize(job, number, calibrated)]))
-        quality = measure_quality(job) if recipe.quantizes else None
+            if recipe.quantizes and not job.quality:
+                job.quality = measure_quality.submit(job)
+        quality = job.quality.result() if job.quality else None
         return publish(job, [file for done in job.uploads for file in done.result()], quality)

@@ -12,9 +12,10 @@ from prefect.futures import PrefectFuture
 
 from audition.blocks import HubCredentials
 from audition.blocks.current import current_storage
-from audition.checkpoint.recipe import Role
+from audition.checkpoint.recipe import Role, Shard
 from audition.checkpoint.source import HubAccess
 from audition.errors import PlatformError, SupersededError, TransientError
+from audition.records import Quality
 from audition.registry import Build, Ticket
 from audition.storage import StoredFile
 from audition.storage.folder import remove_folder
@@ -39,6 +40,8 @@ class Job:
         self.paths: dict[str, Path] = {}
         self.downloads: dict[str, PrefectFuture[None]] = {}
         self.uploads: list[PrefectFuture[list[StoredFile]]] = []
+        self.quality: PrefectFuture[Quality] | None = None
+        self.written = {shard.name: threading.Event() for shard in self.recipe.shards}
         self.stopping = threading.Event()
         self._lock = threading.Lock()
         self._done: dict[str, dict[str, int]] = defaultdict(dict)
@@ -73,11 +76,19 @@ class Job:
         self.keep_lease()
         registry().journal.update_stage(self.ticket, current.name, done=done, total=total)
 
+    def wait_for(self, shard: Shard) -> None:
+        self._end_if_unwanted()
+        while not self.written[shard.name].wait(_REPORT_SECONDS):
+            self._end_if_unwanted()
+
     def keep_lease(self) -> None:
+        self._end_if_unwanted()
+        registry().artifacts.renew(self.build)
+
+    def _end_if_unwanted(self) -> None:
         end_if_told_to()
         if self.stopping.is_set():
             raise SupersededError.of(f"The build {self.build.build_id}")
-        registry().artifacts.renew(self.build)
 
 
 @contextmanager
@@ -95,7 +106,7 @@ def building(submission_id: str, role: Role, build_id: str) -> Iterator[Job]:
     except BaseException as cause:
         job.stopping.set()
         running: list[PrefectFuture[Any]] = [*job.downloads.values(), *job.uploads]
-        for future in running:
+        for future in [*running, *filter(None, [job.quality])]:
             future.wait()
         if not isinstance(cause, Exception) and artifacts.is_leased(job.build):
             raise  # Its pod was deleted, perhaps, and another may have the same build by now.

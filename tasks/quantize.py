@@ -45,7 +45,8 @@ def quantize(job: Job, number: int, calibrated: "Packed | None") -> Path:
             shard, recipe.scheme, job.paths, job.output, calibrated=calibrated, on_tensor=on_tensor
         )
         current.log(f"Wrote {shard.name}.")
-        return path
+    job.written[shard.name].set()
+    return path
 
 
 @task(**retrying(1), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)

@@ -52,6 +52,8 @@ def sharded(tensors: Iterable[Planned], scheme: Scheme, file_order: Sequence[str
             size, last_source = 0, tensor.source.file
         groups[-1].append(tensor)
         size += needed
+    for group in groups:  # The largest are read while the least of the shard is in memory.
+        group.sort(key=lambda tensor: -tensor.count)
     if len(groups) == 1:
         return [Shard(name="model.safetensors", tensors=groups[0])]
     return [

@@ -10,9 +10,25 @@ from audition.checkpoint.recipe import Scheme
 
 Tensor = torch.Tensor
 
+# Taken at once, so that the working copies stay small, and in the processor's cache.
+_CPU_VALUES = 1 << 18
+
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def quantize(weight: Tensor, scheme: Scheme, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """The packed weight and its scales."""
+    rows, width = weight.shape
+    packed = weight.new_empty(rows, -(-width * scheme.bits // 32), dtype=torch.int32)
+    scales = weight.new_empty(rows, width // (scheme.group_size or width), dtype=dtype)
+    step = max(1, _CPU_VALUES // width) if weight.is_cpu else rows
+    for part in (slice(start, start + step) for start in range(0, rows, step)):
+        values = weight[part].float()
+        scales[part] = choose_scales(values, scheme, dtype)
+        packed[part] = pack(values, scales[part], scheme.bits)
+    return packed, scales
 
 
 def choose_scales(weight: Tensor, scheme: Scheme, dtype: torch.dtype) -> Tensor:

@@ -9,10 +9,11 @@ import torch
 from safetensors.torch import save_file
 
 from audition.checkpoint.config import description_files
-from audition.checkpoint.packing import Tensor, best_device, choose_scales, pack
+from audition.checkpoint.packing import Tensor, best_device, quantize
 from audition.checkpoint.recipe import Planned, Recipe, Scheme, Shard
 from audition.checkpoint.weights import SourceWeights, storage_dtype
 from audition.errors import PermanentError
+from audition.processes import release_freed_memory
 
 # A layer's packed weight and its scales, by the weight's name.
 Packed = Mapping[str, tuple[Tensor, Tensor]]
@@ -31,6 +32,7 @@ def write_shard(
 ) -> Path:
     source = SourceWeights(paths, best_device())
     stored: dict[str, Tensor] = {}
+    release_freed_memory()  # The shard before this one.
     for tensor in shard.tensors:
         for name, value in _as_stored(tensor, scheme, source, calibrated):
             stored[name] = value.cpu().contiguous()
@@ -75,9 +77,7 @@ def _as_stored(
     elif calibrated:
         packed, scales = calibrated[tensor.name]
     else:
-        weight = source.value(tensor)
-        scales = choose_scales(weight, scheme, storage_dtype(tensor))
-        packed = pack(weight, scales, scheme.bits)
+        packed, scales = quantize(source.value(tensor), scheme, storage_dtype(tensor))
     names = (tensor.name + suffix for suffix in _PACKED_PARTS)
     yield from zip(names, (packed, scales, torch.tensor(tensor.shape)), strict=True)
 

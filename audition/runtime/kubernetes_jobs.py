@@ -19,7 +19,7 @@ from audition.runtime.launchers.indexed_job import RUN_LABEL
 from audition.runtime.protocol import Trouble, UnderWay, vanished
 from audition.runtime.settings import ClusterSettings
 
-# The quality gate keeps the source's logits on disk: 1.6 GB for a vocabulary of 256,000.
+# Room to spare, since a pod that outgrows its scratch is evicted.
 _SPARE_SCRATCH_BYTES = 2_000_000_000
 # A run can report its crash a moment before its pod's status says why.
 _STATUS_SECONDS = 10

@@ -1,14 +1,15 @@
 import json
 import shutil
 import weakref
+from contextlib import suppress
 
 import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
 
-from audition.checkpoint import layout, quality
-from audition.checkpoint.packing import choose_scales, dequantize, pack
+from audition.checkpoint import layout, quality, streaming
+from audition.checkpoint.packing import choose_scales, dequantize, pack, quantize
 from audition.checkpoint.recipe import Scheme
 from audition.checkpoint.samples import held_out_texts
 from audition.checkpoint.weights import SourceWeights
@@ -53,7 +54,7 @@ def test_the_gate_holds_one_block_at_a_time(tmp_path, monkeypatch):
     model = tiny(num_hidden_layers=6)
     converting = conversion(save(model, tmp_path / "repo"), tmp_path / "work", "w8")
     converting.write()
-    alive, most, assign = [], [0], quality._assign
+    alive, most, assign = [], [0], streaming._assign
 
     def counting(target, name, value):
         assign(target, name, value)
@@ -61,9 +62,42 @@ def test_the_gate_holds_one_block_at_a_time(tmp_path, monkeypatch):
             alive.append(weakref.ref(value))
             most[0] = max(most[0], sum(ref().numel() for ref in alive if ref() is not None))
 
-    monkeypatch.setattr(quality, "_assign", counting)
+    monkeypatch.setattr(streaming, "_assign", counting)
     converting.measure()
     assert most[0] == sum(weight.numel() for weight in model.model.layers[0].parameters())
+
+
+def test_the_gate_keeps_up_with_shards_as_they_are_written(tmp_path):
+    repo = save(tiny(num_hidden_layers=4), tmp_path / "repo", max_shard_size="150KB")
+    recipe = checked(repo, quantization="w8").recipes["model"]
+    whole = conversion(repo, tmp_path / "work", "w8")
+    folder, late = whole.write(), tmp_path / "late"
+    expected, waited = whole.measure(), []
+    shutil.copytree(folder, late, ignore=shutil.ignore_patterns("*.safetensors"))
+
+    def arrive(shard):
+        waited.append(shard.name)
+        with suppress(FileExistsError):
+            (late / shard.name).symlink_to(folder / shard.name)
+
+    paths = {file.digest: repo / file.name for file in recipe.files}
+    assert quality.measure(recipe, paths, late, arrive) == expected
+    assert len(set(waited)) == len(recipe.shards) > 3
+
+    def never(shard):
+        if shard is recipe.shards[2]:
+            raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        quality.measure(recipe, paths, late, never)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_large_weight_is_quantized_in_parts_to_the_same_bytes(bits):
+    weight, scheme = torch.randn(1500, 576).bfloat16(), Scheme(bits=bits, group_size=64)
+    packed, scales = quantize(weight, scheme, weight.dtype)
+    assert scales.equal(choose_scales(weight, scheme, weight.dtype))
+    assert packed.equal(pack(weight, scales, bits))
 
 
 @pytest.mark.parametrize(("width", "group"), [(128, 128), (192, 64), (96, 32), (44, None)])
