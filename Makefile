@@ -7,7 +7,7 @@ marked = -m '$(1)$(if $(QUICK), and not long)'
 given = $(or $($(1)),$(error Give $(1), as in: make $@ $(1)=...))
 
 .PHONY: install demo test test-slow test-browser test-install test-services test-cluster
-.PHONY: test-faults lint format lock images
+.PHONY: test-faults bench lint format lock images
 
 install: $(INSTALLED)
 
@@ -48,6 +48,10 @@ test-services: $(INSTALLED)
 test-cluster: $(INSTALLED)
 	$(BIN)/pytest tests $(call marked,cluster) --kubeconfig='$(call given,CLUSTER_KUBECONFIG)' \
 		--node-ip='$(call given,CLUSTER_NODE_IP)' --image='$(call given,CLUSTER_IMAGE)' $(ARGS)
+
+# ARGS names parts, or --json; ARGS=--help lists them. It installs its peers in .bench.
+bench: $(INSTALLED)
+	@$(BIN)/python -m benchmarks.speed $(ARGS)
 
 bench-%: benchmarks/%.py $(INSTALLED)
 	@$(BIN)/python $< $(ARGS)

@@ -4,12 +4,15 @@ import hashlib
 import json
 import re
 import threading
+import time
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
 from urllib.parse import unquote, urlsplit
 
+_CHUNK = 1 << 18
 _API = re.compile(r"/api/models/([^/]+/[^/]+)(?:/(revision|tree)/([^/]+))?")
 _FILE = re.compile(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
 
@@ -34,6 +37,7 @@ class LoopbackHub(ThreadingHTTPServer):
         self.bytes_sent = Counter()
         self.faults = {}
         self.listings = Counter()
+        self._rate, self._link, self._free_at = None, threading.Lock(), 0.0
 
     def server_bind(self):
         TCPServer.server_bind(self)  # HTTPServer's own would look the address up in the DNS.
@@ -61,6 +65,23 @@ class LoopbackHub(ThreadingHTTPServer):
         entry.commits[commit], entry.head = files, commit
         return commit
 
+    def throttle(self, bytes_per_second):
+        """As one link, which all connections share."""
+        self._rate = bytes_per_second
+
+    def paced(self, body):
+        if not self._rate:
+            yield body
+            return
+        for start in range(0, len(body), _CHUNK):
+            chunk = memoryview(body)[start : start + _CHUNK]
+            with self._link:
+                # A sender that woke a little late catches up; an idle link saves nothing.
+                due = max(self._free_at, time.monotonic() - 0.05) + len(chunk) / self._rate
+                self._free_at = due
+            time.sleep(max(0, due - time.monotonic()))
+            yield chunk
+
     def downloaded(self, repo):
         """How often each weights file was asked for whole, rather than for its header."""
         counts = self.downloads.items()
@@ -71,6 +92,12 @@ def _is_weights(name):
     return name.endswith((".safetensors", ".bin", ".pt", ".gguf", ".onnx"))
 
 
+@cache
+def _sha256(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+@cache
 def _oid(data):
     return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
 
@@ -114,8 +141,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _entry(self, name, data):
         entry = {"type": "file", "path": name, "size": len(data), "oid": _oid(data)}
         if _is_weights(name):
-            digest = hashlib.sha256(data).hexdigest()
-            entry["lfs"] = {"oid": digest, "size": len(data), "pointerSize": 130}
+            entry["lfs"] = {"oid": _sha256(data), "size": len(data), "pointerSize": 130}
         return entry
 
     def _file(self, key, commit, data):
@@ -153,4 +179,5 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.end_headers()
         if self.command != "HEAD":
-            self.wfile.write(body[: len(body) // 2] if cut else body)
+            for chunk in self.server.paced(body[: len(body) // 2] if cut else body):
+                self.wfile.write(chunk)

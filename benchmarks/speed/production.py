@@ -1,0 +1,114 @@
+"""What our server adds, as it runs in production, in front of an engine that answers at once."""
+
+import asyncio
+import json
+import os
+import shlex
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import aiohttp
+
+from audition.home import Home
+from audition.prompting.chat import ChatRequest
+from audition.prompting.vocabulary import Vocabulary
+from audition.runtime import LocalRuntime
+from audition.serving.caller import ServiceCaller
+from audition.serving.completion import Ending
+from audition.serving.vllm import request_body
+from audition.submission import GenerationParams
+from benchmarks.speed.figures import Figure, Measures, in_turn
+from benchmarks.speed.programs.working import OUTPUT_TOKENS
+from benchmarks.speed.serving import BEST_OF, PROMPT_TOKENS
+from benchmarks.speed.workshop import PROGRAMS, Workshop
+from tests.support.artifacts import service_spec
+from tests.support.stack import eventually
+
+PARAMS = GenerationParams(best_of=BEST_OF, max_output_tokens=OUTPUT_TOKENS)
+CALLERS, SECONDS, PROMPTS = 16, 4, 50
+
+
+def production(shop: Workshop, rounds: int) -> list[Figure]:
+    vocabulary = Vocabulary.load(shop.artifact)
+    prompts = [shop.prompt(number, PROMPT_TOKENS) for number in range(PROMPTS)]
+    chats = [ChatRequest().followed_by("User", text).model_dump_json() for text in prompts]
+    ending = Ending(vocabulary.continuation, vocabulary.control_ids, PARAMS.stopping_words)
+    bodies = [json.dumps(request_body(vocabulary.encode(p), PARAMS, None, ending)) for p in prompts]
+    with shop.scratch() as scratch:
+        (scratch / "answer.json").write_text(json.dumps(_answer(vocabulary, prompts)))
+        with _service(shop, scratch) as (ours, engine):
+            _load(f"{ours}/chat", chats)
+            we, direct = in_turn(
+                rounds,
+                lambda _: _load(f"{ours}/chat", chats),
+                lambda _: _load(f"{engine}/v1/completions", bodies),
+            )
+    added = [a - b for a, b in zip(we["p50"], direct["p50"], strict=True)]
+    return [
+        Figure("Through our server, p50, ms", we["p50"]),
+        Figure("The engine directly, p50, ms", direct["p50"]),
+        Figure("Added, ms", added, at_most=10),
+        Figure(f"Requests a second, from {CALLERS} callers", we["rate"], at_least=200),
+    ]
+
+
+def _answer(vocabulary: Vocabulary, texts: list[str]) -> dict[str, object]:
+    """With the fields that vLLM sends, each choice's copy of the prompt among them."""
+    choices = []
+    for index, text in enumerate(texts[:BEST_OF]):
+        ids = vocabulary.encode(text.replace("\n", " "))[:OUTPUT_TOKENS]
+        tokens = [vocabulary.continuation([id_]) for id_ in ids]
+        chances = [-1 / (n + 3) for n in range(len(ids))]
+        logprobs = {
+            "text_offset": list(range(len(ids))),
+            "token_logprobs": chances,
+            "tokens": tokens,
+            "top_logprobs": [{token: p} for token, p in zip(tokens, chances, strict=True)],
+        }
+        choice = {"index": index, "text": "".join(tokens), "logprobs": logprobs, "token_ids": ids}
+        choices.append(choice | {"prompt_token_ids": vocabulary.encode(texts[0])})
+    return {"choices": choices}
+
+
+@contextmanager
+def _service(shop: Workshop, scratch: Path) -> Iterator[tuple[str, str]]:
+    """Our server's address, and its engine's."""
+    engine = shlex.join([sys.executable, str(PROGRAMS / "instant_engine.py"), str(scratch)])
+    (scratch / "vllm").write_text(f'#!/bin/sh\nexec {engine} "$@"\n')
+    (scratch / "vllm").chmod(0o755)
+    spec = service_spec(shop.artifact.as_uri(), engine="vllm", generation_params=PARAMS)
+    runtime = LocalRuntime(Home(scratch))
+    with patch.dict(os.environ, PATH=f"{scratch}{os.pathsep}{os.environ['PATH']}"):
+        url = runtime.create(spec)
+    try:
+        with ServiceCaller(url, spec.submission_id) as caller:
+            eventually(caller.is_ready)
+        yield url, (scratch / "url").read_text()
+    finally:
+        runtime.delete(spec.submission_id, spec.epoch)
+
+
+def _load(url: str, bodies: list[str]) -> Measures:
+    """The latency of one caller alone, then the rate of many. Any answer but 200 ends the run."""
+
+    async def caller(http: aiohttp.ClientSession, seconds: float) -> list[float]:
+        latencies, end = [], time.perf_counter() + seconds
+        while (began := time.perf_counter()) < end:
+            async with http.post(url, data=bodies[len(latencies) % len(bodies)]) as answer:
+                await answer.read()
+            latencies.append(time.perf_counter() - began)
+        return latencies
+
+    async def measure() -> Measures:
+        async with aiohttp.ClientSession(raise_for_status=True) as http:
+            alone, began = await caller(http, 1), time.perf_counter()
+            crowd = await asyncio.gather(*(caller(http, SECONDS) for _ in range(CALLERS)))
+            rate = sum(map(len, crowd)) / (time.perf_counter() - began)
+        return {"p50": 1000 * statistics.median(alone), "rate": rate}
+
+    return asyncio.run(measure())
