@@ -15,6 +15,8 @@ _SHIELD = "\ufdd0"
 
 _CONTROL_SPELLING = re.compile(r"<\|\w+\|>")
 
+_PLAIN_DECODING = ["PreTrainedTokenizerBase.decode", "TokenizersBackend._decode"]
+
 PLAIN_TOKENIZER = "PreTrainedTokenizerFast"
 
 
@@ -36,6 +38,9 @@ class Vocabulary:
         )
         spellings = sorted((s for s in special if len(s) > 1), key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, spellings)) or '(?!)'})")
+        # Unless a subclass has more to do, the Python around the decoder only doubles its time.
+        methods = [getattr(type(tokenizer), name).__qualname__ for name in ("decode", "_decode")]
+        self._decodes_in_rust = methods == _PLAIN_DECODING
         self._anchor = self._ids("a")
         self._anchor_text = self._text(self._anchor)
         framed = list(tokenizer.encode("a"))
@@ -102,6 +107,8 @@ class Vocabulary:
 
     def _text(self, ids: list[int]) -> str:
         with self._lock:
+            if self._decodes_in_rust:
+                return str(self.tokenizer.backend_tokenizer.decode(ids, skip_special_tokens=False))
             return str(self.tokenizer.decode(ids, clean_up_tokenization_spaces=False))
 
 

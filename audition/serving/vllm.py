@@ -17,8 +17,8 @@ from typing import Any, TypeVar
 
 import aiohttp
 import httpx
+import msgspec
 import psutil
-from pydantic_core import from_json, to_json
 
 from audition.errors import AuditionError, PermanentError, PlatformError, TransientError, summary
 from audition.processes import LOOPBACK, bind_loopback, stop_all
@@ -42,6 +42,21 @@ _ENVIRONMENT = {
     "VLLM_MAX_STOP_STRINGS": "128",  # It would refuse more than four.
     "VLLM_NO_USAGE_STATS": "1",
 }
+
+
+# Only what is read. Most of an answer is not, such as each choice's copy of the prompt.
+class _Logprobs(msgspec.Struct):
+    token_logprobs: list[float]
+
+
+class _Choice(msgspec.Struct):
+    index: int
+    token_ids: list[int]
+    logprobs: _Logprobs
+
+
+class _Answer(msgspec.Struct):
+    choices: list[_Choice]
 
 
 def command(spec: ServiceSpec, folder: Path, port: int) -> list[str]:
@@ -122,14 +137,14 @@ class VllmEngine:
     ) -> list[Completion]:
         body = request_body(prompt, params, seed, self._ending)
         try:
-            status, answer = await self._poster.post(to_json(body))
+            status, answer = await self._poster.post(msgspec.json.encode(body))
             if status >= 400:
                 if b"not JSON compliant" in answer:
                     raise overflowed()
                 raise _failed(f"HTTP {status}, {answer[:300].decode(errors='replace')}")
-            choices = sorted(from_json(answer)["choices"], key=lambda choice: choice["index"])
-            completions = [self._completion(choice) for choice in choices]
-        except (aiohttp.ClientError, LookupError, TypeError, ValueError) as error:
+            choices = msgspec.json.decode(answer, type=_Answer).choices
+            completions = [self._completion(c) for c in sorted(choices, key=lambda c: c.index)]
+        except (aiohttp.ClientError, msgspec.DecodeError, LookupError, ValueError) as error:
             raise _failed(summary(error)) from None
         # It ignores fields that it does not know.
         if len(completions) != body["n"]:
@@ -147,10 +162,10 @@ class VllmEngine:
                 stop_all([child, *child.children(recursive=True)])
         self._child.wait()
 
-    def _completion(self, choice: dict[str, Any]) -> Completion:
+    def _completion(self, choice: _Choice) -> Completion:
         """From the ids, so that a reply is decoded and cut as the other engine would."""
-        text = self._ending.reply(choice["token_ids"], out_of_tokens=True)
-        return Completion(text or "", statistics.fmean(choice["logprobs"]["token_logprobs"]))
+        text = self._ending.reply(choice.token_ids, out_of_tokens=True)
+        return Completion(text or "", statistics.fmean(choice.logprobs.token_logprobs))
 
     def _answers(self) -> bool:
         try:

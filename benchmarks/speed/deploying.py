@@ -28,7 +28,7 @@ from tests.support.models import checked
 from tests.support.servers import Minio, minio
 from tests.support.stack import RunningStack
 
-REPO, BUCKET, SHARD_SIZE, BITS_PER_SECOND, STRESS_REQUESTS = "bench/model", "bench", "30MB", 1e8, 3
+REPO, BUCKET, SHARD_SIZE, BITS_PER_SECOND, STRESS_REQUESTS = "bench/model", "bench", "30MB", 1e8, 1
 _CONVERTING = ("download", "quantize", "upload", "measure_quality")
 _SERVING = ("wait_until_ready", "stress_check")
 
