@@ -24,7 +24,8 @@ class Turns:
     def __init__(self, recipe: Recipe, wait_for: Callable[[Shard], None]) -> None:
         self.over = False
         self._shard_of = {t.name: shard for shard in recipe.shards for t in shard.tensors}
-        self._wait_for, self._lock = wait_for, threading.Lock()
+        # Re-entrant, since one block may call another.
+        self._wait_for, self._lock = wait_for, threading.RLock()
 
     @contextmanager
     def one(self, needed: Iterable[Planned]) -> Iterator[None]:

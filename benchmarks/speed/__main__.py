@@ -59,6 +59,8 @@ def _arguments() -> argparse.Namespace:
         parser.error(f"there is no part {unknown[0]!r}; choose from {', '.join(PARTS)}")
     if arguments.rounds < 1:
         parser.error("--rounds must be 1 or more")
+    if arguments.work.exists() and not arguments.work.is_dir():
+        parser.error(f"--work must name a folder, and {arguments.work} is not one")
     if sys.platform != "linux":
         parser.error("it reads memory from /proc, so it needs Linux")
     if "deploy" in (arguments.parts or PARTS) and not shutil.which("minio"):
