@@ -47,13 +47,15 @@ def main() -> None:
 
 
 def _arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("make bench ARGS='…'", description=speed.__doc__)
+    parser = argparse.ArgumentParser(
+        "make bench", "make bench ARGS='[PART ...] [OPTION ...]'", speed.__doc__
+    )
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--rounds", type=int, default=7, help="turns for each side (default: 7)")
     parser.add_argument(
         "--work", type=Path, default=Path(".bench"), help="keeps peers and models (default: .bench)"
     )
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--json", action="store_true", help="print JSON, with each round's values")
     arguments = parser.parse_args()
     if unknown := [part for part in arguments.parts if part not in PARTS]:
         parser.error(f"there is no part {unknown[0]!r}; choose from {', '.join(PARTS)}")
