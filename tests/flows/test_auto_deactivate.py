@@ -64,6 +64,8 @@ def test_a_scheduled_run_retires_the_loser_and_a_later_one_tears_it_down(stack, 
     eventually(lambda: stack.api.run_state(later["id"]).type == "COMPLETED")
 
     with stack.block(BLOCK, min_active=0, battle_quota=199, pinned=others):
-        (action,) = client.auto_deactivate().actions
-    assert (action.target, action.evidence.rule) == (winner, "quota")
+        actions = client.auto_deactivate().actions
+    # None, if a scheduled run that was already on its way has been first.
+    assert [(each.target, each.evidence.rule) for each in actions] in ([(winner, "quota")], [])
+    assert "over the quota of 199" in client.show(winner).history[-1].reason
     assert (stack.services(winner), client.show(winner).status) == ([], "inactive")
