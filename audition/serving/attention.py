@@ -23,6 +23,8 @@ class Prefix:
 
     length: int = 0
     layers: dict[int, Tensor] = field(default_factory=dict)
+    logits: Tensor | None = None
+    """After its last token, if that was the end of a prompt."""
 
 
 class Tail:
@@ -80,6 +82,8 @@ class Branches(Tail):
         if not self.branched:
             self._prompt[layer] = self._joined(layer, kv)
             return _causal(query, self._prompt[layer], scale, window)
+        if layer not in self._prompt:  # The whole prompt was known.
+            self._prompt[layer] = self.prefix.layers[layer].to(kv.device)
         keys, values = self._prompt[layer].unbind()
         own_keys, own_values = self._extended(layer, kv).unbind()
         (heads, branches, width), kv_heads = query.shape, len(keys)

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 
-from audition.serving.attention import Branches, Piece, Tensor
+from audition.serving.attention import Branches, Piece, Tail, Tensor
 from audition.serving.networks import Network, shared_network
 from audition.serving.prefixes import Prefixes
 
@@ -43,17 +43,25 @@ class SharedDecoder:
         return Branches()
 
     def step(self, work: Sequence[tuple[Branches, Tensor]]) -> list[Tensor]:
-        pieces, prompts = [], []
+        pieces, prompts = [], {}
+        logits: dict[Tail, Tensor] = {}
         for cache, tokens in work:
             if not cache.branched:
-                prompts.append((ids := tokens[0].tolist(), cache))
+                known = self._prefixes.exactly(ids := tokens[0].tolist())
+                if known and known.logits is not None:  # So a repeat is equal to its last digit.
+                    cache.prefix, cache.branched, logits[cache] = known, True, known.logits
+                    continue
+                prompts[cache] = ids
                 cache.prefix = self._prefixes.longest(ids[:-1])  # The last token gives the logits.
                 tokens = tokens[:, cache.prefix.length :]
             pieces.append(Piece(cache, tokens))
-        logits = self._network(pieces)
-        for ids, cache in prompts:
+        if pieces:
+            rows = self._network(pieces).split([len(piece.tokens) for piece in pieces])
+            logits |= {piece.cache: each for piece, each in zip(pieces, rows, strict=True)}
+        for cache, ids in prompts.items():
+            cache.prefix.logits = logits[cache].to("cpu", copy=True)
             self._prefixes.remember(ids, cache.prefix)
-        return list(logits.split([len(tokens) for _, tokens in work]))
+        return [logits[cache] for cache, _ in work]
 
 
 class PlainCache:

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from audition.serving.attention import Prefix
 
@@ -29,13 +30,18 @@ class Prefixes:
         self._known.move_to_end(best)
         return Prefix(length, {n: kv[:, :, :length] for n, kv in self._known[best].layers.items()})
 
+    def exactly(self, ids: Sequence[int]) -> Prefix | None:
+        if known := self._known.get(key := tuple(ids)):
+            self._known.move_to_end(key)
+        return known
+
     def remember(self, ids: Sequence[int], prefix: Prefix) -> None:
         if _size(prefix) > self._limit:
             return
         key = tuple(ids)
         for earlier_turn in [known for known in self._known if key[: len(known)] == known]:
             del self._known[earlier_turn]
-        self._known[key] = Prefix(prefix.length, {n: kv.cpu() for n, kv in prefix.layers.items()})
+        self._known[key] = replace(prefix, layers={n: kv.cpu() for n, kv in prefix.layers.items()})
         excess = self.size - self._limit
         while excess > 0 or len(self._known) > _MAX_PROMPTS:
             excess -= _size(self._known.popitem(last=False)[1])
@@ -48,4 +54,4 @@ def common_length(*texts: Sequence[int]) -> int:
 
 
 def _size(prefix: Prefix) -> int:
-    return sum(kv.nbytes for kv in prefix.layers.values())
+    return sum(part.nbytes for part in (*prefix.layers.values(), prefix.logits) if part is not None)

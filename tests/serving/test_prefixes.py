@@ -47,7 +47,7 @@ def test_a_prompt_gives_the_same_logits_whatever_was_asked_before(kind):
 
 
 @torch.inference_mode()
-@pytest.mark.parametrize(("room", "expected"), [(ROOM, [180, 20, 1]), (0, [180, 200, 200])])
+@pytest.mark.parametrize(("room", "expected"), [(ROOM, [180, 20]), (0, [180, 200, 200])])
 def test_the_next_turn_computes_only_what_is_new(room, expected):
     fed = counting_tokens(model := tiny("gpt2"))
     decoder = decoder_for(model, cache_bytes=room)
@@ -56,7 +56,16 @@ def test_the_next_turn_computes_only_what_is_new(room, expected):
     assert fed == expected
 
 
-def test_so_does_a_causal_reward_model_and_its_scores_are_the_same():
+@torch.inference_mode()
+def test_a_prompt_sent_again_gives_the_very_same_logits():
+    decoder, turns = decoder_for(tiny(), half=True, cache_bytes=ROOM), []
+    for cache in (decoder.new_cache(), decoder.new_cache()):
+        steps = [decoder.step([(cache, tokens)])[0] for tokens in (CHAT, torch.tensor([[7], [8]]))]
+        turns.append(torch.cat(steps))
+    assert turns[0].equal(turns[1])
+
+
+def test_a_causal_reward_model_computes_only_what_is_new_to_the_same_scores():
     fed = counting_tokens(model := tiny("gpt2", labels=1))
     parts = (Vocabulary(tokenizer()), Renderer.of("pygmalion", None))
     cached, cold = RewardModel(model, *parts, ROOM), RewardModel(tiny("gpt2", labels=1), *parts)
