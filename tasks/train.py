@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import suppress
 from functools import cached_property, partial
 
 from prefect import runtime, task
@@ -10,7 +11,7 @@ from prefect.cache_policies import NO_CACHE
 from audition.blocks import DeployPolicy
 from audition.blocks.current import current_storage
 from audition.blocks.launching import current_launcher
-from audition.errors import Failure, PermanentError
+from audition.errors import Failure, PermanentError, TransientError
 from audition.policy import MAX_TRAIN_SECONDS
 from audition.runtime.launchers.protocol import Launcher
 from audition.tasks.finetune_report import Board, say
@@ -66,6 +67,7 @@ def train(training: Training) -> Result:
     if result := reports.result():
         launcher.clear(name)
         return result
+    assert ending
     reported = reports.failure()
     # The others report a pod that the platform has killed only as a lost peer.
     failure = ending if not reported or ending.kind == "platform" else reported
@@ -76,8 +78,8 @@ def train(training: Training) -> Result:
     raise failure.exception()
 
 
-def _run_job(training: Training, launcher: Launcher) -> Failure:
-    """Until it has ended. Returns what to say if it has said nothing itself."""
+def _run_job(training: Training, launcher: Launcher) -> Failure | None:
+    """Until it has a result, or has ended. Returns what to say if it has said nothing itself."""
     spec, board, watch = training.spec, training.board, Watch(_warn)
     training.reports.forget_failure()
     launcher.start(spec, training.seconds_left(watch), training.secrets())
@@ -86,6 +88,10 @@ def _run_job(training: Training, launcher: Launcher) -> Failure:
     while not (ending := watch.look(lambda: launcher.trouble(spec.run_id))):
         end_if_told_to()
         board.update()
+        # A rank can hang as it exits, and torchrun would wait five minutes for it, or for ever.
+        with suppress(TransientError):
+            if training.reports.result():
+                break
         time.sleep(min(launcher.poll_seconds, training.seconds_left(watch)))
     board.update(now=True)
     return ending
