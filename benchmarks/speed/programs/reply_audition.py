@@ -29,7 +29,8 @@ class CountedPass(Pass):
 def responder_for(
     model: str, best_of: int, reward: str | None = None, **fields: object
 ) -> Responder:
-    bare = {"user_template": "{message}", "response_template": ""}
+    bare = dict.fromkeys(("memory_template", "prompt_template", "response_template"), "")
+    bare["user_template"] = "{message}"
     spec = ServiceSpec(
         submission_id="bench_v1",
         epoch=1,
