@@ -107,6 +107,11 @@ def lasting_objects() -> Iterator[None]:
         gc.enable()
 
 
+def has_gpu() -> bool:
+    """Told without torch, which is slow to import, and whose asking wakes CUDA."""
+    return any(Path("/dev", name).exists() for name in ("nvidiactl", "dxg", "kfd"))
+
+
 def release_freed_memory() -> None:
     """glibc keeps what was freed between live objects, until it is asked to give that back."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):

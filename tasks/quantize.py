@@ -1,4 +1,4 @@
-"""Turns source files into the artifact's files. torch is imported only when these run."""
+"""Turns source files into the artifact's files. numpy and torch are imported only as needed."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ from audition.tasks.job import Job
 from audition.tasks.stage import MINUTE, retrying
 
 if TYPE_CHECKING:
-    from audition.checkpoint.shards import Packed
+    from audition.checkpoint.packing import Packed
 
 
 @task(**retrying(1), cache_policy=NO_CACHE, timeout_seconds=720 * MINUTE)

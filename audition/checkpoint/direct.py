@@ -1,8 +1,10 @@
-"""A whole conversion in this process, with no registry or store: for benchmarks and tests."""
+"""A whole conversion in this process, with no registry or store: for benchmarks and tests.
+
+As in a `convert` run, torch is imported only by the stages that need it.
+"""
 
 from pathlib import Path
 
-from audition.checkpoint import gptq, quality
 from audition.checkpoint.hub import open_source
 from audition.checkpoint.recipe import Recipe
 from audition.checkpoint.shards import write_description, write_shard
@@ -25,10 +27,16 @@ class DirectConversion:
         recipe, paths, folder = self._recipe, self._paths, self.folder
         folder.mkdir(parents=True)
         write_description(recipe, paths, folder)
-        calibrated = gptq.calibrate(recipe, paths, folder) if recipe.scheme.calibrated else None
+        calibrated = None
+        if recipe.scheme.calibrated:
+            from audition.checkpoint.gptq import calibrate
+
+            calibrated = calibrate(recipe, paths, folder)
         for shard in recipe.shards:
             write_shard(shard, recipe.scheme, paths, folder, calibrated=calibrated)
         return folder
 
     def measure(self) -> Quality:
-        return quality.measure(self._recipe, self._paths, self.folder)
+        from audition.checkpoint.quality import measure
+
+        return measure(self._recipe, self._paths, self.folder)

@@ -6,9 +6,8 @@ from pathlib import Path
 import torch
 
 from audition.checkpoint.architecture import model_class, parse_config
-from audition.checkpoint.packing import pack
+from audition.checkpoint.packing import Packed, pack
 from audition.checkpoint.recipe import Recipe
-from audition.checkpoint.shards import Packed
 from audition.checkpoint.weights import SourceWeights, storage_dtype
 from audition.errors import AuditionError, PermanentError, summary
 from audition.prompting.vocabulary import Vocabulary

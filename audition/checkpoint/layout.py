@@ -6,6 +6,7 @@ from typing import Any
 from audition.checkpoint.recipe import Planned, Scheme, Shard
 
 MAX_SHARD_BYTES = 2_000_000_000
+SHARD_METADATA = {"format": "pt"}
 
 # The sizes that vLLM's kernels take. Smaller is more faithful, and costs more scales.
 _GROUP_SIZES = (128, 64, 32)
@@ -38,6 +39,12 @@ def quantization_config(scheme: Scheme, ignored: Sequence[str]) -> dict[str, Any
         "config_groups": {"group_0": group},
         "ignore": list(ignored),
     }
+
+
+def stored_names(tensor: Planned) -> list[str]:
+    if tensor.quantize or tensor.repack:
+        return [f"{tensor.name}_{part}" for part in ("packed", "scale", "shape")]
+    return [tensor.name]
 
 
 def sharded(tensors: Iterable[Planned], scheme: Scheme, file_order: Sequence[str]) -> list[Shard]:

@@ -4,11 +4,15 @@ Written out here because importing compressed_tensors brings in transformers, an
 times as long as quantizing a small model. Tests load the result with the library.
 """
 
+from collections.abc import Mapping
+
 import torch
 
 from audition.checkpoint.recipe import Scheme
 
 Tensor = torch.Tensor
+# A layer's packed weight and its scales, by the weight's name.
+Packed = Mapping[str, tuple[Tensor, Tensor]]
 
 # Taken at once, so that the working copies stay small, and in the processor's cache.
 _CPU_VALUES = 1 << 18

@@ -1,24 +1,21 @@
 """Writes an artifact's files: the weights shard by shard, and what describes them."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-from safetensors.torch import save_file
+from safetensors import SafetensorError
 
+from audition.checkpoint import plain_shards
 from audition.checkpoint.config import description_files
-from audition.checkpoint.packing import Tensor, best_device, quantize
+from audition.checkpoint.layout import stored_names
 from audition.checkpoint.recipe import Planned, Recipe, Scheme, Shard
-from audition.checkpoint.weights import SourceWeights, storage_dtype
 from audition.errors import PermanentError
-from audition.processes import release_freed_memory
+from audition.processes import has_gpu, release_freed_memory
 
-# A layer's packed weight and its scales, by the weight's name.
-Packed = Mapping[str, tuple[Tensor, Tensor]]
-
-_PACKED_PARTS = ("_packed", "_scale", "_shape")
+if TYPE_CHECKING:
+    from audition.checkpoint.packing import Packed
 
 
 def write_shard(
@@ -27,21 +24,21 @@ def write_shard(
     paths: Mapping[str, Path],
     folder: Path,
     *,
-    calibrated: Packed | None = None,
+    calibrated: "Packed | None" = None,
     on_tensor: Callable[[Planned], None] = lambda tensor: None,
 ) -> Path:
-    source = SourceWeights(paths, best_device())
-    stored: dict[str, Tensor] = {}
-    release_freed_memory()  # The shard before this one.
-    for tensor in shard.tensors:
-        for name, value in _as_stored(tensor, scheme, source, calibrated):
-            stored[name] = value.cpu().contiguous()
-        on_tensor(tensor)
     path = folder / shard.name
+    for_gpu = has_gpu() and any(tensor.quantize for tensor in shard.tensors)
+    release_freed_memory()  # The shard before this one.
     try:
-        save_file(stored, path, metadata={"format": "pt"})
-    except Exception as error:
-        if "No space left" in str(error):  # safetensors does not raise OSError.
+        if not (calibrated or for_gpu) and plain_shards.can_write(shard, paths):
+            plain_shards.write(shard, scheme, paths, path, on_tensor)
+        else:
+            from audition.checkpoint import torch_shards
+
+            torch_shards.write(shard, scheme, paths, path, on_tensor, calibrated)
+    except SafetensorError as error:
+        if "No space left" in str(error):  # It does not raise OSError.
             raise PermanentError(
                 "disk_full", f"The disk is full at {path}.", "Free some space, then redeploy."
             ) from None
@@ -65,29 +62,12 @@ def write_description(recipe: Recipe, paths: Mapping[str, Path], folder: Path) -
     return [folder / name for name in contents]
 
 
-def _as_stored(
-    tensor: Planned, scheme: Scheme, source: SourceWeights, calibrated: Packed | None
-) -> Iterator[tuple[str, Tensor]]:
-    if tensor.repack:
-        packed, scales = source.repacked(tensor, scheme)
-    elif not tensor.quantize:
-        value = source.value(tensor)
-        yield tensor.name, value.to(storage_dtype(tensor)) if tensor.lora else value
-        return
-    elif calibrated:
-        packed, scales = calibrated[tensor.name]
-    else:
-        packed, scales = quantize(source.value(tensor), scheme, storage_dtype(tensor))
-    names = (tensor.name + suffix for suffix in _PACKED_PARTS)
-    yield from zip(names, (packed, scales, torch.tensor(tensor.shape)), strict=True)
-
-
 def _index(recipe: Recipe) -> dict[str, Any]:
     weight_map = {
-        tensor.name + suffix: shard.name
+        name: shard.name
         for shard in recipe.shards
         for tensor in shard.tensors
-        for suffix in (_PACKED_PARTS if tensor.quantize or tensor.repack else ("",))
+        for name in stored_names(tensor)
     }
     size = sum(map(recipe.scheme.stored_bytes, recipe.tensors))
     return {"metadata": {"total_size": size}, "weight_map": weight_map}

@@ -7,10 +7,11 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 
+from audition.checkpoint.flaws import not_finite, reading
 from audition.checkpoint.headers import is_safetensors
 from audition.checkpoint.packing import Tensor, unpack_levels
 from audition.checkpoint.recipe import Lora, Planned, Scheme, Stored
-from audition.errors import PermanentError, summary
+from audition.errors import PermanentError
 
 TORCH_DTYPES = {"F16": torch.float16, "BF16": torch.bfloat16}
 
@@ -68,21 +69,13 @@ class SourceWeights:
 
     def _read(self, stored: Stored) -> Tensor:
         path = self._paths[stored.file]
-        try:
+        with reading(stored.key, path):
             if is_safetensors(path.name):
                 # Opened for each tensor, so that pages already read do not pile up in this process.
                 with safe_open(path, "pt") as file:
                     tensor: Tensor = file.get_tensor(stored.key)
             else:
                 tensor = self._unpickled(path)[stored.key].detach().clone()
-        except (OSError, MemoryError):
-            raise
-        except Exception as error:
-            raise PermanentError(
-                "file_corrupt",
-                f"{stored.key} cannot be read from {path.name}: {summary(error, 200)}",
-                "Upload the file again.",
-            ) from None
         return tensor.to(self._device)
 
     def _unpickled(self, path: Path) -> dict[str, Tensor]:
@@ -101,8 +94,4 @@ def _refuse_non_finite(tensor: Tensor, name: str) -> None:
     # The extremes show NaN and inf without a mask of the tensor's size. 8-bit floats lack the op.
     low, high = torch.aminmax(tensor.float() if tensor.element_size() == 1 else tensor)
     if not (low.isfinite() and high.isfinite()):
-        raise PermanentError(
-            "weights_not_finite",
-            f"The tensor {name} holds NaN or infinity.",
-            "Training or merging overflowed. Use an earlier checkpoint, or merge in bfloat16.",
-        )
+        raise not_finite(name)

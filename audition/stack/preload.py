@@ -2,23 +2,22 @@
 
 import atexit
 from importlib import import_module
-from pathlib import Path
 
-from audition.processes import lasting_objects
+from audition.processes import has_gpu, lasting_objects
 
 _ALWAYS = ("prefect.flow_engine", "prefect.deployments.steps", "audition.stack.runner")
 _HEAVY = (
     "audition.checkpoint.inspection",
     "audition.checkpoint.quality",
     "audition.checkpoint.shards",
+    "audition.checkpoint.torch_shards",
     "compressed_tensors",
     "transformers.models.auto.tokenization_auto",
 )
 
 with lasting_objects():
     # Importing these can wake CUDA, which a fork then cannot use.
-    has_gpu = any(Path("/dev", name).exists() for name in ("nvidiactl", "dxg", "kfd"))
-    for module in _ALWAYS if has_gpu else _ALWAYS + _HEAVY:
+    for module in _ALWAYS if has_gpu() else _ALWAYS + _HEAVY:
         import_module(module)
     import_module("audition.stack.runner").declared_deployments()
 # Or each run would clean up after this process, as it ends.
