@@ -11,12 +11,27 @@ from audition.prompting.vocabulary import Vocabulary, unguarded
 
 # Text longer than this per token of budget counts as over it, without being tokenized.
 MAX_CHARACTERS_PER_TOKEN = 32
+# Tokenizing this much takes a few milliseconds.
+_QUICK_CHARACTERS = 8000
 
 
 @dataclass(frozen=True)
 class Prompt:
     text: str
     ids: list[int]
+
+
+def quick_prompt(
+    request: ChatRequest, renderer: Renderer, vocabulary: Vocabulary, budget: int
+) -> Prompt | None:
+    """What `build_prompt` would give, if that is quick: a short chat that needs no cutting."""
+    texts = (request.memory, request.prompt, *(m.message for m in request.chat_history))
+    most = min(_QUICK_CHARACTERS, budget * MAX_CHARACTERS_PER_TOKEN)
+    if renderer.sandboxed or sum(len(text) + 1 for text in texts) > most:
+        return None
+    text = renderer.render(Conversation.of(request, vocabulary.guard))
+    ids = vocabulary.opened(vocabulary.encode(text)) if len(text) <= most else []
+    return Prompt(unguarded(text), ids) if 0 < len(ids) <= budget else None
 
 
 def build_prompt(

@@ -46,6 +46,8 @@ class Renderer:
     whole_messages: bool
     end_of_turn: str | None
     """The marker, such as <|im_end|>, that closes the bot's turns."""
+    sandboxed: bool = False
+    """Rendering waits for another process, and may take seconds."""
 
     @classmethod
     def of(cls, choice: FormatterChoice, template: ChatTemplate | None) -> "Renderer":
@@ -69,7 +71,8 @@ class Renderer:
                 "The tokenizer's chat template leaves messages out of the prompt.",
                 "Correct the template, or choose another formatter.",
             )
-        return cls(render, True, _marker(sample.rpartition(turns[1][1])[2].partition("Bye.")[0]))
+        closing = sample.rpartition(turns[1][1])[2].partition("Bye.")[0]
+        return cls(render, True, _marker(closing), sandboxed=True)
 
 
 def _marker(closing: str) -> str | None:

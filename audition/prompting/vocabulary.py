@@ -15,7 +15,13 @@ _SHIELD = "\ufdd0"
 
 _CONTROL_SPELLING = re.compile(r"<\|\w+\|>")
 
-_PLAIN_DECODING = ["PreTrainedTokenizerBase.decode", "TokenizersBackend._decode"]
+# Unless a subclass replaces one of these, transformers' Python only adds time to the Rust code's.
+_PLAIN_METHODS = {
+    "encode": "PreTrainedTokenizerBase",
+    "decode": "PreTrainedTokenizerBase",
+    "_encode_plus": "TokenizersBackend",
+    "_decode": "TokenizersBackend",
+}
 
 PLAIN_TOKENIZER = "PreTrainedTokenizerFast"
 
@@ -38,9 +44,7 @@ class Vocabulary:
         )
         spellings = sorted((s for s in special if len(s) > 1), key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, spellings)) or '(?!)'})")
-        # Unless a subclass has more to do, the Python around the decoder only doubles its time.
-        methods = [getattr(type(tokenizer), name).__qualname__ for name in ("decode", "_decode")]
-        self._decodes_in_rust = methods == _PLAIN_DECODING
+        self._rust = _rust_tokenizer(tokenizer)
         self._anchor = self._ids("a")
         self._anchor_text = self._text(self._anchor)
         framed = list(tokenizer.encode("a"))
@@ -100,17 +104,31 @@ class Vocabulary:
 
     def _ids(self, text: str, *, plain: bool = False) -> list[int]:
         with self._lock:
-            ids = self.tokenizer.encode(
-                text, add_special_tokens=False, split_special_tokens=plain, verbose=False
-            )
+            if self._rust:
+                self._rust.encode_special_tokens = plain
+                ids = self._rust.encode_batch_fast([text], add_special_tokens=False)[0].ids
+            else:
+                ids = self.tokenizer.encode(
+                    text, add_special_tokens=False, split_special_tokens=plain, verbose=False
+                )
         return list(ids)
 
     def _text(self, ids: list[int]) -> str:
+        if self._rust:  # Its decoding reads none of the state that the lock guards.
+            return str(self._rust.decode(ids, skip_special_tokens=False))
         with self._lock:
-            if self._decodes_in_rust:
-                return str(self.tokenizer.backend_tokenizer.decode(ids, skip_special_tokens=False))
             return str(self.tokenizer.decode(ids, clean_up_tokenization_spaces=False))
 
 
 def unguarded(text: str) -> str:
     return text.replace(_SHIELD, "")
+
+
+def _rust_tokenizer(tokenizer: Any) -> Any:
+    for name, owner in _PLAIN_METHODS.items():
+        if getattr(type(tokenizer), name).__qualname__ != f"{owner}.{name}":
+            return None
+    # A repo's tokenizer.json may ask for these, and transformers would turn them off on each call.
+    tokenizer.backend_tokenizer.no_truncation()
+    tokenizer.backend_tokenizer.no_padding()
+    return tokenizer.backend_tokenizer

@@ -36,6 +36,8 @@ def main() -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     redact_logs()
     logging.getLogger("httpx").setLevel(logging.WARNING)
+    # Texts are tokenized one at a time, for which its pool of threads is only a cost.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     text = arguments.spec.read_bytes() if arguments.spec else os.environ.pop(SPEC_VARIABLE)
     spec = ServiceSpec.model_validate_json(text)
     app = ChatApp(spec)

@@ -9,7 +9,7 @@ from pathlib import Path
 from audition.errors import PermanentError
 from audition.processes import release_freed_memory
 from audition.prompting.chat import Candidate, ChatRequest, Reply
-from audition.prompting.prompt import build_prompt
+from audition.prompting.prompt import build_prompt, quick_prompt
 from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
 from audition.serving.completion import Ending, Engine
@@ -42,9 +42,9 @@ class Responder:
         return self.engine.alive
 
     async def reply(self, request: ChatRequest) -> Reply:
-        prompt = await asyncio.to_thread(
-            build_prompt, request, self._renderer, self._vocabulary, self._params.input_tokens
-        )
+        needs = (request, self._renderer, self._vocabulary, self._params.input_tokens)
+        # Handing a short prompt to a thread would cost as much as making it.
+        prompt = quick_prompt(*needs) or await asyncio.to_thread(build_prompt, *needs)
         completions = await self.engine.complete(prompt.ids, self._params, request.seed)
         texts = [completion.text for completion in completions]
         scores = [completion.mean_log_probability for completion in completions]
@@ -75,7 +75,7 @@ def _engine(spec: ServiceSpec, folder: Path, ending: Ending) -> Engine:
     if spec.engine == "vllm":
         return VllmEngine(spec, folder, ending)
     decoder = decoder_for(
-        load_model(folder, "model"), half=not spec.exact, cache_bytes=spec.prefix_cache_mb * 10**6
+        load_model(folder, "model"), half=not spec.exact, cache_bytes=spec.prefix_cache_bytes
     )
     return TorchEngine(decoder, ending, spec.max_batch_candidates)
 
@@ -85,6 +85,4 @@ def _reward_model(spec: ServiceSpec, work: Path) -> RewardModel:
     folder = verified_folder(spec.reward_uri, spec.store, work / "reward")
     vocabulary = Vocabulary.load(folder)
     renderer = Renderer.of(spec.reward_formatter, vocabulary.chat_template)
-    return RewardModel(
-        load_model(folder, "reward"), vocabulary, renderer, spec.prefix_cache_mb * 10**6
-    )
+    return RewardModel(load_model(folder, "reward"), vocabulary, renderer, spec.prefix_cache_bytes)

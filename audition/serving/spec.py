@@ -49,6 +49,10 @@ class ServiceSpec(BaseModel):
     prefix_cache_mb: int = PREFIX_CACHE_MB
 
     @property
+    def prefix_cache_bytes(self) -> int:
+        return self.prefix_cache_mb * 10**6
+
+    @property
     def max_running_requests(self) -> int:
         return requests_at_once(self.max_batch_candidates, self.generation_params)
 

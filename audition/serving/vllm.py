@@ -116,6 +116,8 @@ class VllmEngine:
         self._child = _started(command(spec, folder, port))
         self._relay = threading.Thread(target=self._relay_output, name="vllm", daemon=True)
         self._relay.start()
+        # Sets `returncode`. Polling for it would cost each request a system call.
+        threading.Thread(target=self._child.wait, name="vllm-end", daemon=True).start()
         while not self._answers():
             if not self.alive:
                 raise self._failed_start()
@@ -123,7 +125,7 @@ class VllmEngine:
 
     @property
     def alive(self) -> bool:
-        return self._child.poll() is None
+        return self._child.returncode is None
 
     def last_words(self) -> str:
         self._relay.join(2)

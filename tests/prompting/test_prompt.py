@@ -5,7 +5,7 @@ from tokenizers import processors
 
 from audition.errors import RefusedError
 from audition.prompting.chat import ChatRequest, Message
-from audition.prompting.prompt import build_prompt
+from audition.prompting.prompt import build_prompt, quick_prompt
 from audition.prompting.rendering import ChatTemplate, Conversation, Renderer
 from audition.prompting.vocabulary import Vocabulary
 from audition.submission import Formatter
@@ -157,6 +157,37 @@ def test_the_tokenizers_template_renders_as_in_transformers_with_one_bos():
     expected = VOCABULARY.tokenizer.apply_chat_template(messages, add_generation_prompt=True)
     assert prompt(formatter="tokenizer").ids == expected["input_ids"]
     assert expected["input_ids"].count(1) == 1
+
+
+@given(st.lists(st.sampled_from(TRICKY) | st.text(), max_size=4), st.integers(1, 150))
+def test_a_quick_prompt_is_the_same_prompt_or_none(messages, budget):
+    request = ChatRequest(chat_history=[Message(sender="User", message=m) for m in messages])
+    needs = (request, Renderer.of("chatml", None), VOCABULARY)
+    whole = build_prompt(*needs, 10**6)
+    assert quick_prompt(*needs, budget) == (whole if len(whole.ids) <= budget else None)
+
+
+def test_a_long_chat_and_a_submitted_template_are_never_taken_as_quick():
+    plain, jinja = (Renderer.of(f, VOCABULARY.chat_template) for f in ("chatml", "tokenizer"))
+    assert quick_prompt(REQUEST, plain, VOCABULARY, 10**6)
+    assert not quick_prompt(REQUEST, jinja, VOCABULARY, 10**6)
+    assert not quick_prompt(REQUEST.followed_by("Sam", "a " * 5000), plain, VOCABULARY, 10**6)
+
+
+def test_padding_and_truncation_in_a_tokenizers_file_do_not_reach_the_prompt():
+    preset = tokenizer()
+    preset.backend_tokenizer.enable_truncation(8)
+    preset.backend_tokenizer.enable_padding(length=500)
+    assert prompt(vocabulary=Vocabulary(preset)).ids == prompt().ids
+
+
+def test_a_tokenizer_class_with_its_own_way_of_encoding_keeps_it():
+    class Shouting(type(shouting := tokenizer())):
+        def _encode_plus(self, text, **options):
+            return super()._encode_plus(text.upper(), **options)
+
+    shouting.__class__ = Shouting
+    assert Vocabulary(shouting).encode("whales") == VOCABULARY.encode("WHALES")
 
 
 def test_a_tokenizer_that_appends_eos_does_not_end_the_prompt_with_it():
