@@ -12,20 +12,15 @@ import torch
 from torch.nn.functional import silu
 
 from audition.serving.attention import Pass, Tensor
-from audition.serving.prepacking import Product, is_unaltered, product
+from audition.serving.prepacking import Product, product
 
 _FAMILY = ("llama", "mistral", "qwen2", "qwen3")
 
 _Affine = tuple[Tensor, Tensor | None]
 
 
-def can_fuse(model: Any) -> bool:
-    return (
-        model.config.model_type in _FAMILY
-        and model.config.hidden_act == "silu"
-        and (model.device.type, model.dtype) == ("cpu", torch.float32)
-        and all(map(is_unaltered, model.modules()))
-    )
+def can_fuse(config: Any) -> bool:
+    return config.model_type in _FAMILY and config.hidden_act == "silu"
 
 
 class FusedLlama:
@@ -86,7 +81,7 @@ class _Block:
         turned.view(torch.complex64).mul_(turns)
         query, kv = heads.transpose(0, 1).tensor_split((self._heads,))
         kv = kv.view(2, -1, count, self._width)
-        return step.attend(layer, query, kv, 1, self._window).view(count, -1)
+        return step.attend(layer, query, kv, 1, self._window).flatten(1)
 
     def _interleaved(self, rows: Tensor) -> Tensor:
         halves = rows.view(-1, 2, self._width // 2, *rows.shape[1:])

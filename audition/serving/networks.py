@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from transformers import AttentionInterface
 
+from audition.serving import gpt2, llama
 from audition.serving.attention import Pass, Piece, Tensor
-from audition.serving.llama import FusedLlama, can_fuse
-from audition.serving.prepacking import prepack
+from audition.serving.prepacking import is_unaltered, prepack
 
 # Those whose attention is fully described by what `_attention` is handed. Each is compared with
 # stock transformers in the tests. Any other takes the plain path.
@@ -37,8 +37,13 @@ def shared_network(model: Any, *, half: bool = False) -> Network | None:
         or getattr(config, "use_bidirectional_attention", False)
     ):
         return None
-    if can_fuse(model):
-        return partial(_run, FusedLlama(model, half=half), device)
+    if (device.type, model.dtype) == ("cpu", torch.float32) and all(
+        map(is_unaltered, model.modules())
+    ):
+        if llama.can_fuse(config):
+            return partial(_run, llama.FusedLlama(model, half=half), device)
+        if gpt2.can_fuse(config):
+            return partial(_run, gpt2.FusedGpt2(model, half=half), device)
     model.set_attn_implementation(_NAME)
     if config._attn_implementation != _NAME:
         return None

@@ -22,11 +22,20 @@ _TYPICAL_ROWS = 16
 _HALF_RANGE = (2**-10, 65504)
 
 
-def product(weight: Tensor, bias: Tensor | None, *, half: bool) -> Product:
-    """`half` allows rounding the weight to float16, which halves what each step has to read."""
+def product(weight: Tensor, bias: Tensor | None, *, half: bool, gelu: bool = False) -> Product:
+    """`half` allows rounding the weight to float16, which halves what each step has to read.
+
+    With `gelu`, its tanh form follows.
+    """
     kernels: list[Kernel] = [_fbgemm] if half and _fits_half(weight) else []
     kernel = next(filter(_works, [*kernels, _onednn]), _plain)
-    return kernel(weight.detach().contiguous(), None if bias is None else bias.detach())
+    weight, bias = weight.detach().contiguous(), None if bias is None else bias.detach()
+    if not gelu:
+        return kernel(weight, bias)
+    if kernel is _onednn:  # It applies it to each tile while that is still in the cache.
+        return _onednn(weight, bias, ("gelu", [], "tanh"))
+    multiply = kernel(weight, bias)
+    return lambda rows: torch.nn.functional.gelu(multiply(rows), approximate="tanh")
 
 
 class PrepackedLinear(torch.nn.Module):
@@ -60,10 +69,12 @@ def _fbgemm(weight: Tensor, bias: Tensor | None) -> Product:
     return lambda rows: multiply(rows, packed)
 
 
-def _onednn(weight: Tensor, bias: Tensor | None) -> Product:
+def _onednn(
+    weight: Tensor, bias: Tensor | None, then: tuple[object, ...] = ("none", [], "")
+) -> Product:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
     multiply: Callable[..., Tensor] = torch.ops.mkldnn._linear_pointwise.default
-    return lambda rows: multiply(rows, packed, bias, "none", [], "")
+    return lambda rows: multiply(rows, packed, bias, *then)
 
 
 def _plain(weight: Tensor, bias: Tensor | None) -> Product:

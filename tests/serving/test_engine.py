@@ -93,6 +93,10 @@ def test_logits_match_transformers_on_either_path(kind):
     [
         ("llama", {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}),
         ("llama", {"hidden_act": "gelu"}),
+        ("llama", {"num_key_value_heads": 4}),
+        ("llama", {"num_key_value_heads": 1}),
+        ("qwen3", {"num_key_value_heads": 4}),
+        ("gpt2", {}),
         ("llama", {"rope_parameters": {"rope_type": "yarn", "factor": 4.0, "rope_theta": 1e4}}),
         ("mistral", {"sliding_window": None}),
         ("qwen2", {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}),

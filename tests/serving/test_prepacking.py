@@ -43,10 +43,11 @@ def test_half_stays_close_to_transformers(kind):
 
 @pytest.mark.usefixtures("probing_afresh")
 @pytest.mark.parametrize("lack", ["another CPU", "another torch"])
-def test_without_the_kernels_the_plain_one_is_used(lack, monkeypatch):
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_without_the_kernels_the_plain_one_is_used(kind, lack, monkeypatch):
     if lack == "another CPU":
         monkeypatch.setattr(platform, "machine", lambda: "arm64")
     else:
         monkeypatch.setattr(torch.ops, "quantized", object())
         monkeypatch.setattr(torch.ops, "mkldnn", object())
-    assert_decodes_like(tiny(), decoder_for(tiny(), half=True))
+    assert_decodes_like(tiny(kind), decoder_for(tiny(kind), half=True))

@@ -42,6 +42,20 @@ def test_scores_match_transformers_one_by_one(kind, labels):
     assert reward.score(REQUEST, CANDIDATES[:1]) == pytest.approx(expected[:1], abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"scale_attn_by_inverse_layer_idx": True},
+        {"scale_attn_weights": False},
+        {"activation_function": "relu"},
+    ],
+)
+def test_gpt2s_variants_match_transformers(changes):
+    reward = reward_model("gpt2", **changes)
+    expected = one_by_one(tiny("gpt2", labels=1, **changes), reward.inputs(REQUEST, CANDIDATES))
+    assert reward.score(REQUEST, CANDIDATES) == pytest.approx(expected, abs=1e-4)
+
+
 def test_a_causal_model_computes_the_context_once():
     model = tiny("gpt2", labels=1)
     fed = []
