@@ -40,7 +40,7 @@ def abandon_interrupted(flow: Any, flow_run: FlowRun, state: State[Any]) -> None
     """The hook for a run that was cancelled or has crashed, and so cannot clean up itself."""
     if ticket := registry().submissions.ticket_of_run(str(flow_run.id)):
         failure = interruption(state, "the deploy", "redeploy")
-        _abandon(ticket, failure, f"{flow.name} run {str(flow_run.id)[:8]}")
+        _abandon(ticket, failure, f"{flow.name} run {str(flow_run.id)[-8:]}")
 
 
 def _abandon(ticket: Ticket, failure: Failure, actor: str, *, may_retry: bool = False) -> None:

@@ -102,7 +102,8 @@ def registry() -> Registry:
 
 def this_run() -> str:
     """The flow run, as the actor of a status change."""
-    return f"{runtime.flow_run.flow_name} run {str(runtime.flow_run.id)[:8]}"
+    # The end of its id: those of scheduled runs start with the time, and so alike.
+    return f"{runtime.flow_run.flow_name} run {str(runtime.flow_run.id)[-8:]}"
 
 
 def log(ticket: Ticket, stage: str | None, message: str, level: int = logging.INFO) -> None:
