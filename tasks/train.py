@@ -64,10 +64,9 @@ def train(training: Training) -> Result:
         return result
     launcher = current_launcher(training.spec.finetune.launcher)
     ending = _run_job(training, launcher)
-    if result := reports.result():
+    if isinstance(ending, Result):
         launcher.clear(name)
-        return result
-    assert ending
+        return ending
     reported = reports.failure()
     # The others report a pod that the platform has killed only as a lost peer.
     failure = ending if not reported or ending.kind == "platform" else reported
@@ -78,8 +77,8 @@ def train(training: Training) -> Result:
     raise failure.exception()
 
 
-def _run_job(training: Training, launcher: Launcher) -> Failure | None:
-    """Until it has a result, or has ended. Returns what to say if it has said nothing itself."""
+def _run_job(training: Training, launcher: Launcher) -> Result | Failure:
+    """Its result, or once it has ended with none, what to say if it has said nothing itself."""
     spec, board, watch = training.spec, training.board, Watch(_warn)
     training.reports.forget_failure()
     launcher.start(spec, training.seconds_left(watch), training.secrets())
@@ -90,8 +89,9 @@ def _run_job(training: Training, launcher: Launcher) -> Failure | None:
         board.update()
         # A rank can hang as it exits, and torchrun would wait five minutes for it, or for ever.
         with suppress(TransientError):
-            if training.reports.result():
-                break
+            if result := training.reports.result():
+                board.update(now=True)
+                return result
         time.sleep(min(launcher.poll_seconds, training.seconds_left(watch)))
     board.update(now=True)
-    return ending
+    return training.reports.result() or ending

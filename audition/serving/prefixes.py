@@ -14,12 +14,8 @@ class Prefixes:
     """Holds `limit` bytes at most, never on a GPU, and forgets the least recently used first."""
 
     def __init__(self, limit: int) -> None:
-        self._limit = limit
+        self._limit, self.size = limit, 0
         self._known: OrderedDict[tuple[int, ...], Prefix] = OrderedDict()
-
-    @property
-    def size(self) -> int:
-        return sum(map(_size, self._known.values()))
 
     def longest(self, ids: Sequence[int]) -> Prefix:
         """The KV of as much of the start of `ids` as any known prompt shares."""
@@ -40,11 +36,11 @@ class Prefixes:
             return
         key = tuple(ids)
         for earlier_turn in [known for known in self._known if key[: len(known)] == known]:
-            del self._known[earlier_turn]
+            self.size -= _size(self._known.pop(earlier_turn))
         self._known[key] = replace(prefix, layers={n: kv.cpu() for n, kv in prefix.layers.items()})
-        excess = self.size - self._limit
-        while excess > 0 or len(self._known) > _MAX_PROMPTS:
-            excess -= _size(self._known.popitem(last=False)[1])
+        self.size += _size(prefix)
+        while self.size > self._limit or len(self._known) > _MAX_PROMPTS:
+            self.size -= _size(self._known.popitem(last=False)[1])
 
 
 def common_length(*texts: Sequence[int]) -> int:

@@ -34,8 +34,7 @@ def main() -> None:
         module = import_module(f"benchmarks.speed.{PARTS[part]}")
         with redirect_stdout(sys.stderr):
             figures[part] = getattr(module, part.replace("-", "_"))(workshop, arguments.rounds)
-        if not arguments.json:
-            print(table(part, figures[part]), flush=True)
+        print(table(part, figures[part]), file=sys.stderr if arguments.json else None, flush=True)
     if arguments.json:
         parts = {
             part: [asdict(figure) | {"median": figure.median, "met": figure.met} for figure in some]

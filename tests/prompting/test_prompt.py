@@ -182,7 +182,9 @@ def test_padding_and_truncation_in_a_tokenizers_file_do_not_reach_the_prompt():
 
 
 def test_a_tokenizer_class_with_its_own_way_of_encoding_keeps_it():
-    class Shouting(type(shouting := tokenizer())):
+    shouting = tokenizer()
+
+    class Shouting(type(shouting)):
         def _encode_plus(self, text, **options):
             return super()._encode_plus(text.upper(), **options)
 
