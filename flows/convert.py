@@ -13,7 +13,7 @@ from audition.tasks.upload import publish, upload
 @flow(
     persist_result=False,
     flow_run_name="{submission_id}-{role}",
-    task_runner=ThreadPoolTaskRunner(2 * AT_ONCE + 1),
+    task_runner=ThreadPoolTaskRunner(AT_ONCE + 7),  # The gate and the uploads have the rest.
 )
 def convert(submission_id: str, role: Role, build_id: str) -> str:
     """Download, quantize and store one model, overlapping shard by shard. A deploy starts this.

@@ -1,4 +1,4 @@
-"""Fetches a build's source files, each as a task of its own, a few ahead of their use."""
+"""Fetches a build's source files, each as a task of its own, a few at a time."""
 
 import hashlib
 from collections.abc import Iterable
@@ -11,8 +11,9 @@ from audition.checkpoint.recipe import SourceFile
 from audition.tasks.job import Job
 from audition.tasks.stage import MINUTE, retrying
 
-# Fewer than the flow's threads, so that an upload never queues behind downloads.
-AT_ONCE = 4
+# Of weight files. The Hub's and S3's clients fetch each in parallel parts, so a second file keeps
+# the link full. More would only make them arrive together, with nothing to quantize until then.
+AT_ONCE = 2
 
 
 @task(
@@ -38,9 +39,20 @@ def download(job: Job, file: SourceFile) -> None:
 def wait_for_files(job: Job, digests: Iterable[str] | None = None) -> None:
     """Return once these files, or all, are on disk. Meanwhile, keep the next ones coming."""
     files = {file.digest: file for file in job.recipe.files}
-    order = list(files)
-    for digest in order if digests is None else digests:
-        for upcoming in order[order.index(digest) :][:AT_ONCE]:
-            if upcoming not in job.downloads:
-                job.downloads[upcoming] = download.submit(job, files[upcoming])
+    weights = [file.digest for file in job.recipe.weight_files]
+
+    def start(digest: str) -> None:
+        if digest not in job.downloads:
+            job.downloads[digest] = download.submit(job, files[digest])
+
+    def keep_coming() -> None:
+        for digest in [digest for digest in weights if digest not in job.paths][:AT_ONCE]:
+            start(digest)
+
+    keep_coming()
+    for file in job.recipe.side_files:
+        start(file.digest)
+    for digest in files if digests is None else digests:
+        start(digest)
         job.downloads[digest].result()
+        keep_coming()
