@@ -40,7 +40,8 @@ def main() -> None:
             part: [asdict(figure) | {"median": figure.median, "met": figure.met} for figure in some]
             for part, some in figures.items()
         }
-        print(json.dumps({"hardware": _hardware(), "parts": parts}, indent=2))
+        report = {"hardware": _hardware(), "rounds": arguments.rounds, "parts": parts}
+        print(json.dumps(report, indent=2))
     else:
         print(f"{arguments.rounds} rounds on {_hardware()}.")
 
@@ -60,12 +61,16 @@ def _arguments() -> argparse.Namespace:
         parser.error(f"there is no part {unknown[0]!r}; choose from {', '.join(PARTS)}")
     if arguments.rounds < 1:
         parser.error("--rounds must be 1 or more")
-    if arguments.work.exists() and not arguments.work.is_dir():
-        parser.error(f"--work must name a folder, and {arguments.work} is not one")
     if sys.platform != "linux":
         parser.error("it reads memory from /proc, so it needs Linux")
     if "deploy" in (arguments.parts or PARTS) and not shutil.which("minio"):
         parser.error("`deploy` needs `minio` on the PATH; install it, or name the other parts")
+    try:
+        arguments.work.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(
+            f"--work must name a folder, and {arguments.work} cannot be one: {error.strerror}"
+        )
     return arguments
 
 
