@@ -64,7 +64,7 @@ def train(training: Training) -> Result:
         return result
     launcher = current_launcher(training.spec.finetune.launcher)
     ending = _run_job(training, launcher)
-    if isinstance(ending, Result):
+    if not isinstance(ending, Failure):
         launcher.clear(name)
         return ending
     reported = reports.failure()

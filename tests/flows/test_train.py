@@ -5,7 +5,7 @@ from audition.tasks import train
 
 
 def test_a_job_with_a_result_is_cleared_away_though_a_rank_has_hung_as_it_exits(monkeypatch):
-    answers = iter([None, None, TransientError("storage_unavailable", "", ""), "done", "done"])
+    answers = iter([None, None, TransientError("storage_unavailable", "", ""), "done"])
 
     def result():
         if isinstance(answer := next(answers), Exception):
