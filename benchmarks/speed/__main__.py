@@ -9,9 +9,12 @@ from contextlib import redirect_stdout
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
+from typing import Any
+
+import psutil
 
 from benchmarks import speed
-from benchmarks.speed.figures import table
+from benchmarks.speed.figures import Figure, table
 
 PARTS = {
     "generate": "serving",
@@ -32,8 +35,10 @@ def main() -> None:
     workshop, figures = Workshop(arguments.work.resolve()), {}
     for part in arguments.parts or PARTS:
         module = import_module(f"benchmarks.speed.{PARTS[part]}")
+        before = psutil.cpu_times()
         with redirect_stdout(sys.stderr):
             figures[part] = getattr(module, part.replace("-", "_"))(workshop, arguments.rounds)
+        figures[part].append(_stolen(before, psutil.cpu_times()))
         print(table(part, figures[part]), file=sys.stderr if arguments.json else None, flush=True)
     if arguments.json:
         parts = {
@@ -72,6 +77,12 @@ def _arguments() -> argparse.Namespace:
             f"--work must name a folder, and {arguments.work} cannot be one: {error.strerror}"
         )
     return arguments
+
+
+def _stolen(before: Any, after: Any) -> Figure:
+    """What a virtual machine's host gave to others. It slows the sides unequally."""
+    wanted = sum(getattr(after, use) - getattr(before, use) for use in ("user", "system", "steal"))
+    return Figure("CPU time withheld by the host, %", [100 * (after.steal - before.steal) / wanted])
 
 
 def _hardware() -> str:
