@@ -26,7 +26,7 @@ class LocalServices(Settings, Block):
         default=16, ge=0, description="Requests that may wait. Any more are answered with 429."
     )
     exact: bool = Field(
-        default=False, description="Hold a CPU's weights in float32, not float16. Slower."
+        default=False, description="Work in float32 on a CPU, never in 16 bits. Slower."
     )
     prefix_cache_mb: int = Field(
         default=PREFIX_CACHE_MB,

@@ -160,7 +160,7 @@ class ServicePods(Typed):
     max_replicas: int = Field(1, ge=1, description="The GPU budget counts this many.")
     max_batch_candidates: int = Field(64, ge=1, description="Candidates generated at once.")
     max_queued_requests: int = Field(16, ge=0, description="Requests that may wait; more get 429.")
-    exact: bool = Field(False, description="On a CPU, torch holds weights in float32, not float16.")
+    exact: bool = Field(False, description="On a CPU, torch works in float32, never in 16 bits.")
     prefix_cache_mb: int = Field(
         PREFIX_CACHE_MB, ge=0, description="Host memory for each torch model's recent prompts."
     )

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 import torch
+from torch.nn.functional import pad
 
 Tensor = torch.Tensor
 
@@ -81,7 +82,7 @@ class Branches(Tail):
     ) -> Tensor:
         if not self.branched:
             self._prompt[layer] = self._joined(layer, kv)
-            return _causal(query, self._prompt[layer], scale, window)
+            return _in_whole_blocks(query, self._prompt[layer], scale, window)
         if layer not in self._prompt:  # The whole prompt was known.
             self._prompt[layer] = self.prefix.layers[layer].to(kv.device)
         keys, values = self._prompt[layer].unbind()
@@ -145,6 +146,19 @@ class Pass:
     def finish(self) -> None:
         for piece in self._pieces:
             piece.cache.advance(piece.tokens.shape[1])
+
+
+def _in_whole_blocks(query: Tensor, kv: Tensor, scale: float, window: int | None) -> Tensor:
+    """So that a token's sums are the same wherever its prompt ends, or its cached part does.
+
+    Rounding to bfloat16 would magnify a last digit until a seed no longer gave the same reply.
+    """
+    count, end = query.shape[1], kv.shape[2]
+    before, after = (end - count) % _CPU_QUERIES, -end % _CPU_QUERIES
+    if not (query.is_cpu and before + after):
+        return _causal(query, kv, scale, window)
+    padded = pad(query, (0, 0, before, after)), pad(kv, (0, 0, 0, after))
+    return _causal(*padded, scale, window).narrow(0, before, count)
 
 
 def _causal(query: Tensor, kv: Tensor, scale: float, window: int | None) -> Tensor:

@@ -30,7 +30,7 @@ class Decoder(Protocol[C]):
 
 
 def decoder_for(model: Any, *, half: bool = False, cache_bytes: int = 0) -> Decoder[Any]:
-    """`half` allows float16 weights on a CPU. `cache_bytes` is for the KV of recent prompts."""
+    """`half` allows 16-bit layers on a CPU. `cache_bytes` is for the KV of recent prompts."""
     network = shared_network(model, half=half)
     return SharedDecoder(network, Prefixes(cache_bytes)) if network else PlainDecoder(model)
 

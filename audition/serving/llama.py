@@ -6,13 +6,14 @@ interleaved, which makes its rotation one complex product.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
 from torch.nn.functional import silu
 
 from audition.serving.attention import Pass, Tensor
-from audition.serving.prepacking import Product, product
+from audition.serving.prepacking import Kernel, Product, coarse_product, product
 
 _FAMILY = ("llama", "mistral", "qwen2", "qwen3")
 
@@ -28,11 +29,11 @@ class FusedLlama:
     def __init__(self, model: Any, *, half: bool) -> None:
         body = model.base_model
         self._embeddings, self._rotary = body.embed_tokens.weight, body.rotary_emb
-        self._blocks = []
+        self._blocks, inner = [], partial(coarse_product, half=half)
         while body.layers:  # Each is freed before the next is packed.
-            self._blocks.append(_Block(body.layers.pop(0), model.config, half))
+            self._blocks.append(_Block(body.layers.pop(0), model.config, inner))
         head = model.score if hasattr(model, "score") else model.lm_head
-        self._head = _AfterNorm(body.norm, [_affine(head)], half)
+        self._head = _AfterNorm(body.norm, [_affine(head)], partial(product, half=half))
 
     def __call__(self, step: Pass) -> Tensor:
         hidden = self._embeddings.index_select(0, step.tokens)
@@ -49,7 +50,7 @@ class FusedLlama:
 
 
 class _Block:
-    def __init__(self, block: Any, config: Any, half: bool) -> None:
+    def __init__(self, block: Any, config: Any, kernel: Kernel) -> None:
         attention, mlp = block.self_attn, block.mlp
         self._heads, self._width = config.num_attention_heads, attention.head_dim
         self._turned = self._heads + config.num_key_value_heads
@@ -65,11 +66,11 @@ class _Block:
             _affine(attention.k_proj, self._interleaved),
             _affine(attention.v_proj),
         ]
-        self._project = _AfterNorm(block.input_layernorm, projections, half)
-        self.output = product(*_affine(attention.o_proj), half=half)
+        self._project = _AfterNorm(block.input_layernorm, projections, kernel)
+        self.output = kernel(*_affine(attention.o_proj))
         both = [_affine(mlp.gate_proj), _affine(mlp.up_proj)]
-        self.gate_and_up = _AfterNorm(block.post_attention_layernorm, both, half)
-        self.down = product(*_affine(mlp.down_proj), half=half)
+        self.gate_and_up = _AfterNorm(block.post_attention_layernorm, both, kernel)
+        self.down = kernel(*_affine(mlp.down_proj))
 
     def attend(self, layer: int, hidden: Tensor, turns: Tensor, step: Pass) -> Tensor:
         count = len(hidden)
@@ -91,11 +92,11 @@ class _Block:
 class _AfterNorm:
     """An RMS norm, then several linear layers side by side."""
 
-    def __init__(self, norm: Any, layers: list[_Affine], half: bool) -> None:
+    def __init__(self, norm: Any, layers: list[_Affine], kernel: Kernel) -> None:
         root = math.sqrt(len(norm.weight))
         weight = torch.cat([weight for weight, _ in layers]).mul_(norm.weight * root)
         biases = [bias for _, bias in layers if bias is not None]
-        self._product: Product = product(weight, torch.cat(biases) if biases else None, half=half)
+        self._product = kernel(weight, torch.cat(biases) if biases else None)
         self._floor = torch.tensor(root * math.sqrt(norm.variance_epsilon))
 
     def __call__(self, hidden: Tensor) -> Tensor:

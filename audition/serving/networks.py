@@ -26,7 +26,7 @@ Network = Callable[[Sequence[Piece]], Tensor]
 def shared_network(model: Any, *, half: bool = False) -> Network | None:
     """None if its architecture cannot share a prompt. Otherwise `model` itself is used up.
 
-    With `half`, a CPU may hold the linear weights in float16. Arithmetic stays in float32.
+    With `half`, a CPU's linear layers may work in 16 bits. All else stays in float32.
     """
     config, device = model.config, model.device
     # These rescale by the longest position in the pass, which would couple packed requests.

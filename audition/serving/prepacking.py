@@ -1,7 +1,7 @@
 """Linear layers with their weights laid out ahead of time, by the best kernel that torch has here.
 
 torch's default kernel rearranges the weight on every call, which for the few rows of a decoding
-step costs more than the product. Every kernel takes, sums and gives float32.
+step costs more than the product. Every kernel takes, sums in and gives float32.
 """
 
 import platform
@@ -36,6 +36,16 @@ def product(weight: Tensor, bias: Tensor | None, *, half: bool, gelu: bool = Fal
         return _onednn(weight, bias, ("gelu", [], "tanh"))
     multiply = kernel(weight, bias)
     return lambda rows: torch.nn.functional.gelu(multiply(rows), approximate="tanh")
+
+
+def coarse_product(weight: Tensor, bias: Tensor | None, *, half: bool) -> Product:
+    """As `product`, but `half` also allows bfloat16 for the weight, the rows and the result.
+
+    For the inner layers of models that are trained so. Logits need more digits than it has.
+    """
+    if half and _multiplies_bfloat16() and _works(_bfloat16):
+        return _bfloat16(weight.detach().contiguous(), None if bias is None else bias.detach())
+    return product(weight, bias, half=half)
 
 
 class PrepackedLinear(torch.nn.Module):
@@ -77,6 +87,17 @@ def _onednn(
     return lambda rows: multiply(rows, packed, bias, *then)
 
 
+def _bfloat16(weight: Tensor, bias: Tensor | None) -> Product:
+    multiply = _onednn(weight.bfloat16(), bias)
+
+    def rounded(rows: Tensor) -> Tensor:
+        if rows.shape[0] == 1:  # oneDNN sums a lone row in another order than one in a batch.
+            return rounded(rows.expand(2, -1))[:1]
+        return multiply(rows.bfloat16()).float()
+
+    return rounded
+
+
 def _plain(weight: Tensor, bias: Tensor | None) -> Product:
     return lambda rows: torch.nn.functional.linear(rows, weight, bias)
 
@@ -84,6 +105,12 @@ def _plain(weight: Tensor, bias: Tensor | None) -> Product:
 def _fits_half(weight: Tensor) -> bool:
     low, high = torch.aminmax(weight)
     return _HALF_RANGE[0] <= max(-low.item(), high.item()) <= _HALF_RANGE[1]
+
+
+def _multiplies_bfloat16() -> bool:
+    """AMD's, from Zen 4 on, do so about twice as fast as float32. Intel's have no SSE4a."""
+    has = torch.cpu.get_capabilities()
+    return bool(has.get("avx512_bf16") and has.get("sse4a"))
 
 
 @cache
