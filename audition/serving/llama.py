@@ -13,7 +13,7 @@ import torch
 from torch.nn.functional import silu
 
 from audition.serving.attention import Pass, Tensor
-from audition.serving.prepacking import Kernel, Product, coarse_product, product
+from audition.serving.prepacking import Kernel, Product, product
 
 _FAMILY = ("llama", "mistral", "qwen2", "qwen3")
 
@@ -29,7 +29,7 @@ class FusedLlama:
     def __init__(self, model: Any, *, half: bool) -> None:
         body = model.base_model
         self._embeddings, self._rotary = body.embed_tokens.weight, body.rotary_emb
-        self._blocks, inner = [], partial(coarse_product, half=half)
+        self._blocks, inner = [], partial(product, half=half, coarse=True)
         while body.layers:  # Each is freed before the next is packed.
             self._blocks.append(_Block(body.layers.pop(0), model.config, inner))
         head = model.score if hasattr(model, "score") else model.lm_head

@@ -22,13 +22,17 @@ _TYPICAL_ROWS = 16
 _HALF_RANGE = (2**-10, 65504)
 
 
-def product(weight: Tensor, bias: Tensor | None, *, half: bool, gelu: bool = False) -> Product:
+def product(
+    weight: Tensor, bias: Tensor | None, *, half: bool, coarse: bool = False, gelu: bool = False
+) -> Product:
     """`half` allows rounding the weight to float16, which halves what each step has to read.
+
+    With `coarse` it also allows bfloat16 for the weight, the rows and the result. That is for the
+    inner layers of models that are trained so: logits need more digits than it has.
 
     With `gelu`, its tanh form follows.
     """
-    kernels: list[Kernel] = [_fbgemm] if half and _fits_half(weight) else []
-    kernel = next(filter(_works, [*kernels, _onednn]), _plain)
+    kernel = _best_kernel(weight, half, coarse)
     weight, bias = weight.detach().contiguous(), None if bias is None else bias.detach()
     if not gelu:
         return kernel(weight, bias)
@@ -36,16 +40,6 @@ def product(weight: Tensor, bias: Tensor | None, *, half: bool, gelu: bool = Fal
         return _onednn(weight, bias, ("gelu", [], "tanh"))
     multiply = kernel(weight, bias)
     return lambda rows: torch.nn.functional.gelu(multiply(rows), approximate="tanh")
-
-
-def coarse_product(weight: Tensor, bias: Tensor | None, *, half: bool) -> Product:
-    """As `product`, but `half` also allows bfloat16 for the weight, the rows and the result.
-
-    For the inner layers of models that are trained so. Logits need more digits than it has.
-    """
-    if half and _multiplies_bfloat16() and _works(_bfloat16):
-        return _bfloat16(weight.detach().contiguous(), None if bias is None else bias.detach())
-    return product(weight, bias, half=half)
 
 
 class PrepackedLinear(torch.nn.Module):
@@ -71,6 +65,14 @@ def prepack(model: torch.nn.Module, *, half: bool = False) -> None:
 def is_unaltered(layer: torch.nn.Module) -> bool:
     """Not one that compressed-tensors has wrapped, to quantize or rotate its activations."""
     return not ("forward" in vars(layer) or layer._forward_pre_hooks or layer._forward_hooks)
+
+
+def _best_kernel(weight: Tensor, half: bool, coarse: bool) -> Kernel:
+    if half and coarse and _multiplies_bfloat16() and _works(_bfloat16):
+        return _bfloat16
+    if half and _fits_half(weight) and _works(_fbgemm):
+        return _fbgemm
+    return _onednn if _works(_onednn) else _plain
 
 
 def _fbgemm(weight: Tensor, bias: Tensor | None) -> Product:

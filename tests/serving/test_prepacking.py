@@ -7,7 +7,7 @@ from audition.serving import prepacking
 from audition.serving.attention import Branches
 from audition.serving.decoders import decoder_for
 from audition.serving.networks import SHARED_ARCHITECTURES
-from audition.serving.prepacking import coarse_product, product
+from audition.serving.prepacking import product
 from tests.serving.test_engine import assert_decodes_like
 from tests.support.models import IDS, logits, mean_kl, tiny, token_by_token
 
@@ -61,7 +61,7 @@ def test_a_weight_that_float16_cannot_hold_stays_in_float32(size):
 )
 def test_bfloat16_is_used_only_where_it_is_allowed_and_fast(capabilities, half, expected, cpu_has):
     cpu_has(capabilities)
-    got = coarse_product(WEIGHT, BIAS[0, :8], half=half)(ROWS)
+    got = product(WEIGHT, BIAS[0, :8], half=half, coarse=True)(ROWS)
     torch.testing.assert_close(got, ROWS @ WEIGHT.T + BIAS[0, :8], atol=0.1, rtol=0)
     assert got.equal(got.bfloat16().float()) == expected
 
@@ -86,7 +86,7 @@ def test_bfloat16_stays_close_too_and_does_not_round_the_logits(kind, cpu_has):
 
 @in_bfloat16
 def test_a_row_gives_the_very_same_product_alone_or_in_a_batch():
-    multiply = coarse_product(torch.randn(4096, 14336), None, half=True)
+    multiply = product(torch.randn(4096, 14336), None, half=True, coarse=True)
     rows = torch.randn(16, 14336)
     assert torch.cat([multiply(row) for row in rows.split(1)]).equal(multiply(rows))
 
