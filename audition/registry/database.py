@@ -14,7 +14,7 @@ from audition.errors import PermanentError, PlatformError, RefusedError, Transie
 from audition.home import Home
 
 # The newest migration, spelt out so that opening the registry need not import Alembic.
-REVISION = "0004"
+REVISION = "0007"
 
 # Writers take turns, on both databases, so what a transaction has read stays true until it ends.
 # On PostgreSQL, one whose pod has frozen or vanished loses its turn after a minute.

@@ -11,6 +11,9 @@ from audition.submission.generation import GenerationParams
 from audition.submission.location import checked_location, split_hub_url
 
 Quantization = Literal["w8", "w4", "gptq-w4", "none"]
+SamplingField = Literal[
+    "temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty"
+]
 
 REVISION_FIELDS = {"model_repo": "revision", "reward_repo": "reward_revision"}
 
@@ -65,6 +68,10 @@ class Submission(Typed):
     )
     generation_params: GenerationParams = Field(
         default_factory=GenerationParams, description="Sampling, stopping and token budgets."
+    )
+    request_overrides: list[SamplingField] = Field(
+        default_factory=list,
+        description="The sampling settings that a request on OpenAI's routes may change.",
     )
 
     @model_validator(mode="before")

@@ -1,0 +1,8 @@
+"""Scores under the names of what their judges measured."""
+
+revision = "0007"
+down_revision = "0006"
+
+
+def upgrade() -> None:
+    pass
