@@ -1,6 +1,6 @@
 """The operator's limits. The policy block stores them, and shows these descriptions in the UI."""
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from audition.errors import PermanentError
 
@@ -68,12 +68,3 @@ class Policy(BaseModel):
                 f"and the limit is {limit:g}.",
                 f"Resubmit with a gentler quantization: {gentler}.",
             )
-
-
-def invalid_block(name: str, error: ValidationError) -> PermanentError:
-    faults = "; ".join(f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in error.errors())
-    return PermanentError(
-        "block_invalid",
-        f"The block {name} holds a value that cannot be used ({faults}).",
-        "Correct it under Blocks in the Prefect UI, or delete the block to use the defaults.",
-    )

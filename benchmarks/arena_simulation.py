@@ -76,7 +76,7 @@ def play(
         counts += rng.multinomial(BATTLES_PER_LOOK, chances / chances.sum()).reshape(counts.shape)
         tallies = Tallies(MODELS, counts[0] + counts[1].T, counts[2] + counts[2].T)
         assessments = assess(tallies, active, policy.bar_percentile)
-        for action in decide(list(contenders.values()), assessments, policy, START).actions:
+        for action in decide(list(contenders.values()), assessments, policy, START, {}.get).actions:
             contenders[action.target] = replace(contenders[action.target], status=Status.INACTIVE)
             retired[action.target] = assessments[action.target].num_battles
         if until_retired in retired:

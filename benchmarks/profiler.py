@@ -12,7 +12,7 @@ from audition.prompting.chat import ChatRequest, Reply
 from audition.scoring.profiler import sweep, throughput_at
 from audition.serving.app import ChatApp
 from audition.serving.caller import ServiceCaller
-from audition.serving.spec import ServiceSpec
+from audition.serving.spec import ServiceSpec, secret_digest
 from audition.submission import GenerationParams
 
 SECONDS, CAPACITY, LEVELS, TARGET = 0.5, 4, (1, 2, 4, 8, 16), 1.2
@@ -26,7 +26,7 @@ class KnownService:
     def __init__(self) -> None:
         self._places = asyncio.Semaphore(CAPACITY)
 
-    async def reply(self, request: ChatRequest) -> Reply:
+    async def reply(self, request: ChatRequest, caller: str) -> Reply:
         async with self._places:
             await asyncio.sleep(SECONDS)
         return Reply(model_input="", model_output="Hello.", candidates=[])
@@ -43,11 +43,12 @@ class Alone:
 def measure() -> dict[str, dict[str, float]]:
     models = {"model_uri": "", "reward_uri": None, "generation_params": GenerationParams()}
     formatters = {"formatter": "pygmalion", "reward_formatter": "pygmalion"}
-    app = ChatApp(ServiceSpec(submission_id="known", epoch=1, **models, **formatters))
+    own = {"submission_id": "known", "epoch": 1, "secret_digest": secret_digest("open")}
+    app = ChatApp(ServiceSpec(**own, **models, **formatters))
     app.replier = KnownService()
     server, listener = uvicorn.Server(uvicorn.Config(app.asgi, log_level="error")), bind_loopback()
     threading.Thread(target=server.run, args=([listener],), daemon=True).start()
-    with ServiceCaller("http://{}:{}".format(*listener.getsockname()), "known") as service:
+    with ServiceCaller("http://{}:{}/open".format(*listener.getsockname()), "known") as service:
         levels = list(sweep(lambda chat: service.chat(chat, 60), LEVELS, 8, TARGET, Alone()))
     ratios = {}
     for level in levels:

@@ -4,10 +4,13 @@ from prefect.blocks.core import Block
 from prefect_aws import AwsCredentials
 from pydantic import Field
 
-from audition.blocks.settings import Settings
+from audition.blocks.settings import Settings, load_if_saved
 from audition.home import Home
+from audition.redaction import keep_secret
 from audition.serving.spec import StoreAddress
 from audition.storage.s3 import S3Store, s3_client
+
+CREDENTIALS_BLOCK = "audition"
 
 
 class S3Storage(Settings, Block):
@@ -31,7 +34,15 @@ class S3Storage(Settings, Block):
         description="Where downloads lie during conversion. Left out: AUDITION_HOME/scratch.",
     )
 
+    @classmethod
+    def at(cls, bucket: str, prefix: str) -> "S3Storage":
+        """Another bucket or prefix, with the keys that are saved."""
+        saved = cls.saved()
+        keys = saved.credentials if saved else load_if_saved(AwsCredentials, CREDENTIALS_BLOCK)
+        return cls(bucket=bucket, prefix=prefix, credentials=keys or AwsCredentials())
+
     def store(self) -> S3Store:
+        keep_secret(self.credentials.aws_session_token)  # Prefect keeps it as plain text.
         parameters = self.credentials.aws_client_parameters.get_params_override()
         client = s3_client(self.credentials.get_boto3_session(), **parameters)
         return S3Store(client, self.bucket, self.prefix)

@@ -1,13 +1,15 @@
 """What Audition's blocks share."""
 
-from typing import Self, cast
+from collections.abc import Iterable
+from typing import Any, Self, cast
 
 from prefect import get_client
 from prefect.blocks.core import Block
 from prefect.exceptions import ObjectNotFound
-from pydantic import ConfigDict, ValidationError
+from pydantic import ConfigDict, SecretStr, ValidationError
 
-from audition.policy import invalid_block
+from audition.block_values import invalid_block, refuse_unknown_fields
+from audition.redaction import keep_secret
 
 DEFAULT = "default"
 
@@ -17,6 +19,20 @@ class Settings:
 
     # Or a value out of range would be saved, and fail every deploy from then on.
     model_config = ConfigDict(validate_assignment=True)
+
+    def __init__(self, **values: Any) -> None:
+        self._refuse_unknown(values)
+        super().__init__(**values)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            self._refuse_unknown([name])
+        super().__setattr__(name, value)
+
+    @classmethod
+    def _refuse_unknown(cls, names: Iterable[str]) -> None:
+        kind = cast("type[Block]", cls)
+        refuse_unknown_fields(kind.get_block_type_slug(), names, kind.model_fields)
 
     @classmethod
     def saved(cls) -> Self | None:
@@ -40,7 +56,7 @@ def is_saved(slug: str) -> bool:
 
 def load_if_saved(kind: type[Block], name: str) -> Block | None:
     try:
-        return cast("Block", kind.load(name))
+        block = cast("Block", kind.load(name))
     except ValueError as error:
         if isinstance(error.__cause__, ObjectNotFound):
             return None
@@ -49,3 +65,14 @@ def load_if_saved(kind: type[Block], name: str) -> Block | None:
         if isinstance(error.__cause__, ValidationError):
             raise invalid_block(f"{kind.get_block_type_slug()}/{name}", error.__cause__) from None
         raise
+    _keep_secrets(block)
+    return block
+
+
+def _keep_secrets(block: Block) -> None:
+    """Keep a block's secrets out of errors and logs, also those of the blocks inside it."""
+    for _, value in block:
+        if isinstance(value, SecretStr):
+            keep_secret(value.get_secret_value())
+        elif isinstance(value, Block):
+            _keep_secrets(value)

@@ -3,7 +3,7 @@ from prefect import flow
 from audition.flows.deploy import bring_up
 from audition.tasks.abandon import abandon_interrupted
 from audition.tasks.follow_ups import trigger_follow_ups
-from audition.tasks.status import reopen
+from audition.tasks.status import await_reopening, reopen
 
 
 @flow(
@@ -12,11 +12,13 @@ from audition.tasks.status import reopen
     on_cancellation=[abandon_interrupted],
     on_crashed=[abandon_interrupted],
 )
-def redeploy(submission_id: str) -> None:
+def redeploy(submission_id: str, reopened_by_caller: bool = False) -> None:
     """Start a submission's service again, on the commit and the artifacts that it had.
 
     Args:
         submission_id: A submission that is inactive, failed or deployed.
+        reopened_by_caller: For front ends, which set it `pending` themselves. Leave it off.
     """
-    bring_up(ticket := reopen(submission_id))
+    ticket = await_reopening(submission_id) if reopened_by_caller else reopen(submission_id)
+    bring_up(ticket)
     trigger_follow_ups(ticket, return_state=True)

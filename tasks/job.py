@@ -12,6 +12,7 @@ from prefect.futures import PrefectFuture
 
 from audition.blocks import HubCredentials
 from audition.blocks.current import current_storage
+from audition.blocks.stores import location_of
 from audition.checkpoint.recipe import Role, Shard
 from audition.checkpoint.source import HubAccess
 from audition.errors import PlatformError, SupersededError, TransientError
@@ -35,6 +36,7 @@ class Job:
         self.recipe = registry().artifacts.recipe(ticket.submission_id, role)
         storage = current_storage()
         self.store = storage.store()
+        registry().artifacts.note_store(build, location_of(storage))
         self.scratch = storage.scratch() / build.build_id
         self.output = self.scratch / "artifact"
         self.paths: dict[str, Path] = {}

@@ -11,6 +11,7 @@ from prefect.futures import as_completed
 
 from audition.blocks import DeployPolicy
 from audition.blocks.current import current_storage
+from audition.blocks.stores import refuse_if_out_of_reach, store_of
 from audition.checkpoint.recipe import Role
 from audition.errors import PermanentError, SupersededError
 from audition.policy import MAX_CONVERT_SECONDS
@@ -63,14 +64,17 @@ def obtain_artifact(ticket: Ticket, role: Role, stop: threading.Event) -> None:
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=5 * MINUTE)
 def is_stored_whole(build: Build) -> bool:
-    return is_complete(current_storage().store(), build.prefix)
+    store = store_of(build, registry().facts.label())
+    if whole := is_complete(store, build.prefix):
+        refuse_if_out_of_reach(build, store)
+    return whole
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=30 * MINUTE)
 def take_over(abandoned: Build, build: Build) -> None:
     """Delete what an earlier build had stored, and keep what it had downloaded."""
     storage = current_storage()
-    storage.store().delete(abandoned.prefix)
+    store_of(abandoned, registry().facts.label()).delete(abandoned.prefix)
     with suppress(FileNotFoundError):
         (storage.scratch() / abandoned.build_id).rename(storage.scratch() / build.build_id)
 

@@ -1,6 +1,7 @@
 """Pins the submission's repos, checks them from their metadata, and references their artifacts."""
 
 import hashlib
+import secrets
 from datetime import timedelta
 from functools import cache
 from importlib import metadata
@@ -35,12 +36,18 @@ def preflight(ticket: Ticket) -> list[Role]:
         submission = submissions.submitted(ticket.submission_id)
         remote = submissions.is_remote(ticket.submission_id)
         access = HubCredentials.current().access(submission.hub_token_block, remote=remote)
+        snapshots: dict[Role, Snapshot] = {}
+
+        def inspector(snapshot: Snapshot, role: Role, profile: str, _: HubAccess) -> Inspection:
+            snapshots[role] = snapshot
+            return _inspection(snapshot, role, profile, access)
+
         found = checks.preflight(
             submission,
             access,
             DeployPolicy.current(),
             commits=submissions.commits(ticket.submission_id),
-            inspector=_inspection,
+            inspector=inspector,
         )
         for note in found.notes:
             current.log(note)
@@ -61,6 +68,7 @@ def preflight(ticket: Ticket) -> list[Role]:
             notes=found.notes,
             quantized_share=found.quantized_share,
             footprint=found.footprint.model_dump(),
+            alias=f"private-{secrets.token_hex(4)}" if snapshots["model"].private else None,
         )
         for pinned in found.commits.values():
             for repo, commit in pinned.items():

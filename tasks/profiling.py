@@ -18,7 +18,7 @@ from audition.registry.follow_ups import Turn
 from audition.scoring.profiler import sweep, throughput_at
 from audition.serving.caller import ServiceCaller
 from audition.tasks.follow_ups import neighbours
-from audition.tasks.service import await_service, remove_services, service_spec
+from audition.tasks.service import await_service, remove_services, service_spec, start_service
 from audition.tasks.stage import MINUTE, Stage, log, registry, retrying
 
 _POLL_SECONDS = 2
@@ -66,8 +66,7 @@ def reserve_profiler_gpus(turn: Turn) -> None:
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=5 * MINUTE)
 def create_profiler(turn: Turn) -> str:
     registry().follow_ups.report(turn, "starting its service")
-    services = current_services()
-    return services.runtime().create(service_spec(turn.ticket, services, "profiler"))
+    return start_service(service_spec(turn.ticket, current_services(), "profiler"))
 
 
 @task(retries=0, cache_policy=NO_CACHE, timeout_seconds=MAX_READY_SECONDS + MINUTE)

@@ -6,6 +6,7 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from audition.blocks.current import current_storage
+from audition.blocks.stores import store_of
 from audition.errors import Failure
 from audition.registry import Build, Ticket
 from audition.storage.folder import remove_folder
@@ -32,15 +33,15 @@ def discard_damaged(ticket: Ticket, failure: Failure) -> None:
 
 def discard_if_damaged(ticket: Ticket, failure: Failure) -> None:
     if failure.code == "artifact_corrupt":
-        artifacts, store = registry().artifacts, current_storage().store()
+        artifacts = registry().artifacts
         for build in artifacts.builds(ticket.submission_id):
-            if store.uri(build.prefix) in failure.message:
+            if build.prefix in failure.message:
                 artifacts.discard(build)
 
 
 def delete_builds(builds: list[Build]) -> None:
     storage = current_storage()
     for build in builds:
-        storage.store().delete(build.prefix)
+        store_of(build, registry().facts.label()).delete(build.prefix)
         remove_folder(storage.scratch() / build.build_id)
         registry().artifacts.forget(build)

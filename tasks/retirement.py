@@ -3,14 +3,16 @@
 import json
 import textwrap
 from datetime import timedelta
+from functools import partial
 
 from prefect import get_run_logger, runtime, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
+from audition.arena.only_copy import only_copy
 from audition.arena.policy import Retirement
 from audition.arena.retirement import review
-from audition.blocks import EvaluationSettings, RetirementPolicy
+from audition.blocks import EvaluationSettings, HubCredentials, RetirementPolicy
 from audition.records.arena import Action, Decision
 from audition.registry.decisions import Decisions
 from audition.registry.tables import now
@@ -32,7 +34,9 @@ def purge_battles(policy: Retirement) -> None:
 @task(**retrying(3), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)
 def rate_and_decide(policy: Retirement) -> Decision:
     admits = EvaluationSettings.current().admits
-    decision, logger = review(registry(), policy, admits), get_run_logger()
+    hub = HubCredentials.current()
+    check = partial(only_copy, registry(), lambda block, remote: hub.access(block, remote=remote))
+    decision, logger = review(registry(), policy, check, admits), get_run_logger()
     for note in decision.notes:
         logger.warning("%s", note)
     for row in decision.rows():

@@ -16,7 +16,7 @@ from audition.naming import Purpose, service_name
 from audition.policy import MAX_READY_SECONDS
 from audition.registry import Ticket
 from audition.serving.caller import ServiceCaller
-from audition.serving.spec import ServiceSpec
+from audition.serving.spec import ServiceSpec, secret_digest
 from audition.tasks.stage import MINUTE, Stage, registry, retrying, stage
 from audition.tasks.watch import Watch
 
@@ -43,8 +43,8 @@ def render_service(ticket: Ticket) -> ServiceSpec:
 def create_service(ticket: Ticket, spec: ServiceSpec) -> str:
     with stage(ticket, "create_service") as current:
         registry().submissions.check(ticket)
-        endpoint = current_services().runtime().create(spec)
-        current.log(f"Started a service at {endpoint}.")
+        endpoint = start_service(spec)
+        current.log(f"Started a service at {endpoint.rpartition('/')[0]}.")
         return endpoint
 
 
@@ -69,6 +69,12 @@ def delete_service(ticket: Ticket) -> None:
         current.log("Removed the service." if removed else "There is no service to remove.")
 
 
+def start_service(spec: ServiceSpec) -> str:
+    """Create the service. Returns its endpoint: its address, followed by its secret."""
+    address = current_services().runtime().create(spec)
+    return f"{address}/{registry().facts.service_secret(spec.submission_id, spec.purpose)}"
+
+
 def service_spec(ticket: Ticket, services: Services, purpose: Purpose) -> ServiceSpec:
     record = registry().records.get(ticket.submission_id)
     if record.artifact_uri is None:
@@ -78,6 +84,7 @@ def service_spec(ticket: Ticket, services: Services, purpose: Purpose) -> Servic
         epoch=ticket.epoch,
         purpose=purpose,
         installation=registry().facts.label(),
+        secret_digest=secret_digest(registry().facts.service_secret(ticket.submission_id, purpose)),
         model_uri=record.artifact_uri,
         reward_uri=record.reward_artifact_uri,
         store=current_storage().address(),

@@ -1,15 +1,19 @@
 """The stages that change a submission's status."""
 
+import time
+
 from prefect import runtime, task
 from prefect.cache_policies import NO_CACHE
 
-from audition.errors import RefusedError
+from audition.errors import RefusedError, SupersededError
 from audition.records import Status
 from audition.registry import Ticket
 from audition.registry.submissions import caller
 from audition.submission import Submission
 from audition.tasks.events import announce_changes
 from audition.tasks.stage import MINUTE, registry, retrying, stage, this_run
+
+_REOPENING_SECONDS = 40  # A write to the registry waits 30 s for its turn.
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
@@ -41,11 +45,23 @@ def register(submission: Submission | None, submission_id: str | None) -> Ticket
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def reopen(submission_id: str) -> Ticket:
-    """Back to `pending`, unless the front end that started this run has seen to that."""
+    """Back to `pending`, unless `reconcile`, which started this run, has seen to that."""
     submissions, run_id = registry().submissions, str(runtime.flow_run.id)
     ticket = submissions.assign(submission_id, run_id) or submissions.reopen(
         submission_id, actor=this_run(), run_id=run_id
     )
+    announce_changes()
+    return ticket
+
+
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=2 * MINUTE)
+def await_reopening(submission_id: str) -> Ticket:
+    """Wait for the front end to hand the submission over. If it has given up, change nothing."""
+    deadline = time.monotonic() + _REOPENING_SECONDS
+    while not (ticket := registry().submissions.ticket_of_run(str(runtime.flow_run.id))):
+        if time.monotonic() > deadline:
+            raise SupersededError.of(submission_id)
+        time.sleep(0.1)
     announce_changes()
     return ticket
 
@@ -57,9 +73,16 @@ def mark_deployed(ticket: Ticket, endpoint: str) -> None:
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE, task_run_name="mark-{status}")
-def mark(submission_id: str, status: Status, reason: str, actor: str | None = None) -> Ticket:
-    actor = actor or this_run()
-    ticket = registry().submissions.move(submission_id, status, actor=actor, reason=reason)
+def mark(
+    submission_id: str,
+    status: Status,
+    reason: str,
+    actor: str | None = None,
+    by_owner: bool = False,
+) -> Ticket:
+    ticket = registry().submissions.move(
+        submission_id, status, actor=actor or this_run(), reason=reason, by_owner=by_owner
+    )
     announce_changes()
     return ticket
 

@@ -1,8 +1,11 @@
 import subprocess
 import sys
 
+import pytest
+
 from audition.checkpoint.source import HubAccess
 from audition.errors import PermanentError
+from audition.redaction import redact
 
 LOGGING = """
 import logging
@@ -21,10 +24,23 @@ except ValueError:
 
 def test_an_error_loses_the_keys_of_the_gateway_the_hub_and_the_store(monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "the/stores+key")
-    monkeypatch.setenv("HF_TOKEN", "short")
     HubAccess.of(None, " a-mirrors-token ")
-    text = f"the/stores+key a-mirrors-token aud_{'0' * 12}_{'f' * 64} short"
-    assert PermanentError("a", text, "").message == "[redacted] [redacted] [redacted] short"
+    text = f"the/stores+key a-mirrors-token aud_{'0' * 12}_{'f' * 64} /svc_{'e' * 40}/chat"
+    assert PermanentError("a", text, "").message == "[redacted] " * 3 + "/[redacted]/chat"
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "text", "expected"),
+    [
+        ("HF_TOKEN", "hunter2", "Bearer%20hunter2.", "Bearer%20[redacted]."),
+        ("AWS_SECRET_ACCESS_KEY", "red", "key=red, but not tired", "key=[redacted], but not tired"),
+        ("PREFECT_API_AUTH_STRING", "admin:pw", "pw or YWRtaW46cHc=", "[redacted] or [redacted]"),
+        ("AUDITION_DATABASE_URL", "postgresql://u:p%40ss@h/d", "bad: p@ss", "bad: [redacted]"),
+    ],
+)
+def test_a_secret_is_hidden_however_short(monkeypatch, variable, value, text, expected):
+    monkeypatch.setenv(variable, value)
+    assert redact(text) == redact(expected) == expected
 
 
 def test_any_librarys_log_lines_and_tracebacks_are_redacted():

@@ -56,8 +56,8 @@ class Retirement(BaseModel):
         default=30 * 24,
         ge=0,
         le=_CENTURY_HOURS,
-        description="Tear down a model that has been inactive or failed for longer than this, "
-        "whoever deactivated it. A teardown is final.",
+        description="Tear down a model that the schedule retired, or that failed, this long ago, "
+        "if its weights can still be had from the Hub.",
     )
     max_teardowns: int = Field(
         default=10, ge=0, description="The most models that one run tears down. 0 turns that off."

@@ -12,10 +12,14 @@ from audition.registry import Registry
 from audition.registry.decisions import Contender, Decisions
 from audition.registry.tables import now
 
+OnlyCopy = Callable[[str], str | None]
+"""Why a submission's stored weights could not be made again, or None if they could."""
+
 
 def review(
     registry: Registry,
     policy: Retirement,
+    only_copy: OnlyCopy,
     admits: Callable[[Mapping[str, Score]], bool] = lambda scores: True,
 ) -> Decision:
     """What the policy makes of the registry as it stands. Changes nothing.
@@ -35,7 +39,7 @@ def review(
         from audition.arena.tallies import Tallies
 
         assessments = assess(Tallies.of(registry, deployed), deployed, policy.bar_percentile)
-    return decide(contenders, assessments, policy, now())
+    return decide(contenders, assessments, policy, now(), only_copy)
 
 
 def decide(
@@ -43,10 +47,11 @@ def decide(
     assessments: Mapping[str, Assessment],
     policy: Retirement,
     at: datetime,
+    only_copy: OnlyCopy,
 ) -> Decision:
     deployed = [each for each in contenders if each.status == Status.DEPLOYED]
-    idle = [each for each in contenders if each.status in (Status.INACTIVE, Status.FAILED)]
-    verdicts = [*_retirements(deployed, assessments, policy), *_teardowns(idle, policy, at)]
+    idle = [c for c in contenders if c.status == Status.FAILED or c.stopped_by == "schedule"]
+    verdicts = _retirements(deployed, assessments, policy) + _teardowns(idle, policy, at, only_copy)
     unknown = set(policy.pinned).difference(each.submission_id for each in contenders)
     return Decision(
         actions=[each for each in verdicts if each.action != "keep"],
@@ -112,7 +117,9 @@ def _charge(rule: Rule, votes: Assessment, policy: Retirement, active: int) -> t
     return policy.capacity or 0, f"{record}, and {crowd}"
 
 
-def _teardowns(idle: Sequence[Contender], policy: Retirement, at: datetime) -> list[Action]:
+def _teardowns(
+    idle: Sequence[Contender], policy: Retirement, at: datetime, only_copy: OnlyCopy
+) -> list[Action]:
     """Longest idle first."""
     overdue = [each for each in idle if at - each.since > timedelta(hours=policy.grace_hours)]
     verdicts, removed = [], 0
@@ -122,6 +129,9 @@ def _teardowns(idle: Sequence[Contender], policy: Retirement, at: datetime) -> l
             "it is pinned": model.submission_id in policy.pinned,
             f"max_teardowns is {policy.max_teardowns}": removed >= policy.max_teardowns,
         }
+        # Last, and only where it decides: it asks the Hub.
+        if not any(defences.values()) and (reason := only_copy(model.submission_id)):
+            defences[reason] = True
         evidence = _evidence(model, "grace_period", policy.grace_hours, None)
         verdicts.append(_verdict("teardown", model, charge, evidence, defences))
         removed += verdicts[-1].action != "keep"

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi, RepoFile, get_session, hf_hub_url
+from huggingface_hub import HfApi, RepoFile, get_session, get_token, hf_hub_url
 from huggingface_hub import errors as hub_errors
 from huggingface_hub.utils._headers import build_hf_headers
 from huggingface_hub.utils._http import hf_raise_for_status
@@ -51,7 +51,10 @@ class HubSource:
             # The tree, because `model_info` does not always give sizes and hashes.
             tree = self._api.list_repo_tree(self._repo, revision=commit, recursive=True)
             files = [self._file(entry, commit) for entry in tree if isinstance(entry, RepoFile)]
-        return Listing(commit, {file.name: file for file in files})
+        # A mirror may not say. A repo that was read with no token is public.
+        token = get_token() if self._access.token is None else self._access.token
+        private = bool(token) if info.private is None else info.private
+        return Listing(commit, {file.name: file for file in files}, private)
 
     def read(self, file: SourceFile, start: int = 0, length: int | None = None) -> bytes:
         end = file.size if length is None else min(file.size, start + length)

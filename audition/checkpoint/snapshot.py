@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from audition.checkpoint.hub import open_source
 from audition.checkpoint.recipe import Plain, SourceFile
 from audition.checkpoint.selection import ADAPTER_CONFIG, select
@@ -26,6 +28,7 @@ class Snapshot(Plain):
     problems: list[Problem]
     base: "Snapshot | None" = None
     """For an adapter, the model that it applies to."""
+    private: bool = Field(default=False, exclude=True)
 
     def commits(self) -> dict[str, str]:
         own = {self.location: self.commit} if self.commit else {}
@@ -66,6 +69,7 @@ def pin(
         notes=chosen.notes,
         problems=chosen.problems,
         base=base,
+        private=listing.private,
     )
 
 

@@ -59,6 +59,7 @@ class Listing:
 
     commit: str
     files: Mapping[str, SourceFile]
+    private: bool = False
 
 
 class ModelSource(Protocol):

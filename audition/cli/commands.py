@@ -135,13 +135,10 @@ def chat(
     from audition.cli.conversation import converse
     from audition.prompting.chat import ChatRequest
     from audition.submission.document import read_fields
-    from audition.submission.fields import validated
 
-    opening = ChatRequest.from_file(read_fields(request) if request else {})
-    given = {"memory": memory, "bot_name": bot_name, "seed": seed}
-    opening = validated(
-        ChatRequest, dict(opening) | {k: v for k, v in given.items() if v is not None}
-    )
+    options = {"memory": memory, "bot_name": bot_name, "seed": seed}
+    given = {name: value for name, value in options.items() if value is not None}
+    opening = ChatRequest.from_file((read_fields(request) if request else {}) | given)
     if message is not None:
         opening = opening.followed_by(opening.user_name, message)
     if interactive or (message is None and request is None):

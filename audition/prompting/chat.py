@@ -1,12 +1,13 @@
 """A chat request and its reply."""
 
 import unicodedata
+from typing import Literal, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
-from audition.errors import RefusedError
+from audition.errors import RefusedError, listed
 from audition.records import Data, html_table
-from audition.submission.fields import Text, Typed, validated
+from audition.submission.fields import Text, Typed, mistake, validated
 
 
 class Message(Typed):
@@ -23,6 +24,19 @@ class ChatRequest(Typed):
     user_name: Text = Field("User", max_length=200)
     chat_history: list[Message] = Field(default_factory=list, description="Oldest first.")
     seed: int | None = Field(None, ge=-(2**63), lt=2**63, description="Repeats a reply.")
+
+    @model_validator(mode="after")
+    def _says_who_the_bot_is(self) -> Self:
+        senders = list(dict.fromkeys(message.sender for message in self.chat_history))
+        is_known = "bot_name" in self.model_fields_set or self.bot_name in senders
+        if len(senders) > 1 and not is_known:
+            raise mistake(
+                f"has the senders {listed(f'{name!r:.80}' for name in senders)}, and no "
+                "`bot_name` says which of them is the bot",
+                "Set `bot_name` to the bot's name, as it is spelt in `chat_history`.",
+                code="missing_field",
+            )
+        return self
 
     @classmethod
     def from_file(cls, fields: object) -> "ChatRequest":
@@ -41,7 +55,11 @@ class ChatRequest(Typed):
 
     def followed_by(self, sender: str, message: str) -> "ChatRequest":
         history = [*self.chat_history, validated(Message, {"sender": sender, "message": message})]
-        return self.model_copy(update={"chat_history": history})
+        return validated(type(self), {**self.given(), "chat_history": history})
+
+    def given(self) -> dict[str, object]:
+        """The fields that were not left to their defaults."""
+        return {name: getattr(self, name) for name in self.model_fields_set}
 
 
 def _letters(name: str) -> str:
@@ -59,6 +77,10 @@ class Reply(Data):
     model_input: str
     model_output: str
     candidates: list[Candidate]
+    finish_reason: Literal["stop", "length"] | None = None
+    """`length` if the reply was cut at the token limit."""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
 
     def _repr_html_(self) -> str:
         rows = ((f"{candidate.score:.3f}", candidate.text) for candidate in self.candidates)

@@ -7,7 +7,7 @@ slow deleter, or a builder that has lost its lease, can never touch the files of
 
 import uuid
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, Literal
@@ -33,6 +33,8 @@ _NO_FILES = {"uri": None, "size": None, "quality": None}
 class Build:
     key: str
     build_id: str
+    store: Mapping[str, Any] | None = field(default=None, compare=False, kw_only=True)
+    """Where its files are written: the store's `root` URI and, for S3, its `endpoint_url`."""
 
     @property
     def prefix(self) -> str:
@@ -94,7 +96,7 @@ class Artifacts:
             row = _artifact(connection, key)
             assert row, "a reference keeps its artifact's row"
             if row.state == "ready":
-                return Claim("ready", Build(key, row.build_id))
+                return Claim("ready", _build(row))
             if Ticket(row.builder, row.builder_epoch) == ticket:
                 _update(connection, key, lease_expires_at=now() + self._lease)
                 return Claim("yours", Build(key, row.build_id))
@@ -106,6 +108,7 @@ class Artifacts:
                 key,
                 state="building",
                 build_id=build.build_id,
+                store=None,
                 builder=ticket.submission_id,
                 builder_epoch=ticket.epoch,
                 lease_expires_at=now() + self._lease,
@@ -113,7 +116,7 @@ class Artifacts:
             )
             mine = _of(ticket.submission_id, role)
             connection.execute(references.update().where(mine).values(error=None))
-            return Claim("yours", build, Build(key, row.build_id) if row.build_id else None)
+            return Claim("yours", build, _build(row) if row.build_id else None)
 
     def leased(self, submission_id: str, role: Role, build_id: str) -> tuple[Ticket, Build]:
         """The build that a convert run was started for, if that deploy still has its lease."""
@@ -133,6 +136,10 @@ class Artifacts:
     def renew(self, build: Build) -> None:
         """Extend the lease. Raises SupersededError if it is lost."""
         self._while_leased(build, lease_expires_at=now() + self._lease)
+
+    def note_store(self, build: Build, store: Mapping[str, Any]) -> None:
+        """Record where the build is about to write."""
+        self._while_leased(build, store=store)
 
     def finish(self, build: Build, *, uri: str, size: int, quality: Quality | None) -> None:
         measured = quality.to_dict() if quality else None
@@ -175,12 +182,12 @@ class Artifacts:
     def builds(self, submission_id: str) -> list[Build]:
         """The latest build of each artifact that the submission uses."""
         query = (
-            sa.select(artifacts.c.key, artifacts.c.build_id)
+            sa.select(artifacts)
             .join_from(references, artifacts)
             .where(references.c.submission_id == submission_id, artifacts.c.build_id.is_not(None))
         )
         with self._database.reading() as connection:
-            return [Build(*row) for row in connection.execute(query)]
+            return [_build(row) for row in connection.execute(query)]
 
     def release(self, submission_id: str, *, only_with: Ticket | None = None) -> list[Build]:
         """Drop the submission's references. Returns the builds to delete, then `forget`."""
@@ -195,10 +202,8 @@ class Artifacts:
             dropped = artifacts.update().where(artifacts.c.key.in_(keys), unused)
             connection.execute(dropped.values(state="deleting", **_NO_LEASE, **_NO_FILES))
             # Including those that an earlier, interrupted release did not get to delete.
-            doomed = sa.select(artifacts.c.key, artifacts.c.build_id).where(
-                artifacts.c.state == "deleting", unused
-            )
-            return [Build(*row) for row in connection.execute(doomed)]
+            doomed = artifacts.select().where(artifacts.c.state == "deleting", unused)
+            return [_build(row) for row in connection.execute(doomed)]
 
     def forget(self, build: Build) -> None:
         unused = ~sa.exists().where(references.c.key == build.key)
@@ -217,6 +222,10 @@ class Artifacts:
         with self._database.writing() as connection:
             if not connection.execute(leased.values(values)).rowcount:
                 raise SupersededError.of(f"The build {build.build_id}")
+
+
+def _build(row: sa.Row[Any]) -> Build:
+    return Build(row.key, row.build_id, store=row.store)
 
 
 def _is(build: Build) -> sa.ColumnElement[bool]:

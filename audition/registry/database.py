@@ -46,9 +46,11 @@ class Database:
             ) from None
         if self.is_file:
             sa.event.listen(self._engine, "connect", _configure_sqlite)
+            sa.event.listen(self._engine, "first_connect", self._make_private)
 
     @classmethod
     def of(cls, home: Home, patience: float = 0) -> "Database":
+        home.make_private()
         default = sa.URL.create("sqlite", database=str(home.registry_file))
         return cls(os.environ.get("AUDITION_DATABASE_URL") or default, patience)
 
@@ -122,6 +124,12 @@ class Database:
                 "Check AUDITION_DATABASE_URL and its password, and that the database is running, "
                 "intact and has room.",
             ) from error
+
+    def _make_private(self, *_: Any) -> None:
+        """SQLite makes its file readable by all, and gives its journals the file's mode."""
+        file = Path(self.url.database or "")
+        if file.is_file() and file.stat().st_mode & 0o077:
+            file.chmod(0o600)
 
     def _connect(self) -> sa.Connection:
         deadline = time.monotonic() + self._patience

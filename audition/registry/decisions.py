@@ -9,7 +9,7 @@ from audition.records import Status
 from audition.records.arena import Action, Evidence
 from audition.registry.arena_tables import decisions
 from audition.registry.database import Database
-from audition.registry.submissions import change_status, existing
+from audition.registry.submissions import StoppedBy, change_status, existing
 from audition.registry.tables import facts, log_entries, now, status_changes, submissions
 
 _IN_PLAY = (Status.DEPLOYED, Status.INACTIVE, Status.FAILED)
@@ -27,6 +27,7 @@ class Contender:
     """Its number of battles when it was last retired."""
     meets_voters: bool = True
     """False while a floor keeps it from them."""
+    stopped_by: StoppedBy | None = None
 
 
 class Decisions:
@@ -35,7 +36,7 @@ class Decisions:
 
     def contenders(self) -> list[Contender]:
         """The submissions that are deployed, inactive or failed."""
-        columns = submissions.c["id", "status", "epoch"]
+        columns = submissions.c["id", "status", "epoch", "stopped_by"]
         query = (
             sa.select(*columns, sa.func.max(status_changes.c.timestamp).label("since"))
             .join_from(submissions, status_changes)
@@ -61,6 +62,7 @@ class Decisions:
                 max([row.since, *earliest]),
                 row.epoch,
                 retired.get(row.id),
+                stopped_by=row.stopped_by,
             )
             for row in rows
         ]
@@ -74,9 +76,12 @@ class Decisions:
             row = existing(connection, target)
             if (row.status, row.epoch) != (seen.status, seen.epoch):
                 return False
+            if row.stopped_by not in (None, "schedule"):
+                return False
             if wanted == Status.INACTIVE and (connection.scalar(active) or 0) <= min_active:
                 return False
-            change_status(connection, row, wanted, actor, action.reason)
+            stopped_by = "schedule" if wanted == Status.INACTIVE else None
+            change_status(connection, row, wanted, actor, action.reason, stopped_by=stopped_by)
             entry = {"submission_id": target, "timestamp": now()}
             stored = action.model_dump(mode="json", exclude={"target"})
             connection.execute(decisions.insert().values(**entry, **stored, flow_run_id=run_id))

@@ -1,19 +1,22 @@
 """What is true of the installation as a whole."""
 
 import hashlib
+import hmac
 import os
 import secrets
 from typing import Literal
 
 import sqlalchemy as sa
 
+from audition.naming import Purpose
 from audition.registry.database import Database
 from audition.registry.tables import facts
 
-Name = Literal["namespace", "grace_from", "installation", "announced"]
+Name = Literal["namespace", "grace_from", "installation", "service_key", "announced"]
 """`namespace`: where its flows run, if that is on Kubernetes.
 `grace_from`: when it was upgraded to a release that tears old models down.
 `installation`: a random id, for its label.
+`service_key`: a random key, from which each service's secret is made.
 `announced`: the last status change that was sent as an event."""
 
 
@@ -40,13 +43,24 @@ class Facts:
         It depends on where the registry is, too. A copy of it, as for a staging system, must not
         take the original's later builds for leftovers of its own.
         """
-        if not self.get("installation") and create:
-            with self._database.writing() as connection:
-                if not connection.scalar(sa.select(facts).where(facts.c.name == "installation")):
-                    new = {"name": "installation", "value": secrets.token_hex(16)}
-                    connection.execute(facts.insert().values(new))
-        if not (own := self.get("installation")):
+        if not (own := self._random("installation") if create else self.get("installation")):
             return None
         url = self._database.url
         name = os.path.realpath(url.database or "") if self._database.is_file else url.database
         return hashlib.sha256(repr((own, url.host, url.port, name)).encode()).hexdigest()[:8]
+
+    def service_secret(self, submission_id: str, purpose: Purpose) -> str:
+        """The last part of a service's endpoint. It is the same after a redeploy."""
+        key, subject = self._random("service_key"), f"{submission_id} {purpose}"
+        return f"svc_{hmac.new(key.encode(), subject.encode(), 'sha256').hexdigest()[:40]}"
+
+    def _random(self, name: Name) -> str:
+        """A random fact, made by whoever first asks for it."""
+        if value := self.get(name):
+            return value
+        with self._database.writing() as connection:
+            value = connection.scalar(sa.select(facts.c.value).where(facts.c.name == name))
+            if not value:
+                value = secrets.token_hex(16)
+                connection.execute(facts.insert().values(name=name, value=value))
+        return str(value)

@@ -26,6 +26,7 @@ _BUILDS = sa.select(
     artifacts.c.state,
     artifacts.c.builder.is_not(None),
     _USED,
+    artifacts.c.store,
 ).where(artifacts.c.build_id.is_not(None))
 
 
@@ -78,7 +79,7 @@ class Upkeep:
         claims = sa.select(gpu_claims.c.submission_id, gpu_claims.c.epoch, gpu_claims.c.purpose)
         unfinished = follow_ups.select().where(follow_ups.c.state.in_(("queued", "running")))
         with self._database.reading() as connection:
-            builds = [KnownBuild(*row) for row in connection.execute(_BUILDS)]
+            builds = [KnownBuild(*row[:-1], store=row.store) for row in connection.execute(_BUILDS)]
             held = connection.execute(claims.where(gpu_claims.c.released_at.is_(None)))
             return Ledger(
                 label,
@@ -91,7 +92,7 @@ class Upkeep:
     def build(self, build_id: str) -> KnownBuild | None:
         with self._database.reading() as connection:
             row = connection.execute(_BUILDS.where(artifacts.c.build_id == build_id)).first()
-        return KnownBuild(*row) if row else None
+        return KnownBuild(*row[:-1], store=row.store) if row else None
 
     def is_unchanged(self, submission_id: str, seen: Entry | None) -> bool:
         query = submissions.select().where(submissions.c.id == submission_id)

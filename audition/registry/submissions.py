@@ -3,7 +3,7 @@
 import getpass
 import os
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
@@ -18,6 +18,8 @@ from audition.registry.ownership import refuse_over_quota
 from audition.registry.tables import now, submissions
 from audition.submission import Submission
 from audition.submission.location import display_name
+
+StoppedBy = Literal["owner", "operator", "schedule"]
 
 
 @dataclass(frozen=True)
@@ -87,13 +89,18 @@ class Submissions:
         actor: str,
         run_id: str | None = None,
         max_active: int | None = None,
+        by_owner: bool = False,
     ) -> Ticket:
-        """Start a new epoch for a redeploy."""
+        """Start a new epoch for a redeploy. `by_owner` is for a developer, who is no admin."""
         with self._database.writing() as connection:
-            row = existing(connection, submission_id)
-            if row.status in (Status.INACTIVE, Status.FAILED):
-                refuse_over_quota(connection, row.developer_uid, max_active)
+            row = _reopenable(connection, submission_id, max_active, by_owner)
             return start_epoch(connection, row, actor, "redeploy", run_id)
+
+    def refuse_unless_reopenable(
+        self, submission_id: str, *, max_active: int | None, by_owner: bool
+    ) -> None:
+        with self._database.reading() as connection:
+            _reopenable(connection, submission_id, max_active, by_owner)
 
     def assign(self, submission_id: str, run_id: str) -> Ticket | None:
         """Give a `pending` submission to this run, unless another run has it."""
@@ -150,8 +157,10 @@ class Submissions:
             )
             return True
 
-    def move(self, submission_id: str, status: Status, *, actor: str, reason: str) -> Ticket:
-        """Deactivate or tear down. Asking again for what has happened changes nothing."""
+    def move(
+        self, submission_id: str, status: Status, *, actor: str, reason: str, by_owner: bool = False
+    ) -> Ticket:
+        """Deactivate or tear down. Asking again for what has happened adds no history."""
         with self._database.writing() as connection:
             row = existing(connection, submission_id)
             if row.status != status and (row.status, status) != (
@@ -159,6 +168,9 @@ class Submissions:
                 Status.TEARING_DOWN,
             ):
                 change_status(connection, row, status, actor, reason)
+            # The operator's word replaces anyone else's, and an owner's replaces nobody's.
+            if status == Status.INACTIVE and not (by_owner and row.stopped_by):
+                _update(connection, submission_id, stopped_by="owner" if by_owner else "operator")
             return Ticket(submission_id, row.epoch)
 
     def submitted(self, submission_id: str) -> Submission:
@@ -203,6 +215,23 @@ def refuse_unless_allowed(submission_id: str, current: Status, wanted: Status) -
     raise RefusedError("wrong_status", f"{submission_id} is {current} and cannot be {verb}.", fix)
 
 
+def _reopenable(
+    connection: sa.Connection, submission_id: str, max_active: int | None, by_owner: bool
+) -> sa.Row[Any]:
+    row = existing(connection, submission_id)
+    refuse_unless_allowed(submission_id, Status(row.status), Status.PENDING)
+    if by_owner and row.stopped_by not in (None, "owner"):
+        who = "The votes retired" if row.stopped_by == "schedule" else "The operator deactivated"
+        raise RefusedError(
+            "forbidden",
+            f"{who} {submission_id}, and only an admin can undo that.",
+            "Ask the operator to redeploy it, or resubmit it with changes as a new version.",
+        )
+    if row.status in (Status.INACTIVE, Status.FAILED):
+        refuse_over_quota(connection, row.developer_uid, max_active)
+    return row
+
+
 def _row(connection: sa.Connection, submission_id: str) -> sa.Row[Any] | None:
     query = sa.select(submissions).where(submissions.c.id == submission_id)
     return connection.execute(query).first()
@@ -225,7 +254,9 @@ def change_status(
     **values: Any,
 ) -> None:
     refuse_unless_allowed(row.id, Status(row.status), status)
-    _update(connection, row.id, **{"status": status, "endpoint": None, **values})
+    _update(
+        connection, row.id, **{"status": status, "endpoint": None, "stopped_by": None, **values}
+    )
     _note_change(connection, row.id, status, actor, reason)
     # A build belongs to a pending deploy. Without its lease it stops, and another may take over.
     leased = tables.artifacts.update().where(tables.artifacts.c.builder == row.id)

@@ -80,6 +80,10 @@ submissions = sa.Table(
     sa.Column("endpoint", Text),
     sa.Column("stress", Json),
     sa.Column("error", Json),
+    # For a private repo: what all but its owner and admins know it as.
+    sa.Column("alias", Text),
+    # While it is inactive: `owner`, `operator` or `schedule`.
+    sa.Column("stopped_by", Text),
     sa.UniqueConstraint("slug", "version"),
 )
 
@@ -133,6 +137,8 @@ artifacts = sa.Table(
     sa.Column("uri", Text),
     sa.Column("size", sa.BigInteger),
     sa.Column("quality", Json),
+    # Where the build's files are written. The settings may name another store by now.
+    sa.Column("store", Json),
 )
 
 references = sa.Table(

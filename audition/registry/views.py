@@ -79,6 +79,13 @@ class Views:
                 cards[score.submission_id].scores[score.name] = score.value
         return cards
 
+    def aliases(self, unless_of: str | None) -> dict[str, str]:
+        """The public name of each submission from a private repo, but for this developer's own."""
+        query = sa.select(*submissions.c["id", "alias", "developer_uid"])
+        with self._database.reading() as connection:
+            rows = connection.execute(query.where(submissions.c.alias.is_not(None)))
+            return {row.id: row.alias for row in rows if row.developer_uid != unless_of}
+
     def counts(self) -> dict[str, int]:
         """How many submissions are in each status that any is in."""
         query = sa.select(submissions.c.status, sa.func.count()).group_by(submissions.c.status)

@@ -49,7 +49,7 @@ class Runtime(Protocol):
         """What `create` will make, for people to read. It holds no secret."""
 
     def create(self, spec: ServiceSpec) -> str:
-        """Start the service in place of earlier epochs', unless it runs. Returns its endpoint."""
+        """Start the service in place of earlier epochs', unless it runs. Returns its address."""
 
     def trouble(self, submission_id: str, epoch: int, purpose: Purpose = "chat") -> Trouble | None:
         """None while the service runs, or is on its way."""

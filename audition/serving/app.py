@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 from collections.abc import Coroutine
-from dataclasses import asdict
 from typing import Any, Protocol
 
 from fastapi import FastAPI, Request, Response
@@ -13,11 +12,15 @@ from prometheus_client import Info
 from starlette.requests import ClientDisconnect
 
 from audition.errors import AuditionError, RefusedError, TransientError, explain
-from audition.prompting.chat import ChatRequest, Reply
+from audition.prompting.chat import Reply
 from audition.serving.admission import Admission
+from audition.serving.guard import Guard, wrong_service
 from audition.serving.metrics import Measured, Metrics
+from audition.serving.order import Order
+from audition.serving.responses import error_response
 from audition.serving.spec import (
     BACKGROUND,
+    CALLER_HEADER,
     MAX_REQUEST_BYTES,
     PRIORITY_HEADER,
     SUBMISSION_HEADER,
@@ -28,19 +31,13 @@ from audition.submission.fields import validated
 logger = logging.getLogger(__name__)
 
 _HUNG_UP = 499  # For the access log; nobody is left to read it.
-_STATUS = {
-    "request_too_large": 413,
-    "wrong_service": 421,
-    "overloaded": 429,
-    "not_ready": 503,
-}
 
 
 class Replier(Protocol):
     @property
     def alive(self) -> bool: ...
 
-    def reply(self, request: ChatRequest) -> Coroutine[Any, Any, Reply]: ...
+    def reply(self, order: Order, caller: str) -> Coroutine[Any, Any, Reply]: ...
 
 
 class ChatApp:
@@ -50,12 +47,15 @@ class ChatApp:
         self.replier: Replier | None = None
         self._spec = spec
         self._admission = Admission(spec)
-        self.asgi = FastAPI(openapi_url=None, exception_handlers={AuditionError: _error_response})
+        self.asgi = FastAPI(
+            openapi_url=None, redirect_slashes=False, exception_handlers={AuditionError: _on_error}
+        )
         self.asgi.api_route("/health", methods=["GET", "HEAD"])(self.health)
         self.asgi.get("/ready")(self.ready)
         self.asgi.post("/chat")(self.chat)
         metrics = Metrics("audition_service")
         self.asgi.add_middleware(Measured, metrics=metrics)
+        self.asgi.add_middleware(Guard, digest=spec.secret_digest)
         self.asgi.get("/metrics")(metrics.response)
         about = {"submission_id": spec.submission_id, "engine": spec.engine}
         Info("audition_service", "What is served.", registry=metrics.registry).info(about)
@@ -66,6 +66,8 @@ class ChatApp:
 
     async def ready(self, request: Request) -> Response:
         self._replier(request)
+        if not request.state.holds_secret:
+            return JSONResponse({"ready": True})
         spec, admission = self._spec, self._admission
         users = {"users": admission.users, "users_served": admission.users_served}
         return JSONResponse({"submission_id": spec.submission_id, "epoch": spec.epoch, **users})
@@ -75,8 +77,8 @@ class ChatApp:
         background = request.headers.get(PRIORITY_HEADER) == BACKGROUND
         try:
             with self._admission.admit(background=background) as displaced:
-                chat = await _chat_request(request)
-                reply = await _unless_stopped(request, displaced, replier.reply(chat))
+                order, caller = await _order(request), request.headers.get(CALLER_HEADER, "")
+                reply = await _unless_stopped(request, displaced, replier.reply(order, caller))
         except ClientDisconnect:
             return Response(status_code=_HUNG_UP)
         except AuditionError:
@@ -90,19 +92,14 @@ class ChatApp:
 
     def _replier(self, request: Request) -> Replier:
         served = self._spec.submission_id
-        # A stopped service's port can pass to another.
-        if request.headers.get(SUBMISSION_HEADER, served) != served:
-            raise TransientError(
-                "wrong_service",
-                f"This address now serves {served}.",
-                "Run `audition up`, and read the endpoint from `audition show`.",
-            )
+        if request.state.holds_secret and request.headers.get(SUBMISSION_HEADER, served) != served:
+            raise wrong_service()
         if self.replier is None or not self.replier.alive:
-            raise TransientError("not_ready", f"{served} is not ready.", "Try again shortly.")
+            raise TransientError("not_ready", "The service is not ready.", "Try again shortly.")
         return self.replier
 
 
-async def _chat_request(request: Request) -> ChatRequest:
+async def _order(request: Request) -> Order:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
@@ -118,7 +115,7 @@ async def _chat_request(request: Request) -> ChatRequest:
         raise RefusedError(
             "request_malformed", f"The body is not JSON: {error}.", "Send a chat request as JSON."
         ) from None
-    return validated(ChatRequest, document)
+    return validated(Order, document)
 
 
 async def _unless_stopped(
@@ -138,8 +135,5 @@ async def _unless_stopped(
             each.cancel()
 
 
-async def _error_response(request: Request, error: AuditionError) -> Response:
-    status = _STATUS.get(error.code, 422 if isinstance(error, RefusedError) else 500)
-    headers = {"Retry-After": "1"} if status in (429, 503) else None
-    body = json.dumps({"error": asdict(error.failure)})
-    return Response(body, status, headers, media_type="application/json")
+async def _on_error(request: Request, error: AuditionError) -> Response:
+    return error_response(error)

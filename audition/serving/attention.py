@@ -56,9 +56,9 @@ class Tail:
 class Branches(Tail):
     """First fed what its prefix lacks of a prompt, and then a token at a time for each branch."""
 
-    def __init__(self, prefix: Prefix | None = None) -> None:
+    def __init__(self, prefix: Prefix | None = None, caller: str = "") -> None:
         super().__init__(prefix)
-        self.branched = False
+        self.caller, self.branched = caller, False
         self._length = 0
         self._prompt: dict[int, Tensor] = {}
         # By layer: (keys and values, heads, branches, tokens, width).

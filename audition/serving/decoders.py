@@ -20,7 +20,7 @@ C = TypeVar("C", bound=Cache)
 
 
 class Decoder(Protocol[C]):
-    def new_cache(self) -> C: ...
+    def new_cache(self, caller: str = "") -> C: ...
 
     def step(self, work: Sequence[tuple[C, Tensor]]) -> list[Tensor]:
         """Feed each cache its tokens, and return the logits after each row of them.
@@ -39,20 +39,21 @@ class SharedDecoder:
     def __init__(self, network: Network, prefixes: Prefixes) -> None:
         self._network, self._prefixes = network, prefixes
 
-    def new_cache(self) -> Branches:
-        return Branches()
+    def new_cache(self, caller: str = "") -> Branches:
+        return Branches(caller=caller)
 
     def step(self, work: Sequence[tuple[Branches, Tensor]]) -> list[Tensor]:
         pieces, prompts = [], {}
         logits: dict[Tail, Tensor] = {}
         for cache, tokens in work:
             if not cache.branched:
-                known = self._prefixes.exactly(ids := tokens[0].tolist())
+                known = self._prefixes.exactly(ids := tokens[0].tolist(), cache.caller)
                 if known and known.logits is not None:  # So a repeat is equal to its last digit.
                     cache.prefix, cache.branched, logits[cache] = known, True, known.logits
                     continue
                 prompts[cache] = ids
-                cache.prefix = self._prefixes.longest(ids[:-1])  # The last token gives the logits.
+                # Not the last token, which gives the logits.
+                cache.prefix = self._prefixes.longest(ids[:-1], cache.caller)
                 tokens = tokens[:, cache.prefix.length :]
             pieces.append(Piece(cache, tokens))
         if pieces:
@@ -60,7 +61,7 @@ class SharedDecoder:
             logits |= {piece.cache: each for piece, each in zip(pieces, rows, strict=True)}
         for cache, ids in prompts.items():
             cache.prefix.logits = logits[cache].to("cpu", copy=True)
-            self._prefixes.remember(ids, cache.prefix)
+            self._prefixes.remember(ids, cache.caller, cache.prefix)
         return [logits[cache] for cache, _ in work]
 
 
@@ -91,7 +92,7 @@ class PlainDecoder:
         trims = "logits_to_keep" in inspect.signature(model.forward).parameters
         self._options = {"logits_to_keep": 1} if trims else {}
 
-    def new_cache(self) -> PlainCache:
+    def new_cache(self, caller: str = "") -> PlainCache:
         return PlainCache()
 
     def step(self, work: Sequence[tuple[PlainCache, Tensor]]) -> list[Tensor]:

@@ -39,15 +39,26 @@ class TorchEngine:
         return ""  # The thread's traceback is in the service's log.
 
     async def complete(
-        self, prompt: Sequence[int], params: GenerationParams, seed: int | None
+        self,
+        prompt: Sequence[int],
+        params: GenerationParams,
+        seed: int | None,
+        stop: Sequence[str] = (),
+        caller: str = "",
     ) -> list[Completion]:
-        return await asyncio.wrap_future(self.generate(prompt, params, seed))
+        return await asyncio.wrap_future(self.generate(prompt, params, seed, stop, caller))
 
     def generate(
-        self, prompt: Sequence[int], params: GenerationParams, seed: int | None
+        self,
+        prompt: Sequence[int],
+        params: GenerationParams,
+        seed: int | None,
+        stop: Sequence[str] = (),
+        caller: str = "",
     ) -> Future[list[Completion]]:
         """`best_of` completions. Cancelling the future takes the request out of the batch."""
-        generation = Generation(prompt, params, seed, self._ending, self._decoder.new_cache())
+        ending, cache = self._ending.also_at(stop), self._decoder.new_cache(caller)
+        generation = Generation(prompt, params, seed, ending, cache)
         self._inbox.put(generation)
         return generation.future
 

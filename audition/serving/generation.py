@@ -55,16 +55,14 @@ class Generation:
         self.next_input = self._generated[:, -1:]
 
     def _drop_finished(self) -> None:
-        length = self._generated.shape[1]
-        last_step = length >= self._params.output_tokens
-        going_on = []
+        last_step = self._generated.shape[1] >= self._params.output_tokens
+        going_on, totals = [], self._log_probability.tolist()
         candidates = zip(self._live.tolist(), self._generated.tolist(), strict=True)
         for row, (candidate, ids) in enumerate(candidates):
-            if (text := self._ending.reply(ids, out_of_tokens=last_step)) is None:
-                going_on.append(row)
+            if done := self._ending.completion(ids, totals[candidate], out_of_tokens=last_step):
+                self._completions[candidate] = done
             else:
-                mean = self._log_probability[candidate].item() / length
-                self._completions[candidate] = Completion(text, mean)
+                going_on.append(row)
         if len(going_on) < self.width:
             rows = torch.tensor(going_on, dtype=torch.long)
             self._live, self._generated = self._live[rows], self._generated[rows]

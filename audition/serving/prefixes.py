@@ -11,36 +11,44 @@ _MAX_PROMPTS = 256
 
 
 class Prefixes:
-    """Holds `limit` bytes at most, never on a GPU, and forgets the least recently used first."""
+    """Holds `limit` bytes at most, never on a GPU, and forgets the least recently used first.
+
+    Each caller finds only its own prompts. Or a reply's speed would tell what others have written.
+    """
 
     def __init__(self, limit: int) -> None:
         self._limit, self.size = limit, 0
-        self._known: OrderedDict[tuple[int, ...], Prefix] = OrderedDict()
+        self._known: OrderedDict[tuple[str, tuple[int, ...]], Prefix] = OrderedDict()
 
-    def longest(self, ids: Sequence[int]) -> Prefix:
-        """The KV of as much of the start of `ids` as any known prompt shares."""
-        shared = ((common_length(ids, known), known) for known in self._known)
+    def longest(self, ids: Sequence[int], caller: str) -> Prefix:
+        """The KV of as much of the start of `ids` as any of the caller's prompts shares."""
+        shared = ((common_length(ids, known), known) for known in self._prompts_of(caller))
         length, best = max(shared, default=(0, ()))
         if not length:
             return Prefix()
-        self._known.move_to_end(best)
-        return Prefix(length, {n: kv[:, :, :length] for n, kv in self._known[best].layers.items()})
+        self._known.move_to_end((caller, best))
+        layers = self._known[caller, best].layers
+        return Prefix(length, {n: kv[:, :, :length] for n, kv in layers.items()})
 
-    def exactly(self, ids: Sequence[int]) -> Prefix | None:
-        if known := self._known.get(key := tuple(ids)):
+    def exactly(self, ids: Sequence[int], caller: str) -> Prefix | None:
+        if known := self._known.get(key := (caller, tuple(ids))):
             self._known.move_to_end(key)
         return known
 
-    def remember(self, ids: Sequence[int], prefix: Prefix) -> None:
+    def remember(self, ids: Sequence[int], caller: str, prefix: Prefix) -> None:
         if _size(prefix) > self._limit:
             return
-        key = tuple(ids)
-        for earlier_turn in [known for known in self._known if key[: len(known)] == known]:
-            self.size -= _size(self._known.pop(earlier_turn))
-        self._known[key] = replace(prefix, layers={n: kv.cpu() for n, kv in prefix.layers.items()})
+        prompt = tuple(ids)
+        for earlier_turn in [p for p in self._prompts_of(caller) if prompt[: len(p)] == p]:
+            self.size -= _size(self._known.pop((caller, earlier_turn)))
+        layers = {n: kv.cpu() for n, kv in prefix.layers.items()}
+        self._known[caller, prompt] = replace(prefix, layers=layers)
         self.size += _size(prefix)
         while self.size > self._limit or len(self._known) > _MAX_PROMPTS:
             self.size -= _size(self._known.popitem(last=False)[1])
+
+    def _prompts_of(self, caller: str) -> list[tuple[int, ...]]:
+        return [prompt for owner, prompt in self._known if owner == caller]
 
 
 def common_length(*texts: Sequence[int]) -> int:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from audition.errors import PermanentError
+from audition.errors import PermanentError, RefusedError
 from audition.processes import release_freed_memory
-from audition.prompting.chat import Candidate, ChatRequest, Reply
-from audition.prompting.prompt import build_prompt, quick_prompt
+from audition.prompting.chat import Candidate, Reply
+from audition.prompting.prompt import MAX_CHARACTERS_PER_TOKEN, Prompt, build_prompt, quick_prompt
 from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
 from audition.serving.completion import Ending, Engine
@@ -17,6 +17,7 @@ from audition.serving.decoders import decoder_for
 from audition.serving.engine import TorchEngine
 from audition.serving.fetching import verified_folder
 from audition.serving.loading import end_of_text_ids, load_model
+from audition.serving.order import Order
 from audition.serving.reward import RewardModel
 from audition.serving.spec import ServiceSpec
 from audition.serving.vllm import VllmEngine
@@ -41,34 +42,59 @@ class Responder:
     def alive(self) -> bool:
         return self.engine.alive
 
-    async def reply(self, request: ChatRequest) -> Reply:
-        needs = (request, self._renderer, self._vocabulary, self._params.input_tokens)
-        # Handing a short prompt to a thread would cost as much as making it.
-        prompt = quick_prompt(*needs) or await asyncio.to_thread(build_prompt, *needs)
-        completions = await self.engine.complete(prompt.ids, self._params, request.seed)
+    async def reply(self, order: Order, caller: str = "") -> Reply:
+        """`caller` keeps one caller's cached prompts from another's."""
+        prompt, params = await self._prompt(order), order.params(self._params)
+        completions = await self.engine.complete(prompt.ids, params, order.seed, order.stop, caller)
         texts = [completion.text for completion in completions]
         scores = [completion.mean_log_probability for completion in completions]
         if self._reward:
-            scores = await self.engine.compute(partial(self._reward.score, request, texts))
-        candidates = ranked(texts, scores)
+            scores = await self.engine.compute(partial(self._reward.score, order, texts, caller))
+        places = ranking(texts, scores)
+        best = completions[places[0]]
         return Reply(
-            model_input=prompt.text, model_output=candidates[0].text, candidates=candidates
+            model_input=prompt.text,
+            model_output=best.text,
+            candidates=[Candidate(text=texts[n], score=scores[n]) for n in places],
+            finish_reason=best.finish_reason,
+            input_tokens=len(prompt.ids),
+            output_tokens=best.tokens,
         )
+
+    async def _prompt(self, order: Order) -> Prompt:
+        budget = self._params.input_tokens
+        if order.raw_prompt is not None:
+            return await asyncio.to_thread(_as_written, order.raw_prompt, self._vocabulary, budget)
+        needs = (order, self._renderer, self._vocabulary, budget)
+        # Handing a short prompt to a thread would cost as much as making it.
+        return quick_prompt(*needs) or await asyncio.to_thread(build_prompt, *needs)
 
     def close(self) -> None:
         self.engine.close()
 
 
-def ranked(texts: Sequence[str], scores: Sequence[float]) -> list[Candidate]:
-    """Best first. A blank reply is likely, so it scores well, but it never beats a real one."""
+def ranking(texts: Sequence[str], scores: Sequence[float]) -> list[int]:
+    """The candidates' indices, best first. A blank one may score well, but never beats another."""
     if not all(map(math.isfinite, scores)):
         raise PermanentError(
             "weights_not_finite",
             "The reward model's scores overflow to NaN or infinity.",
             "Choose another reward model.",
         )
-    candidates = (Candidate(text=t, score=s) for t, s in zip(texts, scores, strict=True))
-    return sorted(candidates, key=lambda c: (not c.text.strip(), -c.score))
+    return sorted(range(len(texts)), key=lambda n: (not texts[n].strip(), -scores[n]))
+
+
+def _as_written(text: str, vocabulary: Vocabulary, budget: int) -> Prompt:
+    """A prompt that its caller has formatted, so its control tokens are read as such."""
+    if len(text) <= budget * MAX_CHARACTERS_PER_TOKEN:
+        ids = vocabulary.opened(vocabulary.encode(text)) or vocabulary.encode("\n")
+        if len(ids) <= budget:
+            return Prompt(text, ids)
+    raise RefusedError(
+        "context_exceeded",
+        f"The prompt is longer than this model's {budget:,} tokens of input.",
+        f"Set the client's context size to {budget}, or resubmit with a higher max_input_tokens.",
+    )
 
 
 def _engine(spec: ServiceSpec, folder: Path, ending: Ending) -> Engine:

@@ -13,12 +13,14 @@ from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
 from audition.serving.attention import Branches, Piece, Tail, Tensor
 from audition.serving.networks import Network, shared_network
+from audition.serving.order import Order
 from audition.serving.prefixes import Prefixes, common_length
 from audition.serving.prepacking import prepack
 
 MAX_REWARD_TOKENS = 4096
 # Bounds the memory of a pass over the candidates.
 _TOKENS_PER_BATCH = 4096
+_AS_WRITTEN = Renderer(lambda chat: chat.prompt or "", whole_messages=False, end_of_turn=None)
 _PREPACKABLE_ENCODERS = ("bert", "roberta")
 
 
@@ -41,26 +43,32 @@ class RewardModel:
         return self._network is not None
 
     @torch.inference_mode()
-    def score(self, request: ChatRequest, candidates: Sequence[str]) -> list[float]:
+    def score(
+        self, request: ChatRequest, candidates: Sequence[str], caller: str = ""
+    ) -> list[float]:
         distinct = list(dict.fromkeys(candidates))
         inputs = self.inputs(request, distinct)
-        logits = self._shared(self._network, inputs) if self._network else self._apart(inputs)
+        network = self._network
+        logits = self._shared(network, inputs, caller) if network else self._apart(inputs)
         scores = logits[:, 0] if logits.shape[1] == 1 else logits[:, 1] - logits[:, 0]
         by_text = dict(zip(distinct, scores.tolist(), strict=True))
         return [by_text[candidate] for candidate in candidates]
 
     def inputs(self, request: ChatRequest, candidates: Sequence[str]) -> list[list[int]]:
-        return reward_inputs(request, candidates, self._renderer, self._vocabulary, self._limit)
+        renderer = self._renderer
+        if isinstance(request, Order) and request.raw_prompt is not None:
+            request, renderer = ChatRequest(prompt=request.raw_prompt), _AS_WRITTEN
+        return reward_inputs(request, candidates, renderer, self._vocabulary, self._limit)
 
-    def _shared(self, network: Network, inputs: list[list[int]]) -> Tensor:
+    def _shared(self, network: Network, inputs: list[list[int]], caller: str) -> Tensor:
         """Run what all the inputs start with once, and the rest of each as a tail of it."""
         inputs = [self._to_last_real_token(ids) for ids in inputs]
         # Each input keeps its last token, at least, for its own tail.
         context = inputs[0][: common_length(*(ids[:-1] for ids in inputs))]
-        cache = Branches(self._prefixes.longest(context))
+        cache = Branches(self._prefixes.longest(context, caller))
         if new := context[cache.position :]:
             network([Piece(cache, torch.tensor([new]))])
-            self._prefixes.remember(context, cache.prefix)
+            self._prefixes.remember(context, caller, cache.prefix)
         tails = [Piece(Tail(cache.prefix), torch.tensor([ids[len(context) :]])) for ids in inputs]
         size = max(1, _TOKENS_PER_BATCH // max(tail.tokens.numel() for tail in tails))
         return torch.cat([network(tails[at : at + size]) for at in range(0, len(tails), size)])

@@ -1,5 +1,6 @@
 """All that a service is told. It never talks to the registry or to Prefect."""
 
+import hashlib
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -10,6 +11,8 @@ from audition.submission import FormatterChoice, GenerationParams
 
 SUBMISSION_HEADER = "Audition-Submission"
 PRIORITY_HEADER, BACKGROUND = "Audition-Priority", "background"
+CALLER_HEADER = "Audition-Caller"
+METRICS_TOKEN_VARIABLE = "AUDITION_METRICS_TOKEN"
 SPEC_VARIABLE = "AUDITION_SERVICE_SPEC"
 MAX_REQUEST_BYTES = 1 << 20
 PREFIX_CACHE_MB = 256
@@ -34,6 +37,8 @@ class ServiceSpec(BaseModel):
     epoch: int
     purpose: Purpose = "chat"
     installation: str | None = None
+    secret_digest: str
+    """Of the secret in its endpoint. A spec is shown in Prefect, so it never holds the secret."""
     model_uri: str
     reward_uri: str | None
     store: StoreAddress = StoreAddress()
@@ -55,6 +60,10 @@ class ServiceSpec(BaseModel):
     @property
     def max_running_requests(self) -> int:
         return requests_at_once(self.max_batch_candidates, self.generation_params)
+
+
+def secret_digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def requests_at_once(max_batch_candidates: int, params: GenerationParams) -> int:

@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
+import hashlib
 import os
 import re
-import statistics
 import subprocess
 import sys
 import threading
@@ -39,7 +39,7 @@ _ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_OFFLINE": "1",
     "VLLM_HOST_IP": LOOPBACK,
-    "VLLM_MAX_STOP_STRINGS": "128",  # It would refuse more than four.
+    "VLLM_MAX_STOP_STRINGS": "256",  # It would refuse more than four.
     "VLLM_NO_USAGE_STATS": "1",
 }
 
@@ -80,7 +80,7 @@ def command(spec: ServiceSpec, folder: Path, port: int) -> list[str]:
 
 
 def request_body(
-    prompt: Sequence[int], params: GenerationParams, seed: int | None, ending: Ending
+    prompt: Sequence[int], params: GenerationParams, seed: int | None, ending: Ending, caller: str
 ) -> dict[str, Any]:
     greedy = params.temperature < GREEDY_BELOW
     return {
@@ -98,6 +98,7 @@ def request_body(
         "seed": None if seed is None else seed * 64 % 2**63,
         "stop": list(ending.stop_words),
         "stop_token_ids": sorted(ending.stop_ids),
+        "cache_salt": hashlib.sha256(caller.encode()).hexdigest(),
         "logprobs": 0,
         "return_token_ids": True,
     }
@@ -135,9 +136,15 @@ class VllmEngine:
         return f"vLLM ended with status {self._child.returncode}. {said}"
 
     async def complete(
-        self, prompt: Sequence[int], params: GenerationParams, seed: int | None
+        self,
+        prompt: Sequence[int],
+        params: GenerationParams,
+        seed: int | None,
+        stop: Sequence[str] = (),
+        caller: str = "",
     ) -> list[Completion]:
-        body = request_body(prompt, params, seed, self._ending)
+        ending = self._ending.also_at(stop)
+        body = request_body(prompt, params, seed, ending, caller)
         try:
             status, answer = await self._poster.post(msgspec.json.encode(body))
             if status >= 400:
@@ -145,7 +152,7 @@ class VllmEngine:
                     raise overflowed()
                 raise _failed(f"HTTP {status}, {answer[:300].decode(errors='replace')}")
             choices = msgspec.json.decode(answer, type=_Answer).choices
-            completions = [self._completion(c) for c in sorted(choices, key=lambda c: c.index)]
+            completions = [_completion(c, ending) for c in sorted(choices, key=lambda c: c.index)]
         except (aiohttp.ClientError, msgspec.DecodeError, LookupError, ValueError) as error:
             raise _failed(summary(error)) from None
         # It ignores fields that it does not know.
@@ -163,11 +170,6 @@ class VllmEngine:
                 child = psutil.Process(self._child.pid)
                 stop_all([child, *child.children(recursive=True)])
         self._child.wait()
-
-    def _completion(self, choice: _Choice) -> Completion:
-        """From the ids, so that a reply is decoded and cut as the other engine would."""
-        text = self._ending.reply(choice.token_ids, out_of_tokens=True)
-        return Completion(text or "", statistics.fmean(choice.logprobs.token_logprobs))
 
     def _answers(self) -> bool:
         try:
@@ -196,6 +198,14 @@ class VllmEngine:
             f"The service could not load its model. {said}",
             "Check that vLLM supports the architecture. `audition logs` has its last lines.",
         )
+
+
+def _completion(choice: _Choice, ending: Ending) -> Completion:
+    """From the ids, so that a reply is decoded and cut as the other engine would."""
+    total = sum(choice.logprobs.token_logprobs)
+    completion = ending.completion(choice.token_ids, total, out_of_tokens=True)
+    assert completion
+    return completion
 
 
 def _started(arguments: list[str]) -> "subprocess.Popen[str]":

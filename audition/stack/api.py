@@ -16,10 +16,10 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import httpx
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
+from audition.block_values import block_settings
 from audition.errors import TransientError, summary
-from audition.policy import invalid_block
 from audition.processes import LOOPBACK
 
 T = TypeVar("T", bound=BaseModel)
@@ -54,13 +54,19 @@ class RunState:
 
 
 class PrefectApi:
-    def __init__(self, url: str) -> None:
-        self.url = url.rstrip("/")
+    def __init__(self, url: str, own_auth: str | None = None) -> None:
+        """`own_auth` is the embedded server's `user:password`. Another's is in the environment."""
+        self.url, self.own_auth = url.rstrip("/"), own_auth
         self._headers: dict[str, str] = {}
-        if auth := os.environ.get("PREFECT_API_AUTH_STRING"):
+        if auth := own_auth or os.environ.get("PREFECT_API_AUTH_STRING"):
             self._headers["Authorization"] = f"Basic {base64.b64encode(auth.encode()).decode()}"
         elif key := os.environ.get("PREFECT_API_KEY"):
             self._headers["Authorization"] = f"Bearer {key}"
+
+    @property
+    def url_with_password(self) -> str:
+        """For the owner's PREFECT_API_URL: all that Prefect's library needs to be let in."""
+        return self.url.replace("://", f"://{self.own_auth}@") if self.own_auth else self.url
 
     def is_healthy(self) -> bool:
         try:
@@ -134,10 +140,7 @@ class PrefectApi:
 
     def settings(self, kind: type[T], slug: str) -> T:
         """The default block of a type, or the built-in defaults."""
-        try:
-            return kind.model_validate(self.block(slug))
-        except ValidationError as error:
-            raise invalid_block(f"{slug}/default", error) from None
+        return block_settings(kind, slug, self.block(slug))
 
     @cached_property
     def _http(self) -> httpx.Client:

@@ -1,8 +1,10 @@
 """Imports votes, and runs `auto-deactivate` on request."""
 
 import os
+from functools import partial
 from pathlib import Path
 
+from audition.arena.only_copy import only_copy
 from audition.arena.policy import RETIREMENT_BLOCK, Retirement
 from audition.arena.retirement import review
 from audition.errors import TransientError
@@ -10,16 +12,11 @@ from audition.records.arena import Decision, VoteImport
 from audition.registry import Registry
 from audition.registry.decisions import Decisions
 from audition.scoring.settings import EVALUATION_BLOCK, Evaluation
-from audition.stack.api import PrefectApi
 from audition.stack.control import Stack
+from audition.stack.saved_blocks import SavedBlocks
 from audition.stack.waiting import Waiter
 
 FLOW = "auto-deactivate"
-
-_DEFAULTS_USED = (
-    "No Prefect server is running, so this is by the default policy. After `audition up` it is by "
-    "the saved one."
-)
 
 
 def import_votes(registry: Registry, path: str | os.PathLike[str]) -> VoteImport:
@@ -39,16 +36,15 @@ def _rehearse(stack: Stack, registry: Registry) -> Decision:
     if registry.database.revision() is None:
         return Decision(actions=[], dry_run=True)
     registry.database.prepare()
-    api = stack.api()
-    decision = _by_the_blocks(api, registry) if api else review(registry, Retirement())
-    notes = decision.notes if api else [_DEFAULTS_USED]
-    return decision.model_copy(update={"dry_run": True, "notes": notes})
+    with stack.reading_blocks() as api:
+        decision = _by_the_blocks(SavedBlocks(stack.home, api), registry)
+    return decision.model_copy(update={"dry_run": True})
 
 
 def _run(stack: Stack, registry: Registry) -> Decision:
     api = stack.start()
     # For what is spared, which a run does not store, and to refuse a bad block in plain words.
-    expected = _by_the_blocks(api, registry)
+    expected = _by_the_blocks(SavedBlocks(stack.home, api), registry)
     run_id = api.start_run(FLOW, "on request", {})
     state = Waiter(stack, registry, None).until_finished(FLOW, run_id)
     if state.type != "COMPLETED":
@@ -60,6 +56,7 @@ def _run(stack: Stack, registry: Registry) -> Decision:
     return expected.model_copy(update={"actions": Decisions(registry.database).of_run(run_id)})
 
 
-def _by_the_blocks(api: PrefectApi, registry: Registry) -> Decision:
-    admits = api.settings(Evaluation, EVALUATION_BLOCK).admits
-    return review(registry, api.settings(Retirement, RETIREMENT_BLOCK), admits)
+def _by_the_blocks(blocks: SavedBlocks, registry: Registry) -> Decision:
+    policy = blocks.settings(Retirement, RETIREMENT_BLOCK)
+    admits = blocks.settings(Evaluation, EVALUATION_BLOCK).admits
+    return review(registry, policy, partial(only_copy, registry, blocks.hub_access), admits)

@@ -2,14 +2,16 @@
 
 import logging
 import os
+import re
 import socket
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from urllib.parse import quote, urlsplit
 
 import httpx
 from filelock import FileLock
+from pydantic import Field
 
 from audition.errors import RefusedError, TransientError
 from audition.home import OWNER_VARIABLE, Home
@@ -37,7 +39,10 @@ class StackInfo(Data):
 
     home: str
     prefect_url: str | None = None
-    prefect_api_url: str | None = None
+    prefect_password: str | None = Field(default=None, repr=False)
+    """What the embedded server's UI asks for."""
+    prefect_api_url: str | None = Field(default=None, repr=False)
+    """For PREFECT_API_URL. The embedded server's has its password in it."""
     gateway_url: str | None = None
     stopped_processes: int = 0
     restored: list[str] = []  # noqa: RUF012 (pydantic copies defaults)
@@ -46,25 +51,49 @@ class StackInfo(Data):
 
 class Stack:
     def __init__(self, home: Home, registry: Registry) -> None:
-        self._home, self._registry = home, registry
+        self.home, self._registry = home, registry
 
     def api(self) -> PrefectApi | None:
         """The server in use, if it is running. Starts nothing."""
+        if url := self._external_url():
+            return PrefectApi(url)
         server = self._recorded("server")
-        url = self._external_url() or (f"{server.url}/api" if server and server.alive else None)
-        return PrefectApi(url) if url else None
+        return self._own_api(server) if server and server.alive else None
+
+    @contextmanager
+    def reading_blocks(self) -> Iterator[PrefectApi | None]:
+        """A server to read the saved blocks from, or None if this home has never had one.
+
+        While the stack is down, a server is started for the read alone. No flow can run on it.
+        """
+        if not self._external_url():
+            self.refuse_a_clusters_registry()
+        if self.api() or not self._recorded("server"):
+            yield self.api()
+            return
+        with self._lock():
+            if api := self.api():
+                yield api
+                return
+            server = self._start_server("reader")
+            try:
+                self._await("reader", server, self._own_api(server).is_healthy)
+                yield self._own_api(server)
+            finally:
+                server.stop()
 
     def has_lost_its_runner(self) -> bool:
         return (runner := self._recorded("runner")) is not None and not runner.alive
 
     def start(self, *, reconcile: bool = True) -> PrefectApi:
         """Start whatever is not running yet. `reconcile` is False for a caller that will."""
-        self._home.create()
+        self.home.create()
         with self._lock():
+            self._stop_unless_the_password_holds()
             cold = not self._runs_anything()
             if not self._external_url():
-                self._refuse_a_clusters_registry()
-            api = self.api() or self._start_server()
+                self.refuse_a_clusters_registry()
+            api = self.api() or self._own_api(self._start_server("server"))
             if (server := self._recorded("server")) and not self._external_url():
                 self._await("server", server, api.is_healthy)
             # With a work pool, the flows are some worker's to run.
@@ -72,7 +101,7 @@ class Stack:
                 self.refuse_the_wrong_registry()
                 self._registry.database.prepare()
             else:
-                self._refuse_a_clusters_registry()
+                self.refuse_a_clusters_registry()
                 self._registry.database.migrate()
                 self._ensure_runner(api, cold)
                 if cold and reconcile and self._registry.records.counts().get(Status.PENDING):
@@ -99,23 +128,33 @@ class Stack:
 
     def stop(self) -> int:
         """End every process of this home. The server goes last, so that runs can report."""
-        if not self._home.stack.is_dir():
+        if not self.home.stack.is_dir():
             return 0
-        stopped = set()
         with self._lock():
-            server = self._recorded("server")
-            last = server.process() if server else None
             # If the registry cannot be reached, the next start resumes them instead.
             with suppress(TransientError):
                 if self._recorded("runner") and not self._registry.facts.get("namespace"):
                     self._fail_pending()  # First, or the runner would report them as cancelled.
-            while processes := marked(OWNER_VARIABLE, str(self._home.root)):
-                group = [process for process in processes if process != last] or processes
-                stop_all(group)
-                stopped |= {process.pid for process in group}
+            return self._stop_processes()
+
+    def _stop_processes(self) -> int:
+        server, stopped = self._recorded("server"), set()
+        last = server.process() if server else None
+        while processes := marked(OWNER_VARIABLE, str(self.home.root)):
+            group = [process for process in processes if process != last] or processes
+            stop_all(group)
+            stopped |= {process.pid for process in group}
         return len(stopped)
 
-    def _refuse_a_clusters_registry(self) -> None:
+    def _stop_unless_the_password_holds(self) -> None:
+        """Stop a stack whose server does not ask for the password that is in the home's file."""
+        auth, server = self.home.prefect_auth(), self._recorded("server")
+        process = server.process() if server else None
+        if process and process.environ().get("PREFECT_SERVER_API_AUTH_STRING") != auth:
+            logger.info("Restarting the stack with this home's password")
+            self._stop_processes()
+
+    def refuse_a_clusters_registry(self) -> None:
         """A runner here would fail the cluster's deploys, and tear down none of its services."""
         if namespace := self._registry.facts.get("namespace"):
             raise RefusedError(
@@ -143,15 +182,19 @@ class Stack:
         """Whether the runner is alive, or a flow run that has outlived it."""
         if (runner := self._recorded("runner")) and runner.alive:
             return True
-        processes = marked(OWNER_VARIABLE, str(self._home.root))
+        processes = marked(OWNER_VARIABLE, str(self.home.root))
         return any(map(flow_run_of, processes))
 
-    def _start_server(self) -> PrefectApi:
-        logger.info("Starting the Prefect server in %s", self._home.root)
-        with self._listener("server") as listener:
+    def _start_server(self, name: str) -> Detached:
+        logger.info("Starting the Prefect server in %s", self.home.root)
+        if left := self._recorded("reader"):  # Alive only if its command was killed.
+            left.stop()
+        with self._listener(name) as listener:
             url = f"http://{LOOPBACK}:{listener.getsockname()[1]}/api"
-            self._detach("server", "audition.stack.server", url, listener)
-        return PrefectApi(url)
+            return self._detach(name, "audition.stack.server", url, listener)
+
+    def _own_api(self, server: Detached) -> PrefectApi:
+        return PrefectApi(f"{server.url}/api", self.home.prefect_auth())
 
     def _listener(self, name: str) -> socket.socket:
         """On the same port as last time, if it is free, so that bookmarks keep working."""
@@ -161,14 +204,14 @@ class Stack:
     def _detach(self, name: str, module: str, api_url: str, listener: socket.socket) -> Detached:
         return Detached.start(
             module,
-            record=self._home.stack / f"{name}.json",
-            log=self._home.stack / f"{name}.log",
+            record=self.home.stack / f"{name}.json",
+            log=self.home.stack / f"{name}.log",
             env=self._environment(api_url),
             listener=listener,
         )
 
     def _ensure_runner(self, api: PrefectApi, cold: bool) -> None:
-        folder = self._home.stack
+        folder = self.home.stack
         ready, settings = folder / "runner.ready", folder / "runner.settings"
         wanted = f"{api.url}\n{settings_digest()}"
         runner = self._recorded("runner")
@@ -198,7 +241,7 @@ class Stack:
         while not is_ready():
             if not process.alive or time.monotonic() > deadline:
                 process.stop()
-                log = self._home.stack / f"{name}.log"
+                log = self.home.stack / f"{name}.log"
                 raise TransientError(
                     "stack_failed",
                     f"The stack's {name} did not start. Its log ends:\n{log_tail(log, 5)}",
@@ -221,19 +264,20 @@ class Stack:
 
     def _environment(self, api_url: str) -> dict[str, str]:
         external = self._external_url() is not None
-        return environment(self._home, self._registry.database.url, api_url, external=external)
+        return environment(self.home, self._registry.database.url, api_url, external=external)
 
     def _external_url(self) -> str | None:
         """PREFECT_API_URL, unless it only points at this home's own server."""
         url, server = os.environ.get("PREFECT_API_URL", "").rstrip("/"), self._recorded("server")
-        own = server and url.replace("//localhost:", f"//{LOOPBACK}:") == f"{server.url}/api"
+        plain = re.sub(r"//[^/]*@", "//", url).replace("//localhost:", f"//{LOOPBACK}:")
+        own = server and plain == f"{server.url}/api"
         return None if own else url or None
 
     def _recorded(self, name: str) -> Detached | None:
-        return Detached.recorded(self._home.stack / f"{name}.json")
+        return Detached.recorded(self.home.stack / f"{name}.json")
 
     def _lock(self) -> FileLock:
-        return FileLock(self._home.stack / "lock")
+        return FileLock(self.home.stack / "lock")
 
 
 def answers(url: str) -> bool:

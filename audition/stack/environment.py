@@ -15,6 +15,8 @@ def environment(home: Home, database: URL, api_url: str, *, external: bool) -> d
     if not external:
         # The user's own Prefect settings and profiles are not meant for this server.
         inherited = {k: v for k, v in inherited.items() if not k.startswith("PREFECT_")}
+        for name in ("PREFECT_API_AUTH_STRING", "PREFECT_SERVER_API_AUTH_STRING"):
+            inherited[name] = home.prefect_auth()
     folder, origin = home.root / "prefect", api_url.removesuffix("/api")
     no_proxy = ",".join(
         filter(None, (os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), LOOPBACK))

@@ -28,6 +28,7 @@ from audition.blocks import (
     RetirementPolicy,
     S3Storage,
 )
+from audition.blocks.s3 import CREDENTIALS_BLOCK
 from audition.blocks.settings import DEFAULT, load_if_saved
 from audition.errors import PlatformError, RefusedError
 from audition.home import Home
@@ -38,8 +39,6 @@ from audition.runtime.settings import ClusterSettings
 from audition.stack.api import PrefectApi
 from audition.stack.installation import Installation, StorageSection
 from audition.tasks.stage import explained
-
-_CREDENTIALS_BLOCK = "audition"
 
 
 def provision(installation: Installation) -> Iterator[str]:
@@ -92,14 +91,14 @@ def _refuse_without_servers(database: Database, cluster: ClusterSettings | None)
 
 def _set_up_storage(section: StorageSection) -> str:
     # Keys that the operator has put into the block stay there.
-    credentials = load_if_saved(AwsCredentials, _CREDENTIALS_BLOCK) or AwsCredentials()
+    credentials = load_if_saved(AwsCredentials, CREDENTIALS_BLOCK) or AwsCredentials()
     assert isinstance(credentials, AwsCredentials)
     credentials.region_name = section.region
     credentials.aws_client_parameters.endpoint_url = section.endpoint_url
     fields = {"bucket": section.bucket, "prefix": section.under("artifacts")}
     # Before anything is saved: a bucket that cannot be used must not replace one that can.
     created = S3Storage(**fields, credentials=credentials).store().create_bucket()
-    credentials.save(_CREDENTIALS_BLOCK, overwrite=True)
+    credentials.save(CREDENTIALS_BLOCK, overwrite=True)
     S3Storage(**fields, credentials=credentials).save(DEFAULT, overwrite=True)
     results = S3Bucket(
         bucket_name=section.bucket, bucket_folder=section.under("results"), credentials=credentials

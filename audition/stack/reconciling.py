@@ -1,30 +1,26 @@
 """Runs `reconcile` on request, and waits for what it has started."""
 
-from audition.errors import TransientError
 from audition.home import Home
 from audition.reconciling.plan import plan
-from audition.reconciling.policy import Reconciling
+from audition.reconciling.policy import RECONCILE_BLOCK, Reconciling
 from audition.reconciling.world import survey
 from audition.records.upkeep import Reconciliation
 from audition.registry import Registry
 from audition.runtime import LocalJobs, LocalRuntime
 from audition.stack.control import Stack
+from audition.stack.saved_blocks import SavedBlocks
 from audition.stack.waiting import Waiter
-from audition.storage import FolderStore
 
 FLOW = "reconcile"
 
-_DEFAULTS_USED = (
-    "No Prefect server is running, so this is by the default blocks, and takes every run to be "
-    "over. After `audition up` it is by the saved ones."
-)
+_STACK_IS_DOWN = "The stack is down, so every run is taken to be over."
 
 
 def reconcile(
     home: Home, stack: Stack, registry: Registry, *, dry_run: bool, wait: bool
 ) -> Reconciliation:
     if dry_run and (not stack.api() or stack.has_lost_its_runner()):
-        return _rehearse(home, registry)
+        return _rehearse(home, stack, registry)
     api, waiter = stack.start(reconcile=False), Waiter(stack, registry, None)
     run_id = api.start_run(FLOW, "on request", {"dry_run": dry_run})
     state = waiter.until_finished(FLOW, run_id)
@@ -45,18 +41,15 @@ def _followed(outcome: Reconciliation, waiter: Waiter) -> Reconciliation:
     return outcome.model_copy(update={"failed": failed})
 
 
-def _rehearse(home: Home, registry: Registry) -> Reconciliation:
+def _rehearse(home: Home, stack: Stack, registry: Registry) -> Reconciliation:
     """In this process, since a dry run starts no stack."""
     if registry.database.revision() is None:
         return Reconciliation(actions=[], dry_run=True, notes=["There is no registry yet."])
-    if namespace := registry.facts.get("namespace"):
-        raise TransientError(
-            "prefect_unavailable",
-            f"This is the registry of a cluster (namespace {namespace}), whose flows must look.",
-            "Set PREFECT_API_URL to the cluster's.",
-        )
+    stack.refuse_a_clusters_registry()
     registry.database.prepare()
-    policy, store = Reconciling(), FolderStore(home.folder("artifacts"))
-    parts = (LocalRuntime(home), LocalJobs(home), store, home.folder("scratch"))
+    with stack.reading_blocks() as api:
+        blocks = SavedBlocks(home, api)
+        policy = blocks.settings(Reconciling, RECONCILE_BLOCK)
+        parts = (LocalRuntime(home), LocalJobs(home), blocks.store(), blocks.scratch())
     planned = plan(survey(registry, policy, *parts, lambda ids, names: ()), policy)
-    return planned.model_copy(update={"dry_run": True, "notes": [*planned.notes, _DEFAULTS_USED]})
+    return planned.model_copy(update={"dry_run": True, "notes": [*planned.notes, _STACK_IS_DOWN]})

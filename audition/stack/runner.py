@@ -22,6 +22,7 @@ from prefect.types.entrypoint import EntrypointType
 from audition.blocks import BLOCK_TYPES, EndpointJudge
 from audition.blocks.settings import DEFAULT
 from audition.declarations import declarations
+from audition.redaction import redact_logs
 from audition.stack.forking import fork_flow_runs
 
 POLL_SECONDS = 0.5
@@ -95,6 +96,7 @@ def main() -> None:
     parser.add_argument("--cold", action="store_true", help="no run of this home is still alive")
     arguments = parser.parse_args()
 
+    redact_logs()
     save_default_blocks()
     deployments = list(map(as_last_scheduled, declared_deployments()))
     fork_flow_runs()

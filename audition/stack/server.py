@@ -1,12 +1,18 @@
 """Runs Prefect's server for one home: `python -m audition.stack.server --fd N`."""
 
 import argparse
+import base64
+import hmac
+import json
+import os
 import socket
 from collections.abc import Mapping
 
 import uvicorn
 from starlette.responses import PlainTextResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from audition.redaction import redact_logs
 
 _LOCAL_NAMES = ("127.0.0.1", "localhost", "[::1]")
 
@@ -32,6 +38,30 @@ class LocalOnly:
             await refusal(scope, receive, send)
 
 
+class PasswordInUrl:
+    """Lets a client open an event stream with only the password in its PREFECT_API_URL.
+
+    Such a client sends it as a header, and Prefect looks for it in the stream's first message.
+    """
+
+    def __init__(self, app: ASGIApp, auth: str) -> None:
+        self._app, self._greeting = app, json.dumps({"type": "auth", "token": auth})
+        self._header = b"Basic " + base64.b64encode(auth.encode())
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        sent = dict(scope.get("headers", ())).get(b"authorization", b"")
+        is_due = scope["type"] == "websocket" and hmac.compare_digest(sent, self._header)
+
+        async def with_greeting() -> Message:
+            nonlocal is_due
+            message = await receive()
+            if is_due and message["type"] == "websocket.receive":
+                is_due, message = False, {"type": "websocket.receive", "text": self._greeting}
+            return message
+
+        await self._app(scope, with_greeting, send)
+
+
 def is_local(headers: Mapping[str, str]) -> bool:
     host = headers.get("host", "")
     own_origin = f"http://{host}"
@@ -46,9 +76,9 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--fd", type=int, required=True)
     listener = socket.socket(fileno=parser.parse_args().fd)
-    config = uvicorn.Config(
-        LocalOnly(create_app(final=True)), log_level="warning", timeout_graceful_shutdown=2
-    )
+    redact_logs()
+    app = PasswordInUrl(create_app(final=True), os.environ["PREFECT_SERVER_API_AUTH_STRING"])
+    config = uvicorn.Config(LocalOnly(app), log_level="warning", timeout_graceful_shutdown=2)
     uvicorn.Server(config).run([listener])
 
 

@@ -4,10 +4,10 @@ import hashlib
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from audition.errors import RefusedError, explain
+from audition.errors import AuditionError, RefusedError, TransientError, explain
 from audition.records import Cancellable, Record, Status
 from audition.registry import Registry, Ticket
 from audition.registry.submissions import refuse_unless_allowed
@@ -25,6 +25,7 @@ class Submitter:
     actor: str
     remote: bool = False
     max_active: int | None = None
+    is_admin: bool = True
 
     @property
     def token_block(self) -> str:
@@ -71,13 +72,21 @@ class Submitter:
         return self._assigned(ticket, run_id)
 
     def redeploy(self, submission_id: str) -> Record:
-        api = self.stack.start()
-        ticket = self.registry.submissions.reopen(
-            submission_id, actor=self.actor, max_active=self.max_active
-        )
-        with self._failing(ticket):
-            run_id = api.start_run("redeploy", submission_id, {"submission_id": submission_id})
-        return self._assigned(ticket, run_id)
+        """The run is started first, so that a model whose run cannot start stays as it was."""
+        api, submissions = self.stack.start(), self.registry.submissions
+        most, by_owner = self.max_active, not self.is_admin
+        submissions.refuse_unless_reopenable(submission_id, max_active=most, by_owner=by_owner)
+        parameters = {"submission_id": submission_id, "reopened_by_caller": True}
+        run_id = api.start_run("redeploy", submission_id, parameters)
+        try:
+            submissions.reopen(
+                submission_id, actor=self.actor, run_id=run_id, max_active=most, by_owner=by_owner
+            )
+        except AuditionError:
+            with suppress(TransientError):  # The run would find nothing to do, and end.
+                api.cancel_run(run_id)
+            raise
+        return self.registry.records.get(submission_id)
 
     def stop(self, flow: str, record: Record, reason: str) -> str | None:
         """Start `deactivate` or `teardown`. The run's id, or None if nothing is left to do."""
@@ -86,7 +95,10 @@ class Submitter:
             return None
         if flow == "deactivate" and record.status != Status.INACTIVE:
             refuse_unless_allowed(submission_id, record.status, Status.INACTIVE)
-        parameters = {"submission_id": submission_id, "reason": reason, "actor": self.actor}
+        parameters: dict[str, object] = {"submission_id": submission_id, "reason": reason}
+        parameters["actor"] = self.actor
+        if flow == "deactivate":
+            parameters["by_owner"] = not self.is_admin
         return self.stack.start().start_run(flow, submission_id, parameters)
 
     def cancel(self, record: Record, flow: Cancellable) -> str | None:

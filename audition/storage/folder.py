@@ -12,6 +12,8 @@ from audition.storage.store import checked_prefix
 
 
 class FolderStore:
+    server = None
+
     def __init__(self, root: Path) -> None:
         self._root = root
 

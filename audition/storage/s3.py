@@ -59,6 +59,10 @@ class S3Store:
     def __init__(self, client: Any, bucket: str, root: str = "") -> None:
         self._s3, self._bucket, self._root = client, bucket, f"{root}/" if root else ""
 
+    @property
+    def server(self) -> str:
+        return str(self._s3.meta.endpoint_url)
+
     def put(self, prefix: str, file: Path) -> None:
         with self._translated():
             with _unless(_NO_BUCKET):

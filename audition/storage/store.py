@@ -7,6 +7,10 @@ from typing import Protocol
 
 
 class Store(Protocol):
+    @property
+    def server(self) -> str | None:
+        """The address that it is reached at. None for a folder."""
+
     def put(self, prefix: str, file: Path) -> None:
         """Store `file` under its own name. It appears whole or not at all."""
 

@@ -11,6 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from audition.errors import RefusedError
 from audition.records import Record
 from audition.records.keys import Key, KeyRole
+from audition.registry.keys import digest
 from audition.registry.ownership import refuse_unless_owned
 from audition.web.gateway import Gateway, TheGateway
 
@@ -40,6 +41,10 @@ class Caller:
 
     def acts_as(self, role: str) -> bool:
         return self.key.role in (role, KeyRole.ADMIN)
+
+    def cache_salt(self, user: str | None = None) -> str:
+        """Keeps this key, browser and app's user apart from all others in a prompt cache."""
+        return digest(ascii((self.key.key_id, self.session, user)))
 
 
 def cookie_name(request: Request) -> str:

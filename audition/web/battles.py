@@ -12,11 +12,12 @@ from audition.errors import AuditionError, RefusedError, TransientError
 from audition.prompting.chat import ChatRequest
 from audition.records import Record
 from audition.records.arena import Battle, Standing, Standings, Winner
+from audition.records.keys import KeyRole
 from audition.registry.keys import digest
 from audition.submission.fields import Text, Typed, validated
 from audition.web.access import Anyone, Caller, Voter
 from audition.web.bodies import Fields, takes
-from audition.web.disclosure import public
+from audition.web.disclosure import public, revealed
 from audition.web.gateway import Gateway, TheGateway
 from audition.web.services import while_connected
 
@@ -31,6 +32,9 @@ _RANDOM = random.SystemRandom()
 class NewBattle(ChatRequest):
     user_id: Text | None = Field(
         None, max_length=200, description="Your app's own id for its user. Required with a key."
+    )
+    seed: int | None = Field(
+        None, description="Ignored: a reply that could be repeated would give its model away."
     )
 
 
@@ -47,7 +51,7 @@ async def open_battle(
         fields["user_id"] = str(fields["user_id"])
     body = validated(NewBattle, fields)
     user_id = body.user_id or _visitor(caller)
-    chat = ChatRequest.model_validate(body.model_dump(exclude={"user_id"}))
+    chat = ChatRequest.model_validate(body.model_dump(exclude={"user_id", "seed"}))
     roster = await gateway.roster.get()
     if len(roster.models) < 2:
         raise TransientError(
@@ -56,7 +60,8 @@ async def open_battle(
             "Deploy another. One that lacks a score with a floor needs `audition evaluate`.",
         )
     a, b = roster.pairing.choose(list(roster.models), _RANDOM)
-    replying = _replies(gateway, [roster.models[a], roster.models[b]], chat)
+    pair = [roster.models[a], roster.models[b]]
+    replying = _replies(gateway, pair, chat, caller.cache_salt(user_id))
     reply_a, reply_b = await while_connected(request, replying)
     return await run_in_threadpool(
         gateway.registry.battles.open,
@@ -72,7 +77,8 @@ async def open_battle(
 
 @router.get("/battles/{battle_id}")
 def show_battle(gateway: TheGateway, caller: Voter, battle_id: str) -> Battle:
-    return gateway.registry.battles.get(battle_id, key_id=caller.key.key_id)
+    battle = gateway.registry.battles.get(battle_id, key_id=caller.key.key_id)
+    return revealed(battle, _aliases(gateway, caller))
 
 
 @router.get("/battles/{battle_id}/request")
@@ -88,7 +94,7 @@ async def vote(gateway: TheGateway, caller: Voter, battle_id: str, fields: Field
     battles, key_id = gateway.registry.battles, caller.key.key_id
     battle = await run_in_threadpool(battles.vote, battle_id, winner, key_id=key_id)
     gateway.standings.outdate()
-    return battle
+    return revealed(battle, await run_in_threadpool(_aliases, gateway, caller))
 
 
 @router.get("/leaderboard")
@@ -107,7 +113,15 @@ async def leaderboard_csv(gateway: TheGateway, caller: Anyone) -> Response:
 
 async def standings_for(gateway: Gateway, caller: Caller) -> Standings:
     standings = await gateway.standings.get()
-    return standings if caller.is_admin else public(standings)
+    if caller.is_admin:
+        return standings
+    return public(standings, await run_in_threadpool(_aliases, gateway, caller))
+
+
+def _aliases(gateway: Gateway, caller: Caller) -> dict[str, str]:
+    """The names that this caller gets in place of private repos'."""
+    owner = caller.key.name if caller.acts_as(KeyRole.DEVELOPER) else None
+    return {} if caller.is_admin else gateway.registry.records.aliases(unless_of=owner)
 
 
 def _visitor(caller: Caller) -> str:
@@ -116,8 +130,8 @@ def _visitor(caller: Caller) -> str:
     return f"browser-{digest(caller.session)[:16]}"
 
 
-async def _replies(gateway: Gateway, pair: list[Record], chat: ChatRequest) -> list[str]:
-    asking = [asyncio.ensure_future(gateway.chat(record, chat)) for record in pair]
+async def _replies(gateway: Gateway, pair: list[Record], chat: ChatRequest, salt: str) -> list[str]:
+    asking = [asyncio.ensure_future(gateway.chat(record, chat, salt)) for record in pair]
     try:
         # Stripped, since some formatters' replies start with a space, which would give them away.
         return [reply.model_output.strip() for reply in await asyncio.gather(*asking)]

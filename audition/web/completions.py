@@ -1,88 +1,32 @@
-"""OpenAI's models and chat completions, over a developer's deployed submissions."""
+"""OpenAI's routes for models and completions, over a developer's deployed submissions."""
 
 import json
 import secrets
 import time
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
-from pydantic import BeforeValidator, ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
 
-from audition.errors import Problem, RefusedError
-from audition.prompting.chat import ChatRequest
+from audition.errors import RefusedError
+from audition.prompting.chat import Reply
 from audition.records import Status
-from audition.submission.fields import Text, Typed, mistake, validated
-from audition.web.access import Developer, Owned, record_for
+from audition.web.access import Caller, Developer, Owned, record_for
 from audition.web.bodies import Fields, takes
-from audition.web.gateway import TheGateway
+from audition.web.gateway import Gateway, TheGateway
+from audition.web.openai_requests import (
+    ChatCompletionRequest,
+    OpenAIRequest,
+    TextCompletionRequest,
+    read_request,
+)
 from audition.web.services import while_connected
 
 router = APIRouter(prefix="/v1", tags=["openai"])
 
-# These promise another kind of answer, so ignoring them would mislead. Each has its idle value.
-_UNSUPPORTED: dict[str, Any] = {
-    "n": 1,
-    "logprobs": False,
-    "tools": [],
-    "functions": [],
-    "audio": None,
-    "response_format": {"type": "text"},
-}
-
-
-def _as_text(content: Any) -> Any:
-    if not isinstance(content, list):
-        return content
-    texts = [part.get("text") if isinstance(part, dict) else None for part in content]
-    if not all(isinstance(text, str) for text in texts):
-        raise mistake("has a part that is not text", "Send only text.")
-    return "\n".join(map(str, texts))
-
-
-class CompletionMessage(Typed):
-    model_config = ConfigDict(extra="ignore")
-
-    role: Literal["system", "developer", "user", "assistant"]
-    content: Annotated[Text, BeforeValidator(_as_text)]
-    name: Annotated[Text, Field(max_length=200)] | None = None
-
-
-class CompletionRequest(Typed):
-    """Sampling is as submitted: `temperature`, `max_tokens` and their like are ignored."""
-
-    model_config = ConfigDict(extra="ignore")
-
-    model: Text = Field(description="A submission's id.")
-    messages: list[CompletionMessage] = Field(min_length=1)
-    stream: bool = Field(False, description="The stream starts once the candidates are ranked.")
-    seed: int | None = None
-    stop: Annotated[list[Text], Field(max_length=64)] | Text = Field(default_factory=list)
-
-    def chat_request(self) -> ChatRequest:
-        names = {"assistant": "Bot", "user": "User"}
-        names |= {m.role: m.name for m in self.messages if m.name and m.role in names}
-        if names["user"] == names["assistant"]:
-            raise RefusedError(
-                "invalid_field",
-                f"The user and the assistant are both called {names['user']!r}.",
-                "Give one of them another `name`.",
-            )
-        turns = [message for message in self.messages if message.role in names]
-        fields = {
-            "memory": "\n".join(m.content for m in self.messages if m.role not in names),
-            "bot_name": names["assistant"],
-            "user_name": names["user"],
-            "chat_history": [{"sender": names[m.role], "message": m.content} for m in turns],
-            "seed": self.seed,
-        }
-        return validated(ChatRequest, fields)
-
-    def cut(self, text: str) -> str:
-        words = [self.stop] if isinstance(self.stop, str) else self.stop
-        end = min((text.index(word) for word in words if word and word in text), default=None)
-        return text[:end].strip()
+IGNORED_HEADER = "Audition-Ignored"
 
 
 @router.get("/models")
@@ -101,35 +45,80 @@ def describe(record: Owned) -> dict[str, Any]:
     }
 
 
-@router.post("/chat/completions", openapi_extra=takes(CompletionRequest))
+@router.post("/chat/completions", openapi_extra=takes(ChatCompletionRequest))
 async def complete(
     request: Request, gateway: TheGateway, caller: Developer, fields: Fields
 ) -> Response:
-    if refused := [
-        name for name, idle in _UNSUPPORTED.items() if fields.get(name) not in (None, idle)
-    ]:
-        raise RefusedError.of(
-            [Problem("invalid_field", f"`{n}` is not supported.", "Leave it out.") for n in refused]
-        )
-    body = validated(CompletionRequest, fields)
+    body = read_request(ChatCompletionRequest, fields)
+    answer = await _answer(request, gateway, caller, body, "chatcmpl")
+    message = {"role": "assistant", "content": answer.reply.model_output.strip()}
+    if body.stream:
+        return answer.stream("chat.completion.chunk", {"delta": message}, {"delta": {}})
+    return answer.whole("chat.completion", {"message": message})
+
+
+@router.post("/completions", openapi_extra=takes(TextCompletionRequest))
+async def complete_text(
+    request: Request, gateway: TheGateway, caller: Developer, fields: Fields
+) -> Response:
+    body = read_request(TextCompletionRequest, fields)
+    answer = await _answer(request, gateway, caller, body, "cmpl")
+    text = {"text": answer.reply.model_output}
+    if body.stream:
+        return answer.stream("text_completion", text, {"text": ""})
+    return answer.whole("text_completion", text)
+
+
+@dataclass(frozen=True)
+class _Answer:
+    reply: Reply
+    head: dict[str, Any]
+    headers: dict[str, str]
+    streams_usage: bool
+
+    def whole(self, kind: str, content: dict[str, Any]) -> Response:
+        choices = [_choice(content, self.reply.finish_reason)]
+        document = {**self.head, "object": kind, "choices": choices, "usage": self._usage()}
+        return JSONResponse(document, headers=self.headers)
+
+    def stream(self, kind: str, content: dict[str, Any], closing: dict[str, Any]) -> Response:
+        chunks: list[dict[str, Any]] = [
+            {"choices": [_choice(content, None)]},
+            {"choices": [_choice(closing, self.reply.finish_reason)]},
+        ]
+        if self.streams_usage:
+            chunks = [chunk | {"usage": None} for chunk in chunks]
+            chunks.append({"choices": [], "usage": self._usage()})
+        events = [json.dumps({**self.head, "object": kind, **chunk}) for chunk in chunks]
+        text = "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"])
+        return Response(text, headers=self.headers, media_type="text/event-stream")
+
+    def _usage(self) -> dict[str, int] | None:
+        read, written = self.reply.input_tokens, self.reply.output_tokens
+        if read is None or written is None:
+            return None
+        return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+
+
+async def _answer(
+    request: Request, gateway: Gateway, caller: Caller, body: OpenAIRequest, id_prefix: str
+) -> _Answer:
     record = await run_in_threadpool(record_for, gateway, caller, body.model)
     if record.status != Status.DEPLOYED:  # OpenAI's client would retry the usual 409.
         raise RefusedError(
             "submission_not_found", f"{body.model} is {record.status}.", "Use one of /v1/models."
         )
-    reply = await while_connected(request, gateway.chat(record, body.chat_request()))
-    message = {"role": "assistant", "content": body.cut(reply.model_output)}
-    head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time())}
+    replying = gateway.chat(record, body.order(record.submission), caller.cache_salt(body.user))
+    reply = await while_connected(request, replying)
+    head = {
+        "id": f"{id_prefix}-{secrets.token_hex(12)}",
+        "created": int(time.time()),
+        "model": body.model,
+    }
+    ignored = body.ignored(record.submission)
+    headers = {IGNORED_HEADER: ", ".join(ignored)} if ignored else {}
+    return _Answer(reply, head, headers, body.stream_options.include_usage)
 
-    def answer(kind: str, finish_reason: str | None, **content: Any) -> dict[str, Any]:
-        choice = {"index": 0, **content, "logprobs": None, "finish_reason": finish_reason}
-        return {**head, "object": kind, "model": body.model, "choices": [choice]}
 
-    if not body.stream:
-        return JSONResponse(answer("chat.completion", "stop", message=message))
-    chunks = [
-        answer("chat.completion.chunk", None, delta=message),
-        answer("chat.completion.chunk", "stop", delta={}),
-    ]
-    events = "".join(f"data: {data}\n\n" for data in [*map(json.dumps, chunks), "[DONE]"])
-    return Response(events, media_type="text/event-stream")
+def _choice(content: dict[str, Any], finish_reason: str | None) -> dict[str, Any]:
+    return {"index": 0, **content, "logprobs": None, "finish_reason": finish_reason}

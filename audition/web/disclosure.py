@@ -1,11 +1,12 @@
-"""What only an admin sees: addresses inside the installation, and paths in its store or disks."""
+"""What only an admin sees: the installation's addresses and paths, and private repos' names."""
 
 import re
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from audition.home import Home
 from audition.records import Data, Record
-from audition.records.arena import Standings
+from audition.records.arena import Battle, Standing, Standings
 from audition.submission.location import display_name, is_on_hub
 
 T = TypeVar("T", bound=Data)
@@ -47,12 +48,18 @@ def for_developer(data: T, home: Home) -> T:
     return type(data).model_validate(fields)
 
 
-def public(standings: Standings) -> Standings:
+def public(standings: Standings, aliases: Mapping[str, str]) -> Standings:
     """Every key sees the figures, but not the replies behind them, or where the judge runs."""
+    return Standings(_public(each, aliases.get(each.submission_id)) for each in standings)
+
+
+def revealed(battle: Battle, aliases: Mapping[str, str]) -> Battle:
+    sides = {side: getattr(battle, side) for side in ("model_a", "model_b")}
+    return battle.model_copy(update={side: aliases.get(m, m) for side, m in sides.items()})
+
+
+def _public(standing: Standing, alias: str | None) -> Standing:
     private = {"lowest": [], "judge": HIDDEN}
-    return Standings(
-        each.model_copy(
-            update={"scores": {t: s.model_copy(update=private) for t, s in each.scores.items()}}
-        )
-        for each in standings
-    )
+    scores = {topic: score.model_copy(update=private) for topic, score in standing.scores.items()}
+    names = {"submission_id": alias, "model_name": alias} if alias else {}
+    return standing.model_copy(update={"scores": scores, **names})

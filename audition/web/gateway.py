@@ -57,9 +57,9 @@ class Gateway:
         self.roster = Recent(self._read_roster, fresh_seconds)
         self.standings = Recent(lambda: run_in_threadpool(leaderboard, registry), fresh_seconds)
 
-    async def chat(self, record: Record, request: ChatRequest) -> Reply:
+    async def chat(self, record: Record, request: ChatRequest, cache_salt: str) -> Reply:
         timeout = (await self.limits.get()).chat_timeout_seconds
-        return await self.services.chat(record, request, timeout)
+        return await self.services.chat(record, request, cache_salt, timeout)
 
     async def _read_roster(self) -> Roster:
         evaluation, policy = await self._evaluation.get(), await self._retirement.get()

@@ -54,6 +54,17 @@ def shown(gateway: Gateway, caller: Caller, data: T) -> T:
     return data if caller.is_admin else for_developer(data, gateway.home)
 
 
+def submitter_for(gateway: Gateway, caller: Caller, max_active: int | None = None) -> Submitter:
+    return Submitter(
+        gateway.stack,
+        gateway.registry,
+        caller.key.name,
+        remote=True,
+        is_admin=caller.is_admin,
+        max_active=max_active,
+    )
+
+
 @router.get("/")
 def list_models(
     gateway: TheGateway,
@@ -100,9 +111,12 @@ def run(gateway: TheGateway, caller: Developer, record: Owned, run_id: UUID) -> 
 
 
 @router.post("/{submission_id}/chat", openapi_extra=takes(ChatRequest))
-async def chat(request: Request, gateway: TheGateway, record: Owned, fields: Fields) -> Reply:
+async def chat(
+    request: Request, gateway: TheGateway, caller: Developer, record: Owned, fields: Fields
+) -> Reply:
     """A reply, with the candidates that it was ranked above."""
-    return await while_connected(request, gateway.chat(record, validated(ChatRequest, fields)))
+    replying = gateway.chat(record, validated(ChatRequest, fields), caller.cache_salt())
+    return await while_connected(request, replying)
 
 
 @router.post("/{submission_id}/deactivate", status_code=202, openapi_extra=takes(Stop))
@@ -121,8 +135,7 @@ def teardown(gateway: TheGateway, caller: Developer, record: Owned, fields: Fiel
 @router.post("/{submission_id}/cancel", status_code=202, openapi_extra=takes(Cancel))
 def cancel(gateway: TheGateway, caller: Developer, record: Owned, fields: Fields) -> Started:
     """Stop its deploy, or one of its follow-ups."""
-    submitter = Submitter(gateway.stack, gateway.registry, caller.key.name, remote=True)
-    run_id = submitter.cancel(record, validated(Cancel, fields).flow)
+    run_id = submitter_for(gateway, caller).cancel(record, validated(Cancel, fields).flow)
     return Started(submission_id=record.submission_id, flow_run_id=run_id)
 
 
@@ -157,6 +170,5 @@ def _may_start(caller: Caller, record: Record, flow: FollowUpName) -> bool:
 
 
 def _stop(gateway: Gateway, caller: Caller, flow: str, record: Record, reason: str) -> Started:
-    submitter = Submitter(gateway.stack, gateway.registry, caller.key.name, remote=True)
-    run_id = submitter.stop(flow, record, reason)
+    run_id = submitter_for(gateway, caller).stop(flow, record, reason)
     return Started(submission_id=record.submission_id, flow_run_id=run_id)

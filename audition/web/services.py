@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from audition.errors import Failure, TransientError
 from audition.prompting.chat import ChatRequest, Reply
 from audition.records import Record
-from audition.serving.spec import SUBMISSION_HEADER
+from audition.serving.spec import CALLER_HEADER, SUBMISSION_HEADER
 
 T = TypeVar("T")
 
@@ -29,13 +29,15 @@ class Services:
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def chat(self, record: Record, request: ChatRequest, timeout: float) -> Reply:
+    async def chat(
+        self, record: Record, request: ChatRequest, cache_salt: str, timeout: float
+    ) -> Reply:
         name, url = record.submission_id, f"{record.serving_endpoint()}/chat"
+        body = request.model_dump(exclude_unset=True)
+        headers = {SUBMISSION_HEADER: name, CALLER_HEADER: cache_salt}
         try:
             async with asyncio.timeout(timeout):
-                answer = await self._http.post(
-                    url, json=request.model_dump(), headers={SUBMISSION_HEADER: name}
-                )
+                answer = await self._http.post(url, json=body, headers=headers)
             if answer.is_success:
                 return Reply.model_validate_json(answer.content)
             failure = _FAILURE.validate_python(answer.json()["error"])
@@ -47,7 +49,7 @@ class Services:
             ) from None
         except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
             raise _unreachable(name, type(error).__name__) from None
-        if failure.code == "wrong_service":  # Its message names the model that has the port now.
+        if failure.code == "wrong_service":
             raise _unreachable(name, "it has stopped")
         raise failure.exception()
 

@@ -13,7 +13,7 @@ from audition.submission.fields import Typed, mistake, validated
 from audition.web.access import Caller, Developer, Owned, forbidden
 from audition.web.bodies import Fields, takes
 from audition.web.gateway import Gateway, TheGateway
-from audition.web.models import shown
+from audition.web.models import shown, submitter_for
 
 router = APIRouter(prefix="/models", tags=["models"])
 
@@ -50,7 +50,7 @@ class Resubmission(Options):
 def _submitter(gateway: TheGateway, caller: Developer) -> Submitter:
     # Read afresh, and never the defaults for want of an answer: this limit guards the GPUs.
     most = None if caller.is_admin else gateway.api.settings(Limits, LIMITS_BLOCK).max_active_models
-    return Submitter(gateway.stack, gateway.registry, caller.key.name, remote=True, max_active=most)
+    return submitter_for(gateway, caller, most)
 
 
 _Submitter = Annotated[Submitter, Depends(_submitter)]

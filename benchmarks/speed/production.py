@@ -27,6 +27,7 @@ from benchmarks.speed.programs.working import OUTPUT_TOKENS
 from benchmarks.speed.serving import BEST_OF, PROMPT_TOKENS
 from benchmarks.speed.workshop import PROGRAMS, Workshop
 from tests.support.artifacts import service_spec
+from tests.support.scripted import SECRET
 from tests.support.stack import eventually
 
 PARAMS = GenerationParams(best_of=BEST_OF, max_output_tokens=OUTPUT_TOKENS)
@@ -38,7 +39,9 @@ def production(shop: Workshop, rounds: int) -> list[Figure]:
     prompts = [shop.prompt(number, PROMPT_TOKENS) for number in range(PROMPTS)]
     chats = [ChatRequest().followed_by("User", text).model_dump_json() for text in prompts]
     ending = Ending(vocabulary.continuation, vocabulary.control_ids, PARAMS.stopping_words)
-    bodies = [json.dumps(request_body(vocabulary.encode(p), PARAMS, None, ending)) for p in prompts]
+    bodies = [
+        json.dumps(request_body(vocabulary.encode(p), PARAMS, None, ending, "")) for p in prompts
+    ]
     with shop.scratch() as scratch:
         (scratch / "answer.json").write_text(json.dumps(_answer(vocabulary, prompts)))
         with _service(shop, scratch) as (ours, engine):
@@ -84,7 +87,7 @@ def _service(shop: Workshop, scratch: Path) -> Iterator[tuple[str, str]]:
     spec = service_spec(shop.artifact.as_uri(), engine="vllm", generation_params=PARAMS)
     runtime = LocalRuntime(Home(scratch))
     with patch.dict(os.environ, PATH=f"{scratch}{os.pathsep}{os.environ['PATH']}"):
-        url = runtime.create(spec)
+        url = f"{runtime.create(spec)}/{SECRET}"
     try:
         with ServiceCaller(url, spec.submission_id) as caller:
             eventually(caller.is_ready)

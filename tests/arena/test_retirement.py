@@ -6,8 +6,9 @@ import pytest
 import sqlalchemy as sa
 from alembic import command, config
 
+from audition.arena import retirement
 from audition.arena.policy import Retirement
-from audition.arena.retirement import decide, review
+from audition.errors import RefusedError
 from audition.records import Status
 from audition.records.arena import Assessment
 from audition.registry import Database, tables
@@ -25,6 +26,14 @@ FIELD = {
     "worst": (800, 400, 1e-12),
     "new": (500, 99, 1e-6),
 }
+
+
+def decide(*arguments, only_copies=None):
+    return retirement.decide(*arguments, (only_copies or {}).get)
+
+
+def review(registry, policy, *admits):
+    return retirement.review(registry, policy, lambda _: None, *admits)
 
 
 def decided(retired_after=None, **settings):
@@ -80,9 +89,14 @@ def test_each_decision_gives_its_rule_and_what_holds_it_back():
 
 
 def test_only_models_idle_past_the_grace_period_are_torn_down():
-    days = {"inactive": 31, "failed": 40, "deployed": 99}
-    models = [Contender(name, Status(name), NOW - timedelta(n)) for name, n in days.items()]
-    models.append(Contender("recent", Status.INACTIVE, NOW - timedelta(29)))
+    models = [
+        Contender("inactive", Status.INACTIVE, NOW - timedelta(31), stopped_by="schedule"),
+        Contender("failed", Status.FAILED, NOW - timedelta(40)),
+        Contender("deployed", Status.DEPLOYED, NOW - timedelta(99)),
+        Contender("recent", Status.INACTIVE, NOW - timedelta(29), stopped_by="schedule"),
+        Contender("by hand", Status.INACTIVE, NOW - timedelta(99), stopped_by="operator"),
+        Contender("by its owner", Status.INACTIVE, NOW - timedelta(99), stopped_by="owner"),
+    ]
 
     def torn_down(**settings):
         return targets(decide(models, {}, Retirement(**settings), NOW).actions)
@@ -90,6 +104,9 @@ def test_only_models_idle_past_the_grace_period_are_torn_down():
     assert torn_down() == ["failed", "inactive"]
     assert torn_down(max_teardowns=1) == ["failed"]
     assert torn_down(pinned=["failed"]) == ["inactive"]
+    decision = decide(models, {}, Retirement(), NOW, only_copies={"failed": "it is the only copy"})
+    assert (targets(decision.actions), targets(decision.spared)) == (["inactive"], ["failed"])
+    assert decision.spared[0].reason.endswith("720 hours, but it is the only copy")
 
 
 @pytest.fixture
@@ -126,17 +143,27 @@ def test_a_decision_is_stored_with_its_evidence_until_it_is_carried_out(registry
 
 
 def test_a_decision_lapses_if_its_model_was_redeployed_meanwhile(registry, loser):
-    (retirement,) = review(registry, Retirement()).actions
+    (stale,) = review(registry, Retirement()).actions
     redeploy(registry, loser)
-    assert not begin(registry, retirement)
+    assert not begin(registry, stale)
 
-    registry.submissions.move(loser, Status.INACTIVE, actor="me", reason="")
-    (teardown,) = review(registry, Retirement(grace_hours=0)).actions
+    hasty = Retirement(grace_hours=0, reprieve_battles=0)
+    assert begin(registry, *review(registry, hasty).actions)
+    (teardown,) = review(registry, hasty).actions
     redeploy(registry, loser)
-    registry.submissions.move(loser, Status.INACTIVE, actor="me", reason="")
+    assert begin(registry, *review(registry, hasty).actions)
     assert not begin(registry, teardown)
-    assert begin(registry, *review(registry, Retirement(grace_hours=0)).actions)
+    assert begin(registry, *review(registry, hasty).actions)
     assert registry.records.get(loser).status == "tearing_down"
+
+
+def test_deactivating_a_retired_model_by_hand_keeps_it_from_the_schedule(registry, loser):
+    hasty = Retirement(grace_hours=0)
+    assert begin(registry, *review(registry, hasty).actions)
+    registry.submissions.move(loser, Status.INACTIVE, actor="dev", reason="", by_owner=True)
+    (teardown,) = review(registry, hasty).actions
+    registry.submissions.move(loser, Status.INACTIVE, actor="me", reason="")
+    assert (review(registry, hasty).actions, begin(registry, teardown)) == ([], False)
 
 
 def test_a_decision_lapses_if_too_few_models_would_now_be_left(registry, loser):
@@ -147,6 +174,8 @@ def test_a_decision_lapses_if_too_few_models_would_now_be_left(registry, loser):
 
 def test_a_retired_model_that_is_redeployed_gets_more_battles(registry, loser, tmp_path):
     assert begin(registry, *review(registry, Retirement()).actions)
+    with pytest.raises(RefusedError, match=r"votes retired.*only an admin"):
+        registry.submissions.reopen(loser, actor="dev", by_owner=True)
     redeploy(registry, loser)
     assert targets(review(registry, Retirement()).spared) == [loser]
     import_votes(registry, write_votes(tmp_path / "more.csv", ("o-b_v1", loser, 700, 300)))

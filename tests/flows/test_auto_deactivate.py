@@ -1,10 +1,15 @@
 """The scheduled flow, on the real embedded stack."""
 
 from contextlib import contextmanager
+from datetime import timedelta
 
 import pytest
 
+from audition.home import Home
+from audition.registry import Database, Registry
+from audition.registry.tables import now, status_changes
 from tests.arena.votes import write_votes
+from tests.support.models import save, tiny
 from tests.support.stack import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("leaves_nothing")]
@@ -69,3 +74,27 @@ def test_a_scheduled_run_retires_the_loser_and_a_later_one_tears_it_down(stack, 
     assert [(each.target, each.evidence.rule) for each in actions] in ([(winner, "quota")], [])
     assert "over the quota of 199" in client.show(winner).history[-1].reason
     assert (stack.services(winner), client.show(winner).status) == ([], "inactive")
+
+
+def test_after_31_days_only_a_retired_hub_model_is_torn_down(stack, publish, tmp_path):
+    client, registry = stack.client, Registry(Database.of(Home.locate(stack.home)))
+    others = [record.submission_id for record in client.list()]
+    publish("month/retired"), publish("month/by-hand")
+    repos = ("month/retired", "month/by-hand", save(tiny(seed=31), tmp_path / "tuned"))
+    started = [client.deploy(repo, quantization="none", best_of=1) for repo in repos]
+    retired, by_hand, tuned = ids = [client.wait(record).submission_id for record in started]
+    client.deactivate(by_hand)
+    client.import_votes(write_votes(tmp_path / "votes.csv", (retired, tuned, 60, 60)))
+    with stack.block(BLOCK, min_active=0, battle_quota=100, pinned=others):
+        client.auto_deactivate()
+    assert [client.show(each).status for each in ids] == ["inactive"] * 3
+
+    with registry.database.writing() as connection:
+        own = status_changes.c.submission_id.in_(ids)
+        connection.execute(
+            status_changes.update().where(own).values(timestamp=now() - timedelta(31))
+        )
+    spared = client.auto_deactivate().spared
+    eventually(lambda: client.show(retired).status == "torndown")  # The schedule may have it.
+    assert [client.show(each).status for each in (by_hand, tuned)] == ["inactive"] * 2
+    assert [(each.target, "only copy" in each.reason) for each in spared] == [(tuned, True)]

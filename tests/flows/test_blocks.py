@@ -5,8 +5,8 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from audition.blocks import DeployPolicy
-from audition.errors import PermanentError
+from audition.blocks import BLOCK_TYPES, DeployPolicy, HubCredentials, RetirementPolicy
+from audition.errors import PermanentError, RefusedError, redact
 
 
 def test_a_value_out_of_range_is_refused_when_it_is_set(stack):
@@ -15,6 +15,21 @@ def test_a_value_out_of_range_is_refused_when_it_is_set(stack):
     assert policy.stress_requests == 3
     with pytest.raises(ValidationError, match="stress_requests"):
         policy.stress_requests = 0
+
+
+def test_a_misspelt_field_is_refused_with_the_nearest_name():
+    with pytest.raises(RefusedError, match="Did you mean `max_teardowns`"):
+        RetirementPolicy().max_teardown = 0
+    for kind in BLOCK_TYPES:
+        name = next(iter(kind.model_fields))
+        with pytest.raises(RefusedError, match=f"Did you mean `{name}`"):
+            kind(**{f"{name}x": 1})
+
+
+def test_a_blocks_secrets_are_redacted_once_it_is_read(stack):
+    with stack.block("audition-hub-credentials", token="tiny1"), stack.as_prefect_user():
+        HubCredentials.current()
+    assert redact("it was tiny1.") == "it was [redacted]."
 
 
 def test_one_that_was_stored_anyway_is_named(stack):
@@ -32,7 +47,7 @@ def test_reading_local_blocks_does_not_load_the_production_ones(stack):
         "c.current_services().runtime(); c.current_storage(); DeployPolicy.current(); "
         "print(*sys.modules)"
     )
-    env = {**os.environ, "PREFECT_API_URL": stack.api.url}
+    env = {**os.environ, "PREFECT_API_URL": stack.api.url_with_password}
     done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
     assert "audition.runtime.local" in done.stdout.split(), done.stderr
     assert not {"prefect_aws", "prefect_kubernetes"} & set(done.stdout.split())

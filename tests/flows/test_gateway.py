@@ -29,8 +29,15 @@ def test_a_developer_takes_a_private_model_through_its_life(stack, publish, tmp_
     log = json.dumps(cli("logs", record["submission_id"]))
     assert ("Status is deployed" in log, str(stack.home) in log) == (True, False)
 
+    stranger = Client(url, stack.client.create_key("dev-3").key)
+    names = [each.submission_id for each in stranger.leaderboard()]
+    assert record["submission_id"] not in names
+    assert any(name.startswith("private-") for name in names)
+
     assert client.deactivate(record).history[-1].actor == "dev-1"
     assert client.wait(client.redeploy(record)).status == "deployed"
+    stack.client.deactivate(record)
+    assert cli("redeploy", record["submission_id"], status=2)["error"]["code"] == "forbidden"
     assert cli("teardown", record["submission_id"])["status"] == "torndown"
     assert cli("keys", "list", status=2)["error"]["code"] == "local_only"
     assert not (tmp_path / "unused").exists()

@@ -57,6 +57,10 @@ def test_deploy_share_deactivate_redeploy_and_tear_down(stack, hub, publish, tmp
     assert (len(reply["candidates"]), scores) == (3, sorted(scores, reverse=True))
     request = {"chat_history": [{"sender": "User", "message": "Hello"}], "seed": 5}
     assert httpx.post(f"{first['endpoint']}/chat", json=request, trust_env=False).json() == reply
+    address, _, secret = first["endpoint"].rpartition("/")
+    assert httpx.post(f"{address}/chat", json=request, trust_env=False).status_code == 401
+    for hidden in (secret, stack.api.own_auth.partition(":")[2]):
+        assert stack.places_holding(hidden) == []
     turns = stack.cli("chat", one, input="Hello\nAnd then?\n/reset\nAfresh\n")
     assert f"Bot: {turns[0]['model_output'].strip()}\nUser: And then?" in turns[1]["model_input"]
     assert "Hello" not in turns[2]["model_input"]
@@ -157,6 +161,7 @@ def test_down_stops_every_process_and_up_brings_the_models_back(stack, publish):
     )
     pending = stack.client.deploy("life/restarted", quantization="w4")
     eventually(lambda: stack.client.show(pending).stages)
+    stack.set_block("audition-retirement", pinned=["saved-pin"])
     processes = stack.processes()
 
     assert stack.cli("down")["stopped_processes"] >= 4
@@ -166,7 +171,12 @@ def test_down_stops_every_process_and_up_brings_the_models_back(stack, publish):
     refused = stack.cli("chat", deployed.submission_id, "Hello", status=1)["error"]
     assert (refused["code"], "audition up" in refused["fix"]) == ("service_unreachable", True)
 
+    assert "'saved-pin' is pinned" in stack.cli("auto-deactivate", "--dry-run")["notes"][0]
+    assert stack.client.check("life/restarted").ok  # On the Hub that only a block names.
+    assert stack.processes() == []
+
     up = stack.cli("up")
+    stack.set_block("audition-retirement", pinned=[])
     assert (up["prefect_url"], up["restored"]) == (stack.url, [deployed.submission_id])
     assert stack.client.chat(deployed, "Hello").candidates
     assert stack.api.deployment("reconcile")["paused"]  # As it was before the restart.

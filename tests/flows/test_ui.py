@@ -11,6 +11,10 @@ pytestmark = [*NEEDS_CHROMIUM, pytest.mark.usefixtures("leaves_nothing")]
 @pytest.fixture
 def page(stack):
     with page_at(stack.url) as page:
+        page.goto("/v2/")
+        page.locator("input[type=password]").fill(stack.client.up().prefect_password)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("link", name="Deployments").first).to_be_visible(timeout=60_000)
         yield page
 
 

@@ -17,6 +17,7 @@ from audition.storage.s3 import S3Store
 from tests.support.artifacts import service_spec, stored
 from tests.support.cluster import kserve_block
 from tests.support.models import save, tiny
+from tests.support.scripted import SECRET
 from tests.support.stack import eventually
 
 
@@ -54,7 +55,7 @@ def test_a_service_is_made_once_answers_and_yields_only_to_its_own_epoch_or_late
     assert "m_v1" in yaml.safe_dump(runtime.render(spec))
     endpoint = runtime.create(spec)
     assert runtime.create(spec) == endpoint
-    with ServiceCaller(endpoint, "m_v1") as service:
+    with ServiceCaller(f"{endpoint}/{SECRET}", "m_v1") as service:
         eventually(lambda: service.is_ready() or runtime.trouble("m_v1", 2), seconds=200)
         assert runtime.trouble("m_v1", 2) is None
         assert len(service.chat(ChatRequest(), timeout=60).candidates) == 8

@@ -1,6 +1,7 @@
 """The routes, on a real server, in front of a replier that answers when told to."""
 
 import asyncio
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,10 +12,11 @@ from audition.errors import TransientError
 from audition.prompting.chat import ChatRequest, Reply
 from audition.serving.app import ChatApp
 from audition.serving.caller import ServiceCaller
-from tests.support.scripted import served, spec_of
+from tests.support.scripted import SECRET, served, spec_of
 from tests.support.stack import eventually
 
 SPEC = spec_of("m_v1", max_batch_candidates=8, max_queued_requests=1)
+TOM_AND_MARA = json.dumps({"chat_history": [{"sender": s, "message": ""} for s in ("Tom", "Mara")]})
 
 
 class HeldReplier:
@@ -23,7 +25,7 @@ class HeldReplier:
     def __init__(self):
         self.released, self.held = threading.Event(), 0
 
-    async def reply(self, request):
+    async def reply(self, request, caller):
         self.held += 1
         try:
             while not self.released.is_set():
@@ -44,8 +46,32 @@ def app():
 
 @pytest.fixture
 def http(app):
-    with served(app.asgi) as url, httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+    with (
+        served(app.asgi) as url,
+        httpx.Client(base_url=f"{url}/{SECRET}", trust_env=False, timeout=60) as client,
+    ):
         yield client
+
+
+def test_without_the_secret_it_tells_its_health_and_nothing_else(app, monkeypatch):
+    monkeypatch.setenv("AUDITION_METRICS_TOKEN", "the-scrapers")
+    app.replier.released.set()
+    with served(app.asgi) as url, httpx.Client(base_url=url, trust_env=False) as stranger:
+        assert stranger.get("/health").json() == {"alive": True}
+        for claimed in ("m_v1", "other_v1"):
+            ready = stranger.get("/ready", headers={"Audition-Submission": claimed})
+            assert ready.json() == {"ready": True}
+        wrong, digest = f"/svc_{'0' * 40}", f"/{SPEC.secret_digest}"
+        for start in ("", "/health/..", wrong, digest, f"/{SECRET[:-1]}"):
+            for answer in (stranger.post(f"{start}/chat"), stranger.get(f"{start}/metrics")):
+                assert (answer.status_code, "m_v1" in answer.text) == (401, False)
+
+        scraper = {"Authorization": "Bearer the-scrapers"}
+        assert stranger.post("/chat", json={}, headers=scraper).status_code == 401
+        assert stranger.get("/metrics", headers={"Authorization": "Bearer x"}).status_code == 401
+        assert stranger.post(f"/{SECRET}/chat", json={}).status_code == 200
+        metrics = stranger.get("/metrics", headers=scraper).text
+        assert ('route="/chat"' in metrics, SECRET in metrics) == (True, False)
 
 
 def test_health_answers_while_loading_and_readiness_only_after(app, http):
@@ -97,6 +123,7 @@ def test_callers_who_hang_up_free_their_slots(app, http):
         (b"[]", 422, "invalid_field"),
         (b'{"chat_histroy": []}', 422, "unknown_field"),
         (b'{"chat_history": [{"sender": "a"}]}', 422, "missing_field"),
+        (TOM_AND_MARA, 422, "missing_field"),
         (b'{"memory": "\\ud83d"}', 422, "invalid_field"),
         (b'{"seed": 1e30}', 422, "invalid_field"),
         (b'{"memory": "%s"}' % (b"x" * (1 << 20)), 413, "request_too_large"),
@@ -113,7 +140,9 @@ def test_an_error_has_a_code_and_a_fix_and_costs_no_slot(app, http, body, status
 
 
 def test_a_stale_endpoint_never_reaches_another_model(http):
-    with ServiceCaller(str(http.base_url), "other_v1") as service:
+    stale = str(http.base_url).replace(SECRET, f"svc_{'0' * 40}")
+    with ServiceCaller(stale, "other_v1") as service:
         assert not service.is_ready()
-        with pytest.raises(TransientError, match=r"wrong_service.*m_v1"):
+        with pytest.raises(TransientError, match="wrong_service") as refused:
             service.chat(ChatRequest(), timeout=60)
+    assert "m_v1" not in str(refused.value)

@@ -29,7 +29,7 @@ def prefix_of(ids):
 def remembering(limit, *prompts):
     prefixes = Prefixes(limit)
     for ids in prompts:
-        prefixes.remember(ids, prefix_of(ids))
+        prefixes.remember(ids, "", prefix_of(ids))
     return prefixes
 
 
@@ -57,6 +57,15 @@ def test_the_next_turn_computes_only_what_is_new(room, expected):
 
 
 @torch.inference_mode()
+def test_one_callers_prompts_save_another_nothing():
+    fed = counting_tokens(model := tiny("gpt2"))
+    decoder = decoder_for(model, cache_bytes=ROOM)
+    for caller, prompt in (("a", CHAT[:, :180]), ("b", CHAT), ("c", CHAT), ("a", CHAT)):
+        decoder.step([(decoder.new_cache(caller), prompt)])
+    assert fed == [180, 200, 200, 20]
+
+
+@torch.inference_mode()
 def test_a_prompt_sent_again_gives_the_very_same_logits():
     decoder, turns = decoder_for(tiny(), half=True, cache_bytes=ROOM), []
     for cache in (decoder.new_cache(), decoder.new_cache()):
@@ -78,13 +87,15 @@ def test_a_causal_reward_model_computes_only_what_is_new_to_the_same_scores():
     before, after = (len(cold.inputs(request, [" 1"])[0]) - 1 for request in (first, second))
     assert fed[0] == before > 100
     assert fed[2] <= after - before + 1
+    cached.score(second, candidates, "another caller")
+    assert fed[4] == after
 
 
 def test_the_least_recently_used_prompt_makes_room():
     prefixes = remembering(24, [1, 1], [2, 2], [3, 3])
-    assert prefixes.longest([1, 1, 9]).layers[0].flatten().tolist() == [1, 1]
-    prefixes.remember([4, 4], prefix_of([4, 4]))
-    assert [prefixes.longest([n, n]).length for n in (1, 2, 3, 4)] == [2, 0, 2, 2]
+    assert prefixes.longest([1, 1, 9], "").layers[0].flatten().tolist() == [1, 1]
+    prefixes.remember([4, 4], "", prefix_of([4, 4]))
+    assert [prefixes.longest([n, n], "").length for n in (1, 2, 3, 4)] == [2, 0, 2, 2]
     assert prefixes.size == 24
 
 
@@ -93,7 +104,7 @@ def test_a_turn_takes_the_place_of_the_one_before_it():
 
 
 def test_a_prompt_too_large_for_the_cache_drives_nothing_out():
-    assert remembering(8, [1], [2, 2, 2]).longest([1]).length == 1
+    assert remembering(8, [1], [2, 2, 2]).longest([1], "").length == 1
 
 
 def test_the_number_of_prompts_is_bounded_too():

@@ -6,20 +6,21 @@ from pathlib import Path
 import pytest
 import torch
 
-from audition.prompting.chat import ChatRequest
+from audition.serving.order import Order
 from audition.serving.responder import Responder
 from audition.serving.spec import ServiceSpec
 from audition.submission import GenerationParams
 from tests.support.artifacts import stored
 from tests.support.models import edit_json, save, tiny, tokenizer
 
-REQUEST = ChatRequest(seed=1).followed_by("User", "Hello")
+REQUEST = Order(seed=1).followed_by("User", "Hello")
 
 
 def reply(uri, formatter="pygmalion", exact=False, **params):
     spec = ServiceSpec(
         submission_id="m_v1",
         epoch=1,
+        secret_digest="",
         model_uri=uri,
         reward_uri=None,
         exact=exact,

@@ -5,7 +5,7 @@ from audition.prompting.chat import ChatRequest
 from audition.prompting.rendering import Conversation, Renderer
 from audition.prompting.vocabulary import Vocabulary
 from audition.serving.networks import SHARED_ARCHITECTURES
-from audition.serving.responder import ranked
+from audition.serving.responder import ranking
 from audition.serving.reward import RewardModel
 from tests.support.models import logits, tiny, tokenizer
 
@@ -82,5 +82,4 @@ def test_a_long_context_is_cut_from_the_left(kind, limit, padding):
 
 
 def test_the_best_score_wins_but_a_blank_reply_never_does():
-    candidates = ranked(["a", " ", "b", ""], [1.0, 5.0, 2.0, 4.0])
-    assert [(c.text, c.score) for c in candidates] == [("b", 2), ("a", 1), (" ", 5), ("", 4)]
+    assert ranking(["a", " ", "b", ""], [1.0, 5.0, 2.0, 4.0]) == [2, 0, 1, 3]

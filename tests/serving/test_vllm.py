@@ -22,6 +22,7 @@ from audition.serving.vllm import VllmEngine
 from audition.submission import GenerationParams
 from tests.support.artifacts import service_spec, stored
 from tests.support.models import save, tiny, tokenizer
+from tests.support.scripted import SECRET
 from tests.support.stack import eventually
 
 ENDING = Ending(lambda ids: "".join(map(chr, ids)), {0}, ["\n"])
@@ -89,6 +90,19 @@ def test_candidates_are_asked_for_at_once_and_cut_at_their_stopping_word(fake, e
     (body,) = fake.seen("body")
     wanted = {"prompt": [1, 2, 3], "n": 3, "seed": 128, "min_p": 0.1, "stop_token_ids": [0]}
     assert body.items() >= wanted.items()
+
+
+def test_callers_get_cache_salts_of_their_own_and_true_endings(fake, engine):
+    fake.behave(ids=list(b"Hi there"))
+    asked = [("a", []), ("b", ["there"]), ("a", [])]
+    params = GenerationParams(best_of=1)
+    done = [asyncio.run(engine.complete([1], params, None, stop, who))[0] for who, stop in asked]
+    assert [(c.text, c.tokens, c.finish_reason) for c in done[:2]] == [
+        ("Hi there", 8, "length"),
+        ("Hi ", 8, "stop"),
+    ]
+    first, other, again = (body["cache_salt"] for body in fake.seen("body"))
+    assert first == again != other
 
 
 def test_a_greedy_reply_is_generated_once(fake, engine):
@@ -160,7 +174,7 @@ def service(fake, tmp_path):
         engine="vllm",
     )
     runtime = LocalRuntime(Home(tmp_path))
-    with ServiceCaller(runtime.create(spec), "m_v1") as caller:
+    with ServiceCaller(f"{runtime.create(spec)}/{SECRET}", "m_v1") as caller:
         eventually(lambda: caller.is_ready() or runtime.trouble("m_v1", 1))
         yield runtime, caller
     runtime.delete("m_v1", 1)

@@ -1,9 +1,10 @@
 """Artifacts and service specs, made without a flow."""
 
-from audition.serving.spec import ServiceSpec
+from audition.serving.spec import ServiceSpec, secret_digest
 from audition.storage import Manifest, StoredFile
 from audition.submission import GenerationParams
 from tests.support.models import conversion
+from tests.support.scripted import SECRET
 
 
 def write_manifest(folder):
@@ -22,6 +23,7 @@ def service_spec(model_uri="file:///absent", **fields):
     defaults = {
         "submission_id": "m_v1",
         "epoch": 1,
+        "secret_digest": secret_digest(SECRET),
         "reward_uri": None,
         "formatter": "pygmalion",
         "reward_formatter": "pygmalion",

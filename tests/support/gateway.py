@@ -60,11 +60,12 @@ class Site(ExitStack):
         options = {"trust_env": False, "timeout": 120, "verify": False}
         return self.enter_context(httpx.Client(base_url=self.url, headers=headers, **options))
 
-    def deploy(self, name, say=None, developer="dev-1", **fields):
+    def deploy(self, name, say=None, developer="dev-1", alias=None, **fields):
         submission = Submission(model_repo=f"o/{name}", **fields)
         ticket = self.registry.submissions.register(submission, actor=developer, remote=True)
+        self.registry.submissions.update(ticket, alias=alias)
         service = ScriptedService(ticket.submission_id, say or (lambda _: f" I am {name}."))
-        endpoint = self.enter_context(served(service.app.asgi))
+        endpoint = self.enter_context(service.serving())
         self.registry.submissions.succeed(ticket, endpoint, actor=developer)
         self.services[ticket.submission_id] = service
         return ticket.submission_id

@@ -13,8 +13,10 @@ from fastapi import FastAPI, Request, Response
 from audition.processes import bind_loopback
 from audition.prompting.chat import Reply
 from audition.serving.app import ChatApp
-from audition.serving.spec import ServiceSpec
+from audition.serving.spec import ServiceSpec, secret_digest
 from audition.submission import GenerationParams
+
+SECRET = "svc_" + "5e" * 20
 
 
 @contextmanager
@@ -36,6 +38,7 @@ def spec_of(submission_id, **fields):
     return ServiceSpec(
         submission_id=submission_id,
         epoch=1,
+        secret_digest=secret_digest(SECRET),
         model_uri="",
         reward_uri=None,
         formatter="pygmalion",
@@ -52,9 +55,16 @@ class ScriptedService:
     def __init__(self, submission_id, say, **fields):
         self.say, self.asked, self.at_once, self.most_at_once = say, Counter(), 0, 0
         self.app = ChatApp(spec_of(submission_id, **fields))
-        self.app.replier = self
+        self.app.replier, self.callers = self, []
 
-    async def reply(self, request):
+    @contextmanager
+    def serving(self):
+        """Yields its endpoint."""
+        with served(self.app.asgi) as address:
+            yield f"{address}/{SECRET}"
+
+    async def reply(self, request, caller):
+        self.callers.append(caller)
         self.asked[request.bot_name] += 1
         self.at_once += 1
         self.most_at_once = max(self.most_at_once, self.at_once)
@@ -63,7 +73,7 @@ class ScriptedService:
                 await asyncio.sleep(0.01)
         finally:
             self.at_once -= 1
-        return Reply(model_input="", model_output=text, candidates=[])
+        return Reply(model_input="", model_output=text, candidates=[], finish_reason="stop")
 
 
 class ScriptedJudge:

@@ -6,14 +6,14 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 import httpx
 
 from audition import Client
-from audition.home import OWNER_VARIABLE
+from audition.home import OWNER_VARIABLE, Home
 from audition.processes import FORK_NAME, marked
 from audition.stack.api import PrefectApi
 
@@ -53,8 +53,8 @@ class RunningStack:
         except BaseException:
             self.client.down()
             raise
-        self.http = httpx.Client(base_url=f"{self.url}/api", trust_env=False, timeout=30)
-        self.api = PrefectApi(f"{self.url}/api")
+        self.api = PrefectApi(f"{self.url}/api", Home.locate(self.home).prefect_auth())
+        self.http = httpx.Client(base_url=self.api.url_with_password, trust_env=False, timeout=30)
         return self
 
     def __exit__(self, *_):
@@ -95,7 +95,7 @@ class RunningStack:
         """For calls made with Prefect's own library."""
         from prefect.settings import PREFECT_API_URL, temporary_settings
 
-        with temporary_settings({PREFECT_API_URL: f"{self.url}/api"}):
+        with temporary_settings({PREFECT_API_URL: self.api.url_with_password}):
             yield
 
     def runs(self, name):
@@ -116,6 +116,20 @@ class RunningStack:
             for p in self.processes()
             if folder in " ".join(p.as_dict(["cmdline"])["cmdline"] or ())
         ]
+
+    def places_holding(self, secret):
+        """Command lines, the submissions' logs, and the files of logs, specs and Prefect."""
+        places = {p.pid: repr(p.as_dict(["cmdline"])).encode() for p in self.processes()}
+        places |= {r.submission_id: repr(self.client.logs(r)).encode() for r in self.client.list()}
+        for pattern in (
+            "**/*.log",
+            "services/**/*.json",
+            "prefect/prefect.db*",
+            "prefect/storage/*",
+        ):
+            with suppress(FileNotFoundError):
+                places |= {f: f.read_bytes() for f in self.home.glob(pattern) if f.is_file()}
+        return [place for place, content in places.items() if secret.encode() in content]
 
     def files(self):
         """Everything in the store and in scratch."""

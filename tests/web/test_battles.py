@@ -131,3 +131,37 @@ def test_a_name_is_no_formula_in_the_csv(site):
     text = site.caller("app", "voter").get("/leaderboard.csv").content.decode("utf-8-sig")
     (row,) = csv.DictReader(io.StringIO(text))
     assert row["model_name"] == '\'=HYPERLINK("x"), é'
+
+
+def test_a_voter_cannot_choose_the_seed(site):
+    seeds = []
+    for name in "xy":
+        site.deploy(name, lambda request: seeds.append(request.seed) or "Hello.")
+    assert site.caller("app", "voter").post("/battles", json=CHAT | {"seed": 5}).is_success
+    assert seeds == [None, None]
+
+
+def test_each_key_and_each_of_its_users_has_a_prompt_cache_apart(site):
+    model, _ = site.deploy("x"), site.deploy("y")
+    app, other = site.caller("app", "voter"), site.caller("app", "voter")
+    for voter, user in ((app, "u"), (app, "u"), (app, "v"), (other, "u")):
+        voter.post("/battles", json={"user_id": user})
+    site.caller("dev-1").post(f"/models/{model}/chat", headers={"Audition-Caller": "chosen"})
+    first, again, *rest = site.services[model].callers
+    assert first == again
+    assert len({first, *rest, "", "chosen"}) == 6
+
+
+def test_only_its_owner_and_admins_learn_a_private_repos_name(site):
+    model = site.deploy("skunk", lambda _: "Hi.", alias="private-0a1b2c3d", model_name="skunk 2")
+    site.deploy("plain")
+    voter = site.caller("dev-1", "voter")
+    battle = voter.post("/battles", json=CHAT).json()
+    answers = [vote(voter, battle, "a"), voter.get(f"/battles/{battle['battle_id']}")]
+    for caller in (voter, site.caller("dev-2")):
+        answers += [caller.get(path) for path in ("/", "/leaderboard", "/leaderboard.csv")]
+    for answer in answers:
+        found = [name in answer.text for name in ("skunk", "private-0a1b2c3d", "o-plain_v1")]
+        assert found == [False, True, True], answer.url
+    for caller in (site.caller("dev-1"), site.caller("operator", "admin")):
+        assert model in caller.get("/leaderboard").text

@@ -81,5 +81,8 @@ def test_a_developer_reads_a_submission_and_resubmits_it(site, page):
     page.get_by_role("button", name="Resubmit").click()
     expect(page).to_have_url(f"{site.url}/submissions/o-m_v2")
     assert site.registry.submissions.submitted("o-m_v2").model_name == MARKUP
+    page.route("**/session/end", lambda route: route.abort(), times=1)
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_role("alert")).to_contain_text("You are still signed in")
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("API key")).to_be_visible()

@@ -1,5 +1,6 @@
 import pytest
 
+from audition.errors import TransientError
 from audition.records import Status
 from audition.stack import submitting
 from audition.submission import Submission
@@ -51,7 +52,9 @@ def test_only_hub_repos_are_taken_even_from_an_admin(site, field, tmp_path):
 def test_racing_submissions_and_redeploys_keep_within_the_active_limit(site):
     site.limit(max_active_models=2)
     stopped = site.deploy("stopped")
-    site.registry.submissions.move(stopped, Status.INACTIVE, actor="me", reason="a test")
+    site.registry.submissions.move(
+        stopped, Status.INACTIVE, actor="me", reason="a test", by_owner=True
+    )
     callers = [site.caller("dev-1") for _ in range(6)]
     answers = sorted(answer.status_code for answer in at_once(submit, callers))
     assert answers == [202, 202, 409, 409, 409, 409]
@@ -91,3 +94,37 @@ def test_without_prefect_chat_and_votes_go_on_and_nothing_is_registered(site):
     assert len(site.registry.records.find()) == 2
     assert developer.post(f"/models/{model}/chat").json()["model_output"] == " I am a."
     assert voter.post("/battles", json={"user_id": "u"}).is_success
+
+
+@pytest.mark.parametrize("verb", ["redeploy", "deactivate", "teardown", "evaluate", "profile"])
+def test_a_verb_that_cannot_start_its_run_leaves_the_model_as_it_was(site, verb, monkeypatch):
+    def timed_out(*_, **__):
+        raise TransientError("prefect_unavailable", "Its database is locked.", "Try again.")
+
+    monkeypatch.setattr(site.prefect, "start_run", timed_out)
+    before = site.registry.records.get(model := site.deploy("m"))
+    answer = site.caller("dev-1").post(f"/models/{model}/{verb}")
+    assert refusal(answer) == (503, "prefect_unavailable")
+    assert site.registry.records.get(model) == before
+
+
+@pytest.mark.parametrize(
+    ("stoppers", "may_redeploy"),
+    [
+        (["developer"], True),
+        (["admin"], False),
+        (["admin", "developer"], False),
+        (["developer", "admin"], False),
+    ],
+)
+def test_only_an_admin_undoes_an_admins_deactivation(site, stoppers, may_redeploy):
+    model = site.deploy("m")
+    for role in stoppers:  # Under one name, so that only the role tells them apart.
+        site.caller("dev-1", role).post(f"/models/{model}/deactivate")
+        *_, (_, _, parameters) = site.prefect.runs.values()
+        site.registry.submissions.move(status=Status.INACTIVE, **parameters)
+    answer = site.caller("dev-1").post(f"/models/{model}/redeploy")
+    assert refusal(answer)[0] == (202 if may_redeploy else 403)
+    if not may_redeploy:
+        assert len(site.prefect.runs) == len(stoppers)
+        assert site.caller("operator", "admin").post(f"/models/{model}/redeploy").status_code == 202

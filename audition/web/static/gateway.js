@@ -13,13 +13,20 @@ export async function post(path, body = {}, headers = {}) {
   throw Object.assign(new Error(`${message} ${fix}`), { code });
 }
 
-export function showError(error) {
-  const alert = document.getElementById("alert");
+export function showError(error, place = "alert") {
+  const alert = document.getElementById(place);
   alert.textContent = error?.message ?? "";
   alert.hidden = !error;
   if (error) alert.scrollIntoView({ block: "center" });
 }
 
 document.getElementById("sign-out")?.addEventListener("click", async () => {
-  await post("/session/end").finally(() => location.assign("/sign-in"));
+  try {
+    await post("/session/end");
+  } catch (error) {
+    const isOver = ["key_invalid", "key_missing"].includes(error.code);
+    const message = `You are still signed in. ${error.message}`;
+    if (!isOver) return showError({ message }, "sign-out-alert");
+  }
+  location.assign("/sign-in");
 });

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from working import OUTPUT_TOKENS, TOP_K, serve, setup
 
-from audition.prompting.chat import ChatRequest
 from audition.serving import networks
 from audition.serving.attention import Branches, Pass
 from audition.serving.completion import Ending
+from audition.serving.order import Order
 from audition.serving.responder import Responder
 from audition.serving.spec import ServiceSpec
 
@@ -34,6 +34,7 @@ def responder_for(
     spec = ServiceSpec(
         submission_id="bench_v1",
         epoch=1,
+        secret_digest="",
         model_uri=Path(model).as_uri(),
         reward_uri=reward and Path(reward).as_uri(),
         formatter=bare,
@@ -52,7 +53,7 @@ def main() -> None:
     responder = responder_for(**setup())
 
     async def replies(prompts: list[str], together: bool) -> int:
-        asked = [responder.reply(ChatRequest().followed_by("User", text)) for text in prompts]
+        asked = [responder.reply(Order().followed_by("User", text)) for text in prompts]
         answers = await asyncio.gather(*asked) if together else [await each for each in asked]
         return sum(len(answer.candidates) for answer in answers)
 

@@ -1,0 +1,37 @@
+"""Whether a submission's weights could be converted again after a teardown."""
+
+from collections.abc import Callable
+
+from audition.checkpoint.source import HubAccess
+from audition.errors import AuditionError
+from audition.registry import Registry
+from audition.submission.location import is_on_hub
+
+AccessFor = Callable[[str | None, bool], HubAccess]
+"""From a submission's token block, and whether it came through the gateway."""
+
+
+def only_copy(registry: Registry, access_for: AccessFor, submission_id: str) -> str | None:
+    """Why the store may hold the only copy, or None if the Hub still has each pinned commit.
+
+    A folder or a fine-tune never counts as a second copy: it can be deleted at any time.
+    """
+    from audition.checkpoint.snapshot import pin
+
+    record, submissions = registry.records.get(submission_id), registry.submissions
+    submission, commits = record.submission, submissions.commits(submission_id)
+    stored = {
+        "model": record.artifact_uri and submission.model_repo,
+        "reward": record.reward_artifact_uri and submission.reward_repo,
+    }
+    for role, repo in stored.items():
+        if not repo:
+            continue
+        if not is_on_hub(repo):
+            return f"its {role} weights did not come from the Hub, and may be the only copy"
+        try:
+            access = access_for(submission.hub_token_block, submissions.is_remote(submission_id))
+            pin(repo, "main", access, pinned=commits.get(role, {}), fingerprint=False)
+        except AuditionError as error:
+            return f"its {role} weights cannot be had from the Hub again ({error.code})"
+    return None

@@ -1,0 +1,22 @@
+"""What a service is asked for: a chat, with what OpenAI's routes add to one."""
+
+from pydantic import Field
+
+from audition.prompting.chat import ChatRequest
+from audition.submission import GenerationParams
+from audition.submission.fields import Text, validated
+from audition.submission.schema import SamplingField
+
+
+class Order(ChatRequest):
+    raw_prompt: Text | None = Field(None, description="Continue this text, in place of the chat.")
+    max_tokens: int | None = Field(None, ge=1, description="Applies if below the submission's.")
+    stop: list[Text] = Field(default_factory=list, max_length=64, description="More stop words.")
+    sampling: dict[SamplingField, float] = Field(default_factory=dict)
+
+    def params(self, submitted: GenerationParams) -> GenerationParams:
+        """The submission's settings, with this order's changes."""
+        if not (self.max_tokens or self.sampling):
+            return submitted
+        most = min(self.max_tokens or submitted.output_tokens, submitted.output_tokens)
+        return validated(GenerationParams, dict(submitted, **self.sampling, max_output_tokens=most))

@@ -1,0 +1,176 @@
+"""OpenAI's request bodies, and what each asks of a service."""
+
+import re
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from audition.errors import Problem, RefusedError
+from audition.serving.order import Order
+from audition.submission import Submission
+from audition.submission.fields import Text, Typed, mistake, validated
+from audition.submission.schema import SamplingField
+
+# These promise another kind of answer, so ignoring them would mislead. Each has its idle values.
+_UNSUPPORTED: dict[str, tuple[Any, ...]] = {
+    "n": (1,),
+    "logprobs": (False,),
+    "tool_choice": ("auto", "none"),
+    "function_call": ("auto", "none"),
+    "audio": (),
+    "response_format": ({"type": "text"},),
+    "echo": (False,),
+    "suffix": ("",),
+}
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
+_SAMPLING = get_args(SamplingField)
+# SillyTavern's names for the system messages that hold example dialogue.
+_EXAMPLE_ROLES = {"example_user": "user", "example_assistant": "assistant"}
+_MOST_IGNORED = 100
+
+
+def _as_text(content: Any) -> Any:
+    if not isinstance(content, list):
+        return content
+    texts = [part.get("text") if isinstance(part, dict) else None for part in content]
+    if not all(isinstance(text, str) for text in texts):
+        raise mistake("has a part that is not text", "Send only text.")
+    return "\n".join(map(str, texts))
+
+
+def _one_prompt(prompt: Any) -> Any:
+    if not isinstance(prompt, list):
+        return prompt
+    if len(prompt) != 1 or not isinstance(prompt[0], str):
+        raise mistake("is a batch, or token ids", "Send one prompt, as text.")
+    return prompt[0]
+
+
+class CompletionMessage(Typed):
+    model_config = ConfigDict(extra="ignore")
+
+    role: Literal["system", "developer", "user", "assistant"]
+    content: Annotated[Text, BeforeValidator(_as_text)]
+    name: Annotated[Text, Field(max_length=200)] | None = None
+
+
+class StreamOptions(Typed):
+    model_config = ConfigDict(extra="ignore")
+
+    include_usage: bool = False
+
+
+class OpenAIRequest(Typed):
+    """Fields that have no effect are named in the answer's `Audition-Ignored` header."""
+
+    model_config = ConfigDict(extra="allow")
+
+    model: Text = Field(description="A submission's id.")
+    stream: bool = Field(False, description="The stream starts once the candidates are ranked.")
+    stream_options: StreamOptions = Field(default_factory=StreamOptions)
+    seed: int | None = None
+    stop: Annotated[list[Text], Field(max_length=64)] | Text = Field(default_factory=list)
+    max_tokens: int | None = Field(None, ge=1, description="Applies if below the submission's.")
+    max_completion_tokens: int | None = Field(None, ge=1, description="The same.")
+    user: Text | None = Field(None, description="Your app's user, who gets a prompt cache apart.")
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+
+    def order(self, submission: Submission) -> Order:
+        allowed = set[str](submission.request_overrides)
+        sampling = self.model_dump(include=allowed, exclude_none=True)
+        if sampling.get("top_k") in (0, -1):  # How vLLM's clients switch it off.
+            sampling["top_k"] = 2**31 - 1
+        limits = self.model_dump(include=set(_TOKEN_LIMITS), exclude_none=True)
+        changes = {
+            "stop": [self.stop] if isinstance(self.stop, str) else self.stop,
+            "max_tokens": min(limits.values(), default=None),
+            "sampling": sampling,
+        }
+        given = {name: value for name, value in changes.items() if value}
+        return validated(Order, {**self._input(), "seed": self.seed, **given})
+
+    def ignored(self, submission: Submission) -> list[str]:
+        """The fields that ask for something other than what the reply gets."""
+        params = submission.generation_params
+        names = [
+            name for name in _TOKEN_LIMITS if (getattr(self, name) or 0) > params.output_tokens
+        ]
+        names += [
+            name
+            for name in _SAMPLING
+            if name not in submission.request_overrides
+            and getattr(self, name) not in (None, getattr(params, name))
+        ]
+        # A name goes into a header only if it is plainly a field's.
+        names += [
+            name
+            for name, value in (self.model_extra or {}).items()
+            if value and name not in _UNSUPPORTED and re.fullmatch(r"\w{1,40}", name, re.ASCII)
+        ]
+        return names[:_MOST_IGNORED]
+
+    def _input(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+
+class TextCompletionRequest(OpenAIRequest):
+    prompt: Annotated[Text, BeforeValidator(_one_prompt)] = Field(
+        description="Continued as it is: no formatter applies, and its control tokens count."
+    )
+
+    def _input(self) -> dict[str, Any]:
+        return {"raw_prompt": self.prompt}
+
+
+class ChatCompletionRequest(OpenAIRequest):
+    messages: list[CompletionMessage] = Field(min_length=1)
+
+    def _input(self) -> dict[str, Any]:
+        names = self._names()
+        memory, examples, history = list[str](), list[str](), list[dict[str, str]]()
+        for message in self.messages:
+            if message.role in names:
+                history.append({"sender": names[message.role], "message": message.content})
+            elif role := _EXAMPLE_ROLES.get(message.name or ""):
+                examples.append(f"{names[role]}: {message.content}")
+            elif history:  # It keeps its place. Many models take no system turn in mid-chat.
+                history.append({"sender": names["user"], "message": f"[System: {message.content}]"})
+            else:
+                (examples or memory).append(message.content)
+        return {
+            "memory": "\n".join(memory),
+            "prompt": "\n".join(examples),
+            "bot_name": names["assistant"],
+            "user_name": names["user"],
+            "chat_history": history,
+        }
+
+    def _names(self) -> dict[str, str]:
+        names = {"assistant": "Bot", "user": "User"}
+        names |= {m.role: m.name for m in self.messages if m.name and m.role in names}
+        if names["user"] == names["assistant"]:
+            raise RefusedError(
+                "invalid_field",
+                f"The user and the assistant are both called {names['user']!r}.",
+                "Give one of them another `name`.",
+            )
+        return names
+
+
+T = TypeVar("T", bound=OpenAIRequest)
+
+
+def read_request(kind: type[T], fields: dict[str, Any]) -> T:
+    problems = [
+        Problem("invalid_field", f"`{name}` is not supported.", "Leave it out.")
+        for name, idle in _UNSUPPORTED.items()
+        if fields.get(name) not in (None, *idle)
+    ]
+    if problems:
+        raise RefusedError.of(problems)
+    return validated(kind, fields)
