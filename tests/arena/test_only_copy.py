@@ -24,6 +24,7 @@ def stored(registry, repo, commit=None, **fields):
 def test_weights_can_be_made_again_only_while_the_hub_has_the_pinned_commit(
     registry, hub, why_kept, tmp_path
 ):
+    hub.repos.pop("copy/model", None)
     commit = hub.publish("copy/model", save(tiny(), tmp_path / "a"), token="the-token")
     model = stored(registry, "copy/model", commit, hub_token_block="the-token")
     hub.publish("copy/model", save(tiny(seed=1), tmp_path / "b"))

@@ -33,6 +33,7 @@ OWN_MODEL = {
     "GET /submissions/{submission_id}",
     "GET /v1/models/{submission_id}",
     "POST /v1/chat/completions",
+    "POST /v1/completions",
     "POST /models/{submission_id}/cancel",
     "POST /models/{submission_id}/chat",
     "POST /models/{submission_id}/deactivate",
@@ -52,6 +53,7 @@ def call(caller, route, **values):
         "/battles": {"user_id": "u"},
         "/battles/{battle_id}/vote": {"winner": "a"},
         "/models/submit": {"model_repo": "o/new"},
+        "/v1/completions": {"model": values["submission_id"], "prompt": "Hi"},
         "/v1/chat/completions": {
             "model": values["submission_id"],
             "messages": [{"role": "user", "content": "Hi"}],

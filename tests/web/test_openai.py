@@ -71,8 +71,7 @@ def figures(usage):
 
 def test_usage_and_finish_reason_are_true_streamed_or_not(real):
     model, client, tokenizer, greedy = real
-    text = tokenizer.apply_chat_template(HELLO, add_generation_prompt=True, tokenize=False)
-    ids = tokenizer.encode(text)
+    ids = tokenizer.apply_chat_template(HELLO, add_generation_prompt=True)["input_ids"]
     for limit, most in (({}, 12), ({"max_tokens": 5}, 5), ({"max_completion_tokens": 3}, 3)):
         made, options = greedy(ids, most), {"model": model, "messages": HELLO, **limit}
         whole = client.chat.completions.create(**options)
@@ -92,6 +91,7 @@ def test_usage_and_finish_reason_are_true_streamed_or_not(real):
     assert (stopped.choices[0].finish_reason, stopped.usage.completion_tokens) == ("stop", 4)
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")  # The route is, at OpenAI.
 def test_a_text_completion_continues_the_prompt_as_it_is_written(real):
     model, client, tokenizer, greedy = real
     prompt = "<|im_start|>user\nHello<|im_end|>\nThe"

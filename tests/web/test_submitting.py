@@ -124,7 +124,7 @@ def test_only_an_admin_undoes_an_admins_deactivation(site, stoppers, may_redeplo
         *_, (_, _, parameters) = site.prefect.runs.values()
         site.registry.submissions.move(status=Status.INACTIVE, **parameters)
     answer = site.caller("dev-1").post(f"/models/{model}/redeploy")
-    assert refusal(answer)[0] == (202 if may_redeploy else 403)
+    assert answer.status_code == (202 if may_redeploy else 403)
     if not may_redeploy:
         assert len(site.prefect.runs) == len(stoppers)
         assert site.caller("operator", "admin").post(f"/models/{model}/redeploy").status_code == 202
