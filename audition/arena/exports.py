@@ -10,10 +10,12 @@ from audition.records.arena import VoteExport
 from audition.registry import Registry
 
 
-def export_pairs(registry: Registry | None, path: Path) -> VoteExport:
+def export_pairs(registry: Registry | None, path: Path, *, replace: bool = False) -> VoteExport:
     """The file appears whole or not at all, and only its owner can read it."""
     if path.exists() and not path.is_file():
         raise _unwritable(path, "it is not a plain file")
+    if path.exists() and not replace:  # Only to fail early: `_create` decides.
+        raise _exists(path)
     try:
         descriptor, draft = tempfile.mkstemp(prefix=".votes-", suffix=".draft", dir=path.parent)
     except OSError as error:
@@ -37,10 +39,32 @@ def export_pairs(registry: Registry | None, path: Path) -> VoteExport:
                 "was not written.",
                 "Export again after more votes, and before `retention_hours` has passed.",
             )
-        Path(draft).replace(path)
+        if replace:
+            Path(draft).replace(path)
+        else:
+            _create(path, Path(draft))
+    except FileExistsError:
+        raise _exists(path) from None
     finally:
         Path(draft).unlink(missing_ok=True)
     return VoteExport(file=str(path), pairs=pairs, skipped=alike)
+
+
+def _create(path: Path, draft: Path) -> None:
+    """Give the draft its name, or raise FileExistsError if that is taken."""
+    try:
+        path.hardlink_to(draft)
+    except OSError:  # FAT and some network mounts have no hard links.
+        path.touch(mode=0o600, exist_ok=False)
+        draft.replace(path)
+
+
+def _exists(path: Path) -> RefusedError:
+    return RefusedError(
+        "output_exists",
+        f"{path} exists, and may hold battles that are no longer kept here.",
+        "Name another file, or give --replace (in Python, replace=True).",
+    )
 
 
 def _unwritable(path: Path, reason: str | None) -> RefusedError:

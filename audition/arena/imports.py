@@ -1,70 +1,199 @@
-"""Adds a file's votes to the registry: all or none, and each once."""
+"""Adds a file's votes to the registry, all or none and each once, and takes them back."""
 
-import hashlib
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from audition.arena.tallies import pack
+import numpy as np
+
+from audition.arena.file_votes import FileVotes, gather, refuse_too_many, two_winners
+from audition.arena.fingerprints import Recogniser
+from audition.arena.imported_votes import (
+    Codes,
+    ImportedVotes,
+    Places,
+    VoteArray,
+    held,
+    owned,
+    pack_held,
+    pack_owned,
+    places_in,
+    renumbered,
+    result_codes,
+)
+from audition.arena.overlap import NEW, Overlap, TwoWinnersError, UnclearOverlapError
+from audition.arena.tallies import unpack
 from audition.arena.vote_files import read_votes
 from audition.errors import RefusedError
-from audition.records.arena import VoteImport
+from audition.records.arena import ImportedFile, VoteImport, VoteRemoval
 from audition.registry import Registry
-from audition.registry.votes import Fingerprint, Outcome
-
-# Rating takes memory by the square of this, and time by its cube.
-MAX_MODELS = 3000
+from audition.registry.tables import now
+from audition.registry.votes import Packed, PackedVotes, StoredImport, counted
 
 
 def import_file(registry: Registry, path: Path) -> VoteImport:
-    while True:  # Once, unless another import ends while this file is being read.
-        known = registry.votes.fingerprints()
-        file, new = unseen(read_votes(path), known)
-        if not file.votes:
-            raise RefusedError("file_malformed", f"{path.name} holds no votes.", "Check the file.")
-        counted = {outcome: votes for outcome, votes in new.items() if outcome[0] != outcome[1]}
-        packed = pack(counted)
-        earlier = (model for part in registry.votes.imported() for model in part.models)
-        if (models := len({*packed.models, *earlier})) > MAX_MODELS:
-            raise RefusedError(
-                "too_many_names",
-                f"With {path.name}, imported votes would name {models:,} models, and the limit is "
-                f"{MAX_MODELS:,}. Nothing was imported.",
-                "Check that model_a and model_b hold models' names, or leave some models out.",
+    recogniser = Recogniser(registry.votes.imports())
+    file = gather(path.name, recogniser.watch(read_votes(path)), registry.votes)
+    while True:  # Once, unless the imports change meanwhile.
+        if report := _try_import(registry, file, recogniser):
+            return report
+
+
+def imported_files(registry: Registry) -> list[ImportedFile]:
+    imports = registry.votes.imports()
+    sizes = {each.id: _size(each) for each in imports}
+    files, before = [], 0
+    for place, each in enumerate(imports, 1):
+        if each.unimported:
+            continue
+        total = sum(sizes[part.id] for part in counted(imports[:place]))
+        files.append(
+            ImportedFile(
+                id=each.id,
+                file=each.file_name,
+                votes=max(total - before, 0),
+                rows=each.rows,
+                imported_at=each.timestamp,
             )
-        if not counted or registry.votes.add_import(path.name, file, packed, known=known):
+        )
+        before = total
+    return files
+
+
+def unimport(registry: Registry, import_id: int | str) -> VoteRemoval:
+    while True:  # Once, unless the imports change meanwhile.
+        imports, packed = registry.votes.imports_with_votes()
+        gone = next((each for each in imports if str(each.id) == str(import_id)), None)
+        if not gone or gone.unimported:
+            raise import_not_found(import_id)
+        rewritten = _hand_over(gone, imports, packed) if gone.id in packed else {}
+        if registry.votes.remove_import(gone.id, rewritten, known=imports):
             break
-    submitted = {record.submission_id for record in registry.records.find()}
-    return VoteImport(
-        votes=file.votes,
-        imported=sum(counted.values()),
-        already_imported=file.votes - new.total(),
-        skipped=new.total() - sum(counted.values()),
-        models=len(packed.models),
-        submissions=len(submitted.intersection(packed.models)),
+    sums = {each: sums for each, (sums, _) in rewritten.items()}
+    after = [
+        replace(each, sums=sums.get(each.id, each.sums), unimported=each.unimported or each is gone)
+        for each in imports
+    ]
+    removed = max(_total(imports) - _total(after), 0)
+    return VoteRemoval(id=gone.id, file=gone.file_name, votes=removed)
+
+
+def import_not_found(import_id: int | str) -> RefusedError:
+    return RefusedError(
+        "import_not_found",
+        f"No import has the id {import_id!r:.80}, or it was taken back.",
+        "See `audition votes imports`.",
     )
 
 
-def unseen(
-    votes: Iterable[tuple[Outcome, str]], known: Collection[Fingerprint]
-) -> tuple[Fingerprint, Counter[Outcome]]:
-    """A file's fingerprint, and those of its votes that no known file has brought in.
+def _try_import(registry: Registry, file: FileVotes, recogniser: Recogniser) -> VoteImport | None:
+    """Returns None, and stores nothing, if another import or unimport got in first."""
+    imports, packed = registry.votes.imports_with_votes()
+    same = [each.id for each in imports if each.id in recogniser.same and not each.unimported]
+    if same or not len(file.votes):
+        return _report(file, same[0] if same else None)
 
-    Equal rows are separate votes, so only whole files can be recognised: one with the same votes
-    in any order, or one that this file begins with, because it has grown since.
-    """
-    lengths, beginnings = {file.votes for file in known}, {file.in_order for file in known}
-    in_order, in_any_order, count = hashlib.sha256(), 0, 0
-    new: Counter[Outcome] = Counter()
-    for count, (outcome, vote_id) in enumerate(votes, 1):
-        row = "\0".join((*outcome, vote_id)).encode(errors="backslashreplace")
-        digest = hashlib.blake2b(row, digest_size=16).digest()
-        in_order.update(digest)
-        in_any_order += int.from_bytes(digest)
-        new[outcome] += 1
-        if count in lengths and in_order.hexdigest() in beginnings:
-            new.clear()
-    file = Fingerprint(count, in_order.hexdigest(), f"{in_any_order:x}")
-    if any(file.in_any_order == other.in_any_order for other in known):
-        new.clear()
-    return file, new
+    models = sorted({*file.models, *(m for each in counted(imports) for m in each.sums.models)})
+    refuse_too_many(file.name, len(models))
+    known = ImportedVotes.of(imports, packed, models)
+    votes = renumbered(file.votes, places_in(models, file.models))
+    overlap = _overlap(file, votes, known, imports)
+    if same_id := _import_of(overlap.places, known):
+        return _report(file, same_id)
+
+    is_new = overlap.places == NEW
+    votes["serial"][~is_new] = known.votes["serial"][overlap.places[~is_new]]
+    votes["serial"][is_new] = known.next_serial() + np.arange(is_new.sum())
+    sums, own = pack_owned(votes[is_new], models)
+    import_id = imports[-1].id + 1 if imports else 1
+    new = StoredImport(import_id, now(), file.name, file.rows, sums, sorted(recogniser.included))
+    if not registry.votes.add_import(
+        new, PackedVotes(pack_held(votes["serial"]), own), known=imports
+    ):
+        return None
+
+    added = max(_total([*imports, new]) - _total(imports), 0)
+    only_sums = [each.sums for each in counted([*imports, new]) if each.fingerprint]
+    unverified = int(overlap.unverified(_summed_results(only_sums, models)).sum())
+    submitted = {record.submission_id for record in registry.records.find()}
+    return _report(
+        file,
+        import_id,
+        added,
+        unverified=min(unverified, added),
+        models=len(sums.models),
+        submissions=len(submitted.intersection(sums.models)),
+    )
+
+
+def _overlap(
+    file: FileVotes, votes: VoteArray, known: ImportedVotes, imports: Sequence[StoredImport]
+) -> Overlap:
+    names = {each.id: f"import {each.id} ({each.file_name})" for each in imports}
+    try:
+        return Overlap(votes, known)
+    except TwoWinnersError as error:
+        other = f"a vote of {names[error.import_id or 0]}"
+        correction = f"correct the line, or first run `audition votes unimport {error.import_id}`"
+        raise two_winners(file.name, file.lines[error.row], other, correction) from None
+    except UnclearOverlapError as error:
+        raise RefusedError(
+            "file_ambiguous",
+            f"{file.name} shares a long run of votes with {names[error.import_id]}, and no ids "
+            "tell which others it shares. Nothing was imported.",
+            f"Run `audition votes unimport {error.import_id}`. Then import one file with all the "
+            "votes, or files in which each vote keeps its id.",
+        ) from None
+
+
+def _import_of(places: Places, known: ImportedVotes) -> int | None:
+    """The import that holds these votes and no others."""
+    if (places == NEW).any():
+        return None
+    wanted = np.sort(places)
+    same = (each for each in known.packed if np.array_equal(np.sort(known.held_by(each)), wanted))
+    return min(same, default=None)
+
+
+def _report(file: FileVotes, import_id: int | None, imported: int = 0, **more: int) -> VoteImport:
+    return VoteImport(
+        id=import_id,
+        votes=file.rows,
+        imported=imported,
+        already_imported=file.rows - file.skipped - imported,
+        skipped=file.skipped,
+        repeated=file.repeated,
+        cast_here=file.cast_here,
+        **more,
+    )
+
+
+def _hand_over(
+    gone: StoredImport, imports: Sequence[StoredImport], packed: Mapping[int, PackedVotes]
+) -> dict[int, tuple[Packed, bytes]]:
+    """Give each vote that an import owns to the next one that holds it. Returns all that change."""
+    models = sorted({model for each in imports if each.id in packed for model in each.sums.models})
+    votes = owned(gone, packed[gone.id], models)
+    rewritten = {gone.id: pack_owned(votes[:0], models)}
+    for heir in (each for each in imports if each.id > gone.id and each.id in packed):
+        shared = np.isin(votes["serial"], held(packed[heir.id]))
+        if shared.any():
+            joined = np.concatenate([votes[shared], owned(heir, packed[heir.id], models)])
+            rewritten[heir.id], votes = pack_owned(joined, models), votes[~shared]
+    return rewritten
+
+
+def _summed_results(parts: Sequence[Packed], models: list[str]) -> Codes:
+    codes = [np.empty(0, np.uint64)]
+    for part in parts:
+        places, (winner, loser, tied, _) = places_in(models, part.models), unpack(part)
+        codes.append(result_codes(places[winner], places[loser], tied))
+    return np.concatenate(codes)
+
+
+def _total(imports: Sequence[StoredImport]) -> int:
+    return sum(map(_size, counted(imports)))
+
+
+def _size(stored: StoredImport) -> int:
+    return int(unpack(stored.sums)[-1].sum())

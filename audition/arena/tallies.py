@@ -41,8 +41,7 @@ class Tallies:
         counts = np.zeros((2, len(models), len(models)))
         for part in parts:
             place = np.array([places[model] for model in part.models], dtype=int)
-            rows = np.frombuffer(zlib.decompress(part.tallies), _STORED).reshape(-1, 4)
-            model, opponent, tied, votes = rows.T
+            model, opponent, tied, votes = unpack(part)
             np.add.at(counts, (tied, place[model], place[opponent]), votes)
         return cls(models, counts[0], counts[1] + counts[1].T)
 
@@ -93,4 +92,13 @@ def pack(counts: Mapping[Outcome, int]) -> Packed:
         else (place[a], place[b], winner == "tie", votes)
         for (a, b, winner), votes in counts.items()
     )
-    return Packed(models, zlib.compress(np.fromiter(rows, (_STORED, 4)).tobytes(), level=1))
+    return pack_rows(models, np.fromiter(rows, (_STORED, 4)))
+
+
+def pack_rows(models: list[str], rows: NDArray[np.integer]) -> Packed:
+    return Packed(models, zlib.compress(rows.astype(_STORED).tobytes(), level=1))
+
+
+def unpack(part: Packed) -> NDArray[np.uint32]:
+    """The four columns of the stored form."""
+    return np.frombuffer(zlib.decompress(part.tallies), _STORED).reshape(-1, 4).T

@@ -5,11 +5,13 @@ import io
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from audition.errors import RefusedError, listed
 from audition.records.arena import Winner
@@ -21,6 +23,9 @@ MAX_LINE_LENGTH = 16 << 20
 _COLUMNS = ("model_a", "model_b", "winner")
 _REQUIRED = frozenset(_COLUMNS)
 _IDS = ("id", "battle_id", "question_id")
+_OPTIONAL = ("vote_id", *_IDS, "judge", "tstamp")
+_NO_VALUE = frozenset(("", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"))
+_ROUNDED = re.compile(r"\d([.,]\d+)?[Ee]\+\d+")
 _WINNERS: dict[str, Winner] = {
     "model_a": "a",
     "model_b": "b",
@@ -33,7 +38,20 @@ _FIX = "Give CSV or JSONL with the fields model_a, model_b and winner."
 _UNNAMED = ("lacks the name of model_a or model_b", "Name both models, as text.")
 
 _Row = tuple[int, Sequence[Any]]
-"""A line's number, with its model_a, model_b, winner and id."""
+"""A line's number, with the values of `_COLUMNS`, of `_OPTIONAL`, and of the first of `_IDS`."""
+
+
+class VoteRow(NamedTuple):
+    line: int
+    outcome: Outcome
+    vote_id: str
+    """Empty if the row has none."""
+    cast: str
+    """Its question, judge and time together, or empty if it lacks one."""
+    question_id: str
+    battle_id: str
+    first_id: Any
+    """The first of `_IDS` that the file has, as it stands there: a part of its fingerprint."""
 
 
 class _LineError(Exception):
@@ -41,8 +59,7 @@ class _LineError(Exception):
         self.line, self.fault, self.fix = line, fault, fix
 
 
-def read_votes(path: Path) -> Iterator[tuple[Outcome, str]]:
-    """Each vote, with its id if the file gives one."""
+def read_votes(path: Path) -> Iterator[VoteRow]:
     try:
         # A byte that cannot be read matters only in a name, and is refused there, by its line.
         with (
@@ -50,7 +67,7 @@ def read_votes(path: Path) -> Iterator[tuple[Outcome, str]]:
             io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "replace") as text,
         ):
             for line, row in _rows(_lines(text)):
-                yield _vote(line, *row)
+                yield _vote(line, row)
     except OSError as error:
         raise RefusedError(
             "file_unreadable", f"Cannot read {path}: {error.strerror}.", "Check the path."
@@ -87,12 +104,22 @@ def _json_rows(lines: Iterable[str], first: int) -> Iterator[_Row]:
             continue
         try:
             fields = json.loads(line)
-            if not fields.keys() >= _REQUIRED:
-                fields = {_key(key): value for key, value in fields.items()}
+            pick = _picker(tuple(fields.keys()))
         except (ValueError, AttributeError, RecursionError):
             raise _LineError(number, "is not one JSON object") from None
-        vote_id = next((fields[name] for name in _IDS if name in fields), None)
-        yield number, (*map(fields.get, _COLUMNS), vote_id)
+        yield number, pick([*fields.values(), None])
+
+
+@lru_cache(maxsize=256)
+def _picker(titles: tuple[str, ...]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Picks a `_Row` from a JSON object's values, which must be followed by None."""
+    exact = {title: place for place, title in enumerate(titles)}
+    places = {_key(title): place for title, place in exact.items()}
+    if as_written := exact.keys() >= _REQUIRED:
+        places |= exact
+    ids = exact if as_written else places
+    first_id = next((ids[name] for name in _IDS if name in ids), -1)
+    return itemgetter(*(places.get(name, -1) for name in (*_COLUMNS, *_OPTIONAL)), first_id)
 
 
 def _csv_rows(lines: Iterable[str], first: int, delimiter: str) -> Iterator[_Row]:
@@ -105,8 +132,8 @@ def _csv_rows(lines: Iterable[str], first: int, delimiter: str) -> Iterator[_Row
         header = list(map(_key, titles))
         if repeated := [name for name in _COLUMNS if header.count(name) != 1]:
             raise _LineError(number, f"does not name {listed(repeated)} exactly once")
-        ids = [name for name in _IDS if name in header]
-        places = [header.index(name) for name in (*_COLUMNS, *ids[:1])]
+        names = (*_COLUMNS, *_OPTIONAL, next((name for name in _IDS if name in header), "id"))
+        pick = itemgetter(*(header.index(name) if name in header else -1 for name in names))
         number = first + reader.line_num
         for cells in reader:
             if "".join(cells[len(header) :]).strip():
@@ -114,13 +141,14 @@ def _csv_rows(lines: Iterable[str], first: int, delimiter: str) -> Iterator[_Row
                 raise _LineError(number, "has more cells than the header", fix)
             if cells != titles and any(map(str.strip, cells)):
                 cells += [""] * (len(header) - len(cells))
-                yield number, [cells[place] for place in places]
+                yield number, pick([*cells, None])
             number = first + reader.line_num
     except csv.Error as error:
         raise _LineError(number, f"is not CSV ({error})", "Check its double quotes.") from None
 
 
-def _vote(line: int, a: Any, b: Any, winner: Any, vote_id: Any = None) -> tuple[Outcome, str]:
+def _vote(line: int, row: Sequence[Any]) -> VoteRow:
+    a, b, winner, vote_id, row_id, battle_id, question_id, judge, tstamp, first_id = row
     if not (isinstance(winner, str) and (side := _WINNERS.get(_key(winner)))):
         fault = f"has the winner {winner!r:.80}" if winner else "has no winner"
         raise _LineError(line, fault, "Use model_a, model_b, tie or tie (bothbad).")
@@ -128,10 +156,38 @@ def _vote(line: int, a: Any, b: Any, winner: Any, vote_id: Any = None) -> tuple[
         raise _LineError(line, *_UNNAMED)
     try:
         outcome = _name(a), _name(b), side
+        battle_id = _id(battle_id)
+        vote_id = _id(vote_id) or _id(row_id) or battle_id
+        question_id = "" if vote_id else _text(question_id)
+        cast = question_id and _cast(question_id, _text(judge), _text(tstamp))
     except ValueError as error:
         raise _LineError(line, *error.args) from None
+    return VoteRow(line, outcome, vote_id, cast, question_id, battle_id or vote_id, first_id)
+
+
+def _text(value: Any) -> str:
+    if value is None:
+        return ""
     # pandas saves a column of whole numbers as 12.0 once it has a gap.
-    return outcome, "" if vote_id is None else str(vote_id).strip().removesuffix(".0")
+    text = str(value).strip().removesuffix(".0")
+    return "" if text.lower() in _NO_VALUE else text
+
+
+def _id(value: Any) -> str:
+    if value is None:
+        return ""
+    if "+" in (text := _text(value)) and _ROUNDED.fullmatch(text):
+        fix = "Save the ids as text, from the original file."
+        raise ValueError(f"has the id {text}, a long number that was rounded", fix)
+    return text
+
+
+def _cast(question_id: str, judge: str, tstamp: str) -> str:
+    if not (judge and tstamp):
+        return ""
+    with suppress(ValueError):
+        tstamp = repr(float(tstamp.replace(",", ".")))
+    return f"{question_id}\0{judge}\0{tstamp}"
 
 
 @lru_cache(maxsize=4096)

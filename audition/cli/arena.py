@@ -11,7 +11,7 @@ from audition.cli.output import print_json, print_table, say
 from audition.errors import RefusedError
 
 app = typer.Typer(rich_markup_mode=None)
-votes = typer.Typer(rich_markup_mode=None, help="Bring votes in, or write them out to train on.")
+votes = typer.Typer(rich_markup_mode=None, help="Import votes, take them back, or export them.")
 app.add_typer(votes, name="votes")
 
 
@@ -23,20 +23,46 @@ def import_votes(
     json: Json = False,
     verbose: Verbose = False,
 ) -> int:
-    """Add a file's votes. A file that was imported before counts once."""
+    """Add a file's votes. A vote that is already here counts once."""
     counts = audition.Client().import_votes(file)
     print_json(counts) if json else say(counts.summary())
+    return 0
+
+
+@votes.command("imports")
+def list_imports(json: Json = False, verbose: Verbose = False) -> int:
+    """List the imported files, with the votes that each adds to those before it."""
+    files = audition.Client().vote_imports()
+    if json:
+        print_json(files)
+    elif files:
+        print_table([("id", "file", "votes", "rows", "imported"), *(each.row() for each in files)])
+    else:
+        say("No votes are imported. `audition votes import FILE` adds some.", aside=True)
+    return 0
+
+
+@votes.command("unimport")
+def unimport_votes(
+    import_id: Annotated[str, typer.Argument(metavar="ID", help="From `audition votes imports`.")],
+    json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Take back an import. The votes that another import also holds stay."""
+    removal = audition.Client().unimport_votes(import_id)
+    print_json(removal) if json else say(removal.summary())
     return 0
 
 
 @votes.command("export")
 def export_votes(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The JSONL file to write.")],
+    replace: Annotated[bool, typer.Option("--replace", help="Replace FILE if it exists.")] = False,
     json: Json = False,
     verbose: Verbose = False,
 ) -> int:
     """Write the decided battles as preference pairs, to fine-tune on."""
-    counts = audition.Client().export_votes(file)
+    counts = audition.Client().export_votes(file, replace=replace)
     print_json(counts) if json else say(counts.summary())
     return 0
 

@@ -17,7 +17,14 @@ from audition.submission.fields import validated
 if TYPE_CHECKING:
     from audition.client.local import Local
     from audition.client.remote import Remote
-    from audition.records.arena import Decision, Standings, VoteExport, VoteImport
+    from audition.records.arena import (
+        Decision,
+        ImportedFile,
+        Standings,
+        VoteExport,
+        VoteImport,
+        VoteRemoval,
+    )
     from audition.records.finetune import Finetuned
     from audition.records.upkeep import Diagnosis, Reconciliation
     from audition.stack.control import StackInfo
@@ -195,12 +202,23 @@ class Client:
         return self._side.leaderboard()
 
     def import_votes(self, path: str | os.PathLike[str]) -> "VoteImport":
-        """Add the votes in a CSV or JSONL file. The same file counts once."""
+        """Add the votes in a CSV or JSONL file. A vote that is already here counts once."""
         return self._local("votes import").import_votes(Path(path))
 
-    def export_votes(self, path: str | os.PathLike[str]) -> "VoteExport":
-        """Write the battles that have a winner and their conversation as JSONL preference pairs."""
-        return self._local("votes export").export_votes(Path(path))
+    def vote_imports(self) -> "builtins.list[ImportedFile]":
+        """The imported files, oldest first."""
+        return self._local("votes imports").vote_imports()
+
+    def unimport_votes(self, import_id: int | str) -> "VoteRemoval":
+        """Take back an import. The votes that another import also holds stay."""
+        return self._local("votes unimport").unimport_votes(import_id)
+
+    def export_votes(self, path: str | os.PathLike[str], *, replace: bool = False) -> "VoteExport":
+        """Write the battles that have a winner and their conversation as JSONL preference pairs.
+
+        A file that exists is refused, unless `replace` is set.
+        """
+        return self._local("votes export").export_votes(Path(path), replace)
 
     def auto_deactivate(self, dry_run: bool = False) -> "Decision":
         """Apply the retirement policy now, or with `dry_run` only say what it would do."""

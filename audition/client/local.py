@@ -32,7 +32,14 @@ from audition.stack.waiting import OnUpdate, Waiter
 from audition.submission import Source, read_source
 
 if TYPE_CHECKING:
-    from audition.records.arena import Decision, Standings, VoteExport, VoteImport
+    from audition.records.arena import (
+        Decision,
+        ImportedFile,
+        Standings,
+        VoteExport,
+        VoteImport,
+        VoteRemoval,
+    )
     from audition.records.finetune import Finetuned
     from audition.records.upkeep import Diagnosis, Reconciliation
     from audition.training.reading import FinetuneSource
@@ -176,11 +183,23 @@ class Local:
 
         return import_votes(self._created_registry(), path)
 
-    def export_votes(self, path: Path) -> "VoteExport":
+    def vote_imports(self) -> "list[ImportedFile]":
+        from audition.arena.imports import imported_files
+
+        return imported_files(self._registry) if self._can_read() else []
+
+    def unimport_votes(self, import_id: int | str) -> "VoteRemoval":
+        from audition.arena.imports import import_not_found, unimport
+
+        if not self._can_read():
+            raise import_not_found(import_id)
+        return unimport(self._registry, import_id)
+
+    def export_votes(self, path: Path, replace: bool) -> "VoteExport":
         from audition.arena.exports import export_pairs
 
         registry = self._registry if self._can_read() else None
-        return export_pairs(registry, path.expanduser().resolve())
+        return export_pairs(registry, path.expanduser().resolve(), replace=replace)
 
     def auto_deactivate(self, dry_run: bool) -> "Decision":
         from audition.stack.arena import auto_deactivate

@@ -94,25 +94,62 @@ class Standings(list[Standing]):
 class VoteImport(Data):
     """Each of a file's `votes` is `imported`, `already_imported` or `skipped`."""
 
+    id: int | None
+    """The import that holds the file: an earlier one for the same file, None if none is needed."""
     votes: int
     imported: int
     already_imported: int
     skipped: int
     """Battles of a model against itself, which say nothing."""
-    models: int
+    repeated: int = 0
+    """Of `already_imported`, the rows whose vote is on an earlier line of the file."""
+    cast_here: int = 0
+    """Of `already_imported`, the votes that were cast in this arena."""
+    unverified: int = 0
+    """Of `imported`, those that look like earlier votes, where the ids do not settle it."""
+    models: int = 0
     """How many the newly imported votes name."""
-    submissions: int
+    submissions: int = 0
     """How many of those models are submissions here."""
 
     def summary(self) -> str:
         models = f"{self.models:,} models, {self.submissions:,} of them submitted here"
-        votes = "1 vote" if self.imported == 1 else f"{self.imported:,} votes"
+        before = self.already_imported - self.repeated - self.cast_here
         parts = {
-            f"Imported {votes} on {models}.": self.imported,
-            f"{self.already_imported:,} votes were imported before.": self.already_imported,
+            f"Imported {_votes(self.imported)} on {models}, as import {self.id}.": self.imported,
+            f"{_votes(before, 'was', 'were')} imported before.": before,
+            f"{_votes(self.cast_here, 'was', 'were')} cast here.": self.cast_here,
+            f"{_votes(self.repeated, 'repeats', 'repeat')} an earlier line.": self.repeated,
             f"Skipped {self.skipped:,} battles of a model against itself.": self.skipped,
+            f"{_votes(self.unverified, 'was', 'were')} taken as new, though the ids do not tell "
+            "them from earlier imports' votes. If the files overlap, run "
+            f"`audition votes unimport {self.id}`.": self.unverified,
         }
         return " ".join(part for part, count in parts.items() if count)
+
+
+class ImportedFile(Data):
+    id: int
+    file: str
+    votes: int
+    """How many it adds to the imports before it."""
+    rows: int
+    """How many the file had."""
+    imported_at: datetime
+
+    def row(self) -> list[str]:
+        when = f"{self.imported_at:%Y-%m-%d %H:%M} UTC"
+        return [str(self.id), self.file, f"{self.votes:,}", f"{self.rows:,}", when]
+
+
+class VoteRemoval(Data):
+    id: int
+    file: str
+    votes: int
+    """How many left the ratings. Those that another import also holds did not."""
+
+    def summary(self) -> str:
+        return f"Took back import {self.id} ({self.file}): {_votes(self.votes)} left the ratings."
 
 
 class VoteExport(Data):
@@ -171,6 +208,10 @@ class Decision(Data):
 
     def _repr_html_(self) -> str:
         return html_table(("action", "target", "reason"), self.rows())
+
+
+def _votes(count: int, singular: str = "", plural: str = "") -> str:
+    return (f"1 vote {singular}" if count == 1 else f"{count:,} votes {plural}").rstrip()
 
 
 def _score(standing: Standing, topic: str) -> float | None:

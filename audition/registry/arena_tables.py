@@ -41,7 +41,7 @@ tallies = sa.Table(
     sa.Column("votes", sa.BigInteger, nullable=False),
 )
 
-# A file's tallies are one value, so an import of any size is one short write.
+# A file's votes are one value, so an import of any size is one short write.
 vote_imports = sa.Table(
     "vote_imports",
     metadata,
@@ -49,10 +49,24 @@ vote_imports = sa.Table(
     sa.Column("timestamp", Moment, nullable=False),
     sa.Column("file_name", Text, nullable=False),
     sa.Column("votes", sa.BigInteger, nullable=False),
-    sa.Column("in_order", Text, nullable=False),
-    sa.Column("in_any_order", Text, nullable=False),
+    # The file's fingerprints, which only an import with no row in `imported_votes` has.
+    sa.Column("in_order", Text),
+    sa.Column("in_any_order", Text),
     sa.Column("models", Json, nullable=False),
     sa.Column("tallies", sa.LargeBinary, nullable=False),
+    # The ids of the fingerprinted imports whose files this one begins with.
+    sa.Column("includes", Json, nullable=False, server_default="[]"),
+    # The row stays, so that its id is never given again.
+    sa.Column("unimported_at", Moment),
+)
+
+# Apart from the sums, since only importing and unimporting read it.
+imported_votes = sa.Table(
+    "imported_votes",
+    metadata,
+    sa.Column("import_id", sa.Integer, sa.ForeignKey("vote_imports.id"), primary_key=True),
+    sa.Column("held", sa.LargeBinary, nullable=False),
+    sa.Column("owned", sa.LargeBinary, nullable=False),
 )
 
 decisions = sa.Table(

@@ -1,12 +1,13 @@
-"""Votes, cast here or imported, as the sums that ratings are made from."""
+"""Votes, cast here or imported, and the sums that ratings are made from."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from datetime import datetime
 
 import sqlalchemy as sa
 
 from audition.records.arena import Winner
-from audition.registry.arena_tables import tallies, vote_imports, votes
+from audition.registry.arena_tables import imported_votes, tallies, vote_imports, votes
 from audition.registry.database import Database
 from audition.registry.tables import now
 
@@ -18,7 +19,6 @@ Outcome = tuple[str, str, Winner]
 class Fingerprint:
     """Of a file's votes, whatever their format and encoding."""
 
-    votes: int
     in_order: str
     in_any_order: str
 
@@ -31,12 +31,50 @@ class Packed:
     tallies: bytes
 
 
+@dataclass(frozen=True)
+class PackedVotes:
+    """An import's single votes, as `audition.arena.imported_votes` packs them."""
+
+    held: bytes
+    owned: bytes
+
+
+@dataclass(frozen=True)
+class StoredImport:
+    id: int
+    timestamp: datetime
+    file_name: str
+    rows: int
+    sums: Packed
+    includes: list[int]
+    """The imports with a fingerprint whose files this one begins with."""
+    fingerprint: Fingerprint | None = None
+    """Only for an import from before revision 0006, which has sums and no single votes."""
+    unimported: bool = False
+
+
+def counted(imports: Sequence[StoredImport]) -> list[StoredImport]:
+    """The imports whose sums make up the ratings.
+
+    One with a fingerprint has only the sums of what its file had gained, so it needs those that it
+    includes, even unimported. One with single votes has them all, and stands in for those.
+    """
+    wanted: set[int] = set()
+    replaced: set[int] = set()
+    for each in imports:
+        if not each.unimported:
+            wanted.add(each.id)
+            (wanted if each.fingerprint else replaced).update(each.includes)
+    return [each for each in imports if each.id in wanted and each.id not in replaced]
+
+
 class Votes:
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def exist(self) -> bool:
-        query = sa.select(tallies.select().exists() | vote_imports.select().exists())
+        imports = vote_imports.select().filter_by(unimported_at=None)
+        query = sa.select(tallies.select().exists() | imports.exists())
         with self._database.reading() as connection:
             return bool(connection.scalar(query))
 
@@ -45,24 +83,63 @@ class Votes:
             rows = connection.execute(tallies.select())
             return {(row.model_a, row.model_b, row.winner): row.votes for row in rows}
 
-    def imported(self) -> list[Packed]:
-        query = sa.select(vote_imports.c.models, vote_imports.c.tallies)
+    def of_battles(self, battle_ids: Collection[str]) -> dict[str, Outcome]:
+        """The votes that were cast here in any of these battles."""
+        query = votes.select().where(votes.c.battle_id.in_(battle_ids))
         with self._database.reading() as connection:
-            return [Packed(*row) for row in connection.execute(query)]
+            rows = connection.execute(query)
+            return {row.battle_id: (row.model_a, row.model_b, row.winner) for row in rows}
 
-    def fingerprints(self) -> set[Fingerprint]:
+    def imported(self) -> list[Packed]:
+        return [each.sums for each in counted(self.imports())]
+
+    def imports(self) -> list[StoredImport]:
+        """Oldest first, with those that were unimported."""
         with self._database.reading() as connection:
-            return _fingerprints(connection)
+            return _imports(connection)
+
+    def imports_with_votes(self) -> tuple[list[StoredImport], dict[int, PackedVotes]]:
+        with self._database.reading() as connection:
+            rows = connection.execute(imported_votes.select())
+            packed = {row.import_id: PackedVotes(row.held, row.owned) for row in rows}
+            return _imports(connection), packed
 
     def add_import(
-        self, file_name: str, file: Fingerprint, new: Packed, *, known: Collection[Fingerprint]
+        self, new: StoredImport, packed: PackedVotes, *, known: Sequence[StoredImport]
     ) -> bool:
-        """Adds nothing, and says so, if `known` is no longer all that has been imported."""
-        row = {"timestamp": now(), "file_name": file_name, **asdict(file), **asdict(new)}
+        """Returns False, and adds nothing, if the imports are no longer as `known`."""
+        row = {"id": new.id, "timestamp": new.timestamp, "file_name": new.file_name}
+        row |= {"votes": new.rows, "includes": new.includes, **asdict(new.sums)}
         with self._database.writing() as connection:
-            if not _fingerprints(connection).issubset(known):
+            if not _unchanged(connection, known):
                 return False
             connection.execute(vote_imports.insert().values(row))
+            connection.execute(imported_votes.insert().values(import_id=new.id, **asdict(packed)))
+            return True
+
+    def remove_import(
+        self,
+        import_id: int,
+        rewritten: Mapping[int, tuple[Packed, bytes]],
+        *,
+        known: Sequence[StoredImport],
+    ) -> bool:
+        """Mark an import as taken back, and store the `rewritten` imports' sums and owned votes.
+
+        Returns False, and changes nothing, if the imports are no longer as `known`.
+        """
+        with self._database.writing() as connection:
+            if not _unchanged(connection, known):
+                return False
+            connection.execute(imported_votes.delete().filter_by(import_id=import_id))
+            connection.execute(
+                vote_imports.update().filter_by(id=import_id).values(unimported_at=now())
+            )
+            for each, (sums, owned) in rewritten.items():
+                connection.execute(vote_imports.update().filter_by(id=each).values(asdict(sums)))
+                connection.execute(
+                    imported_votes.update().filter_by(import_id=each).values(owned=owned)
+                )
             return True
 
 
@@ -83,6 +160,24 @@ def cast_vote(
         connection.execute(tallies.insert().values(**outcome, votes=1))
 
 
-def _fingerprints(connection: sa.Connection) -> set[Fingerprint]:
-    query = sa.select(*vote_imports.c["votes", "in_order", "in_any_order"])
-    return {Fingerprint(*row) for row in connection.execute(query)}
+def _imports(connection: sa.Connection) -> list[StoredImport]:
+    return [
+        StoredImport(
+            id=row.id,
+            timestamp=row.timestamp,
+            file_name=row.file_name,
+            rows=row.votes,
+            sums=Packed(row.models, row.tallies),
+            includes=row.includes,
+            fingerprint=Fingerprint(row.in_order, row.in_any_order) if row.in_order else None,
+            unimported=row.unimported_at is not None,
+        )
+        for row in connection.execute(vote_imports.select().order_by(vote_imports.c.id))
+    ]
+
+
+def _unchanged(connection: sa.Connection, known: Sequence[StoredImport]) -> bool:
+    # Every change adds a row or marks one, and neither is undone.
+    query = sa.select(sa.func.count(vote_imports.c.id), sa.func.count(vote_imports.c.unimported_at))
+    imports, unimported = connection.execute(query).one()
+    return (imports, unimported) == (len(known), sum(each.unimported for each in known))

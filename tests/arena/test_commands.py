@@ -31,6 +31,9 @@ def audition(home, capsys):
 def test_reading_a_new_home_creates_nothing(audition, home):
     assert audition("leaderboard", "--json") == []
     assert audition("auto-deactivate", "--dry-run", "--json")["actions"] == []
+    assert audition("votes", "imports", "--json") == []
+    refusal = audition("votes", "unimport", 1, "--json", status=2)
+    assert refusal["error"]["code"] == "import_not_found"
     assert not home.exists()
 
 
@@ -65,6 +68,26 @@ def test_import_rate_and_rehearse_without_a_stack(audition, home, tmp_path):
     assert not (home / "stack" / "server.json").exists()
 
 
+def test_an_import_is_listed_and_taken_back(audition, tmp_path):
+    audition("votes", "import", write_votes(tmp_path / "good.csv", ("a", "b", 3, 2)))
+    board = audition("leaderboard", "--json")
+    said = audition("votes", "import", write_votes(tmp_path / "bad.csv", ("a", "b", 0, 9)))
+    assert "9 votes were taken as new" in said
+    assert "`audition votes unimport 2`" in said
+    listed = audition("votes", "imports", "--json")
+    assert [(each["id"], each["file"], each["votes"]) for each in listed] == [
+        (1, "good.csv", 5),
+        (2, "bad.csv", 9),
+    ]
+    assert "2   bad.csv   9 " in audition("votes", "imports")
+    assert audition("votes", "unimport", 2, "--json")["votes"] == 9
+    assert audition("leaderboard", "--json") == board
+    for absent in (2, 10**30, "bad.csv"):
+        refusal = audition("votes", "unimport", absent, "--json", status=2)
+        assert refusal["error"]["code"] == "import_not_found"
+    assert "5 votes left the ratings" in audition("votes", "unimport", 1)
+
+
 def test_a_bad_file_is_refused(audition, tmp_path):
     refusal = audition("votes", "import", tmp_path, "--json", status=2)
     assert refusal["error"]["code"] == "file_unreadable"
@@ -79,4 +102,10 @@ def test_votes_are_exported_without_a_stack(audition, home, tmp_path):
     battle = registry.battles.open(key_id="k", user_id="u", request=ChatRequest(), **sides)
     registry.battles.vote(battle.battle_id, "b", key_id="k")
     assert audition("votes", "export", file, "--json")["pairs"] == 1
+    assert json.loads(file.read_text())["chosen"] == "Yes."
+
+    file.write_text("earlier")
+    assert audition("votes", "export", file, "--json", status=2)["error"]["code"] == "output_exists"
+    assert file.read_text() == "earlier"
+    audition("votes", "export", file, "--replace")
     assert json.loads(file.read_text())["chosen"] == "Yes."

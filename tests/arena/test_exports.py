@@ -1,5 +1,7 @@
+import errno
 import json
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -47,11 +49,32 @@ def test_an_export_that_fails_leaves_the_earlier_file(registry, tmp_path, monkey
     (folder := tmp_path / "exports").mkdir()
     (file := folder / "pairs.jsonl").write_text("earlier")
     with pytest.raises(RefusedError, match="no_votes"):
-        export_pairs(registry, file)
+        export_pairs(registry, file, replace=True)
     monkeypatch.setattr(registry.battles, "decided", cut_short)
     with pytest.raises(TransientError):
-        export_pairs(registry, file)
+        export_pairs(registry, file, replace=True)
     for path in (folder, folder / "absent/pairs.jsonl"):
         with pytest.raises(RefusedError, match="file_unwritable"):
             export_pairs(registry, path)
     assert [(path, path.read_text()) for path in folder.iterdir()] == [(file, "earlier")]
+
+
+@pytest.mark.parametrize("hard_links", [True, False])
+def test_a_file_that_appears_during_an_export_is_kept(registry, tmp_path, monkeypatch, hard_links):
+    def overtaken():
+        file.write_text("earlier")
+        yield {}, "chosen", "rejected"
+
+    def unsupported(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    if not hard_links:
+        monkeypatch.setattr(Path, "hardlink_to", unsupported)
+    (folder := tmp_path / "exports").mkdir()
+    file = folder / "pairs.jsonl"
+    monkeypatch.setattr(registry.battles, "decided", overtaken)
+    with pytest.raises(RefusedError, match=r"output_exists.*--replace"):
+        export_pairs(registry, file)
+    assert [(path, path.read_text()) for path in folder.iterdir()] == [(file, "earlier")]
+    export_pairs(registry, other := folder / "other.jsonl")
+    assert json.loads(other.read_text())["chosen"] == "chosen"

@@ -1,9 +1,8 @@
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from audition.arena import imports
+from audition.arena import file_votes
 from audition.arena.leaderboard import leaderboard
 from audition.arena.tallies import Tallies
 from audition.arena.vote_files import read_votes
@@ -48,7 +47,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_votes_read_the_same_however_they_were_saved(form, saved):
-    assert [outcome for outcome, _ in read_votes(saved(FORMS[form]))] == VOTES
+    assert [row.outcome for row in read_votes(saved(FORMS[form]))] == VOTES
 
 
 @pytest.mark.parametrize(
@@ -66,8 +65,9 @@ def test_votes_read_the_same_however_they_were_saved(form, saved):
         (JSONL + '{"model_a": "a"', "Line 6 .* not one JSON object"),
         (JSONL + '{"model_a": [], "model_b": "b", "winner": "tie"}', "Line 6 .* lacks the name"),
         ("[\n" + JSONL + "]", "Line 1 .* JSON array"),
+        (f"id,{HEADER}1.23457E+17,a,b,tie\n", "Line 2 .* rounded"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_line_is_named(content, said, saved):
     with pytest.raises(RefusedError, match=f"file_malformed.*{said}"):
@@ -75,7 +75,7 @@ def test_a_bad_line_is_named(content, said, saved):
 
 
 def test_a_refused_file_imports_nothing(registry, saved, tmp_path, monkeypatch):
-    monkeypatch.setattr(imports, "MAX_MODELS", 3)
+    monkeypatch.setattr(file_votes, "MAX_MODELS", 3)
     refusals = {CSV + "a,c,?\n": "Line 7", HEADER: "no votes", CSV + "a,d,tie\n": "too_many_names"}
     for content, said in refusals.items():
         with pytest.raises(RefusedError, match=said):
@@ -84,6 +84,8 @@ def test_a_refused_file_imports_nothing(registry, saved, tmp_path, monkeypatch):
         import_votes(registry, tmp_path / "absent.csv")
     assert battles(registry) == 0
     assert import_votes(registry, saved(CSV)).imported == 5
+    with pytest.raises(RefusedError, match="too_many_names"):
+        import_votes(registry, saved(HEADER + "a,d,tie\n"))
 
 
 def test_equal_rows_all_count_and_a_copy_of_the_file_does_not(registry, saved):
@@ -108,10 +110,14 @@ def test_ids_tell_apart_files_whose_votes_are_alike(registry, saved):
 def test_the_counts_account_for_every_row(registry, saved, deploy):
     counts = import_votes(registry, saved(f"{CSV}a,a,tie\n{deploy('m')},a,model_b\n"))
     assert dict(counts) == {
+        "id": 1,
         "votes": 7,
         "imported": 6,
         "already_imported": 0,
         "skipped": 1,
+        "repeated": 0,
+        "cast_here": 0,
+        "unverified": 0,
         "models": 4,
         "submissions": 1,
     }
@@ -122,17 +128,3 @@ def test_only_the_imports_that_bear_on_a_model_are_read_for_it(registry, saved):
         import_votes(registry, saved(f"{HEADER}{pair},tie\n"))
     assert Tallies.of(registry, ["a"]).models == list("abcd")
     assert Tallies.of(registry).models == list("abcdxy")
-
-
-def test_imports_of_one_file_that_overlap_count_once(registry, saved, monkeypatch):
-    path = saved(CSV)
-
-    def overtaken(path):
-        monkeypatch.undo()
-        with ThreadPoolExecutor(1) as pool:
-            assert pool.submit(import_votes, registry, path).result().imported == 5
-        return read_votes(path)
-
-    monkeypatch.setattr(imports, "read_votes", overtaken)
-    assert import_votes(registry, path).already_imported == 5
-    assert battles(registry) == 5

@@ -1,0 +1,120 @@
+"""Single imported votes as arrays, and their stored form.
+
+Each vote is stored once, under a serial number. An import *holds* all of its file's votes, and
+*owns* those that no earlier import holds. Its sums are those of the votes that it owns.
+"""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from audition.arena.tallies import pack_rows
+from audition.records.arena import Winner
+from audition.registry.votes import Packed, PackedVotes, StoredImport
+
+VoteArray = NDArray[Any]
+Codes = NDArray[np.uint64]
+Places = NDArray[np.int64]
+
+WINNERS: tuple[Winner, ...] = ("a", "b", "tie")
+
+# `a` and `b` index a sorted list of models, and `winner` indexes WINNERS. `label` is a hash of the
+# row's id, or else of its question.
+VOTE = np.dtype(
+    [
+        ("serial", "<i8"),
+        ("label", "<u8"),
+        ("a", "<u2"),
+        ("b", "<u2"),
+        ("winner", "u1"),
+        ("id_kind", "u1"),
+    ]
+)
+
+
+class IdKind(IntEnum):
+    NONE = 0
+    VOTE_ID = 1
+    QUESTION_JUDGE_TIME = 2
+
+
+@dataclass(frozen=True)
+class ImportedVotes:
+    """The votes of all imports, in order of serial number."""
+
+    votes: VoteArray
+    packed: Mapping[int, PackedVotes]
+
+    @classmethod
+    def of(
+        cls, imports: Sequence[StoredImport], packed: Mapping[int, PackedVotes], models: list[str]
+    ) -> "ImportedVotes":
+        parts = [owned(each, packed[each.id], models) for each in imports if each.id in packed]
+        votes = np.concatenate([np.empty(0, VOTE), *parts])
+        return cls(votes[np.argsort(votes["serial"], kind="stable")], packed)
+
+    def held_by(self, import_id: int) -> Places:
+        """Where an import's votes are in `votes`, in the order of its file."""
+        return np.searchsorted(self.votes["serial"], held(self.packed[import_id]))
+
+    def next_serial(self) -> int:
+        return int(self.votes["serial"].max(initial=-1)) + 1
+
+
+def held(packed: PackedVotes) -> Places:
+    """The serial numbers of an import's votes, in the order of its file."""
+    return np.frombuffer(zlib.decompress(packed.held), "<i8").cumsum()
+
+
+def pack_held(serials: Places) -> bytes:
+    # As differences, so that a log which is imported daily takes room only for its new votes.
+    return zlib.compress(np.diff(serials, prepend=0).astype("<i8").tobytes(), level=1)
+
+
+def owned(stored: StoredImport, packed: PackedVotes, models: list[str]) -> VoteArray:
+    """The votes that an import owns, numbered by `models`."""
+    votes = np.frombuffer(zlib.decompress(packed.owned), VOTE)
+    return renumbered(votes, places_in(models, stored.sums.models))
+
+
+def pack_owned(votes: VoteArray, models: list[str]) -> tuple[Packed, bytes]:
+    """The votes' sums, and the votes themselves, numbered by the models of those sums."""
+    named = np.union1d(votes["a"], votes["b"])
+    votes = renumbered(votes, np.searchsorted(named, np.arange(len(models))))
+    codes, counts = np.unique(results(votes), return_counts=True)
+    rows = np.column_stack([codes >> 32, (codes >> 16) & 0xFFFF, codes & 1, counts])
+    return pack_rows([models[n] for n in named], rows), zlib.compress(votes.tobytes(), level=1)
+
+
+def places_in(models: list[str], some: Sequence[str]) -> Places:
+    place = {model: n for n, model in enumerate(models)}
+    return np.array([place[model] for model in some], np.int64)
+
+
+def renumbered(votes: VoteArray, places: Places) -> VoteArray:
+    votes = votes.copy()
+    votes["a"], votes["b"] = places[votes["a"]], places[votes["b"]]
+    return votes
+
+
+def results(votes: VoteArray) -> Codes:
+    """A number for each vote that says who beat or tied with whom, whichever side each was on."""
+    a, b, b_won = votes["a"], votes["b"], votes["winner"] == WINNERS.index("b")
+    tied = votes["winner"] == WINNERS.index("tie")
+    return result_codes(np.where(b_won, b, a), np.where(b_won, a, b), tied)
+
+
+def result_codes(winner: NDArray[Any], loser: NDArray[Any], tied: NDArray[Any]) -> Codes:
+    swapped = tied.astype(bool) & (winner > loser)
+    return coded(np.where(swapped, loser, winner), np.where(swapped, winner, loser), tied)
+
+
+def coded(high: NDArray[Any], middle: NDArray[Any], low: NDArray[Any]) -> Codes:
+    """Three columns of 16-bit numbers as one."""
+    upper = high.astype(np.uint64) << 32 | middle.astype(np.uint64) << 16
+    return np.asarray(upper | low.astype(np.uint64), np.uint64)
