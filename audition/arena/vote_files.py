@@ -6,7 +6,6 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, islice
 from operator import itemgetter
@@ -26,6 +25,8 @@ _IDS = ("id", "battle_id", "question_id")
 _OPTIONAL = ("vote_id", *_IDS, "judge", "tstamp")
 _NO_VALUE = frozenset(("", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"))
 _ROUNDED = re.compile(r"\d([.,]\d+)?[Ee]\+\d+")
+_GROUPED = re.compile(r"\d{1,3}([,'\s]\d{3})+")
+_SEPARATORS = re.compile(r"[.,'\s]")
 _WINNERS: dict[str, Winner] = {
     "model_a": "a",
     "model_b": "b",
@@ -159,7 +160,7 @@ def _vote(line: int, row: Sequence[Any]) -> VoteRow:
         battle_id = _id(battle_id)
         vote_id = _id(vote_id) or _id(row_id) or battle_id
         question_id = "" if vote_id else _text(question_id)
-        cast = question_id and _cast(question_id, _text(judge), _text(tstamp))
+        cast = question_id and _cast(question_id, _text(judge), tstamp)
     except ValueError as error:
         raise _LineError(line, *error.args) from None
     return VoteRow(line, outcome, vote_id, cast, question_id, battle_id or vote_id, first_id)
@@ -174,20 +175,21 @@ def _text(value: Any) -> str:
 
 
 def _id(value: Any) -> str:
-    if value is None:
-        return ""
-    if "+" in (text := _text(value)) and _ROUNDED.fullmatch(text):
-        fix = "Save the ids as text, from the original file."
-        raise ValueError(f"has the id {text}, a long number that was rounded", fix)
-    return text
+    if (text := _text(value)).isalnum() or not text:
+        return text
+    if _ROUNDED.fullmatch(text):
+        fix = "Save the column as text, from the original file."
+        raise ValueError(f"has the id or time {text}, a long number that was rounded", fix)
+    return _SEPARATORS.sub("", text) if _GROUPED.fullmatch(text) else text
 
 
-def _cast(question_id: str, judge: str, tstamp: str) -> str:
-    if not (judge and tstamp):
+def _cast(question_id: str, judge: str, tstamp: Any) -> str:
+    if not (judge and (time := _id(tstamp))):
         return ""
-    with suppress(ValueError):
-        tstamp = repr(float(tstamp.replace(",", ".")))
-    return f"{question_id}\0{judge}\0{tstamp}"
+    # Times all have about as many whole digits, so the digits tell them apart in any locale.
+    if (digits := _SEPARATORS.sub("", time)).isdigit():
+        time = digits.rstrip("0")
+    return f"{question_id}\0{judge}\0{time}"
 
 
 @lru_cache(maxsize=4096)

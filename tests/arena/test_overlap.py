@@ -136,6 +136,13 @@ def test_an_id_is_found_however_its_field_is_spelt(add):
     assert add(numbered(LOG, "Vote ID")[2:5], "votes.jsonl").imported == 2
 
 
+def test_a_spreadsheet_s_numbers_name_the_same_votes(add):
+    row = {"question_id": 1, "judge": "ann", **LOG[0]}
+    times = [1682351800.25, "1,682,351,800.250", "1.682.351.800,25", 1682351800.5]
+    assert add([row | {"tstamp": time} for time in times]).imported == 2
+    assert add([vote(n, "x", "y", "tie") for n in (1234, "1,234", "1 234", 1235)]).imported == 2
+
+
 def test_a_vote_with_two_winners_is_refused(registry, add):
     rows = [vote(1, "a", "b", "model_a"), vote(2, "a", "b", "tie")]
     changed = vote(2, "a", "b", "model_b")
