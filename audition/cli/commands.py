@@ -223,7 +223,11 @@ def _follow(client: "audition.Client", record: "Record", wait: bool, json: bool)
     from audition.cli.progress import showing_progress
 
     page = f"Its page: {client.gateway_url}/submissions/{record.submission_id}"
-    where = f"Prefect UI: {url}" if (url := client.prefect_url) else page
+    where = (
+        f"Prefect UI: {url} (`audition up` has its password)"
+        if (url := client.prefect_url)
+        else page
+    )
     say(f"Deploying {record.submission_id}. {where}", aside=True)
     if wait:
         with cancelling(lambda: client.cancel(record)), showing_progress() as on_update:

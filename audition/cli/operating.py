@@ -47,6 +47,7 @@ def up(json: Json = False, verbose: Verbose = False) -> int:
     else:
         addresses = [
             ("Prefect UI", str(info.prefect_url)),
+            *([("its password", info.prefect_password)] if info.prefect_password else []),
             ("PREFECT_API_URL", str(info.prefect_api_url)),
             ("gateway", str(info.gateway_url)),
         ]

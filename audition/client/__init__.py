@@ -191,8 +191,9 @@ class Client:
     ) -> Reply:
         """Reply to `request` (fields or a file), with `fields` set and `message` added."""
         if isinstance(request, str | os.PathLike):
-            request = ChatRequest.from_file(read_fields(Path(request)))
-        chat = validated(ChatRequest, {**dict(request or {}), **fields})
+            request = ChatRequest.from_file(read_fields(Path(request)) | fields)
+        given = request.given() if isinstance(request, ChatRequest) else request or {}
+        chat = validated(ChatRequest, {**given, **fields})
         if message is not None:
             chat = chat.followed_by(chat.user_name, message)
         return self._side.chat(_id(subject), chat, timeout)

@@ -253,7 +253,8 @@ class Local:
         return StackInfo(
             home=str(self._home.root),
             prefect_url=api.url.removesuffix("/api"),
-            prefect_api_url=api.url,
+            prefect_password=api.own_auth,
+            prefect_api_url=api.url_with_password,
             gateway_url=gateway_url,
             restored=[r.submission_id for r in restarted if r.status == Status.DEPLOYED],
             not_restored=[r.submission_id for r in restarted if r.status != Status.DEPLOYED],

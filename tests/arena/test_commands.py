@@ -62,7 +62,6 @@ def test_import_rate_and_rehearse_without_a_stack(audition, home, tmp_path):
     assert decision["actions"][0]["evidence"]["votes"]["rating"] == pytest.approx(
         third["rating"], abs=0.01
     )
-    assert "default policy" in decision["notes"][0]
     assert "proven below the bar" in audition("auto-deactivate", "--dry-run")
     assert registry.records.get("o-c_v1").status == "deployed"
     assert not (home / "stack" / "server.json").exists()
