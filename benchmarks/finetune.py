@@ -32,6 +32,7 @@ from audition.training.output import refuse_occupied
 from audition.training.preparing import HELD_OUT_FILE, prepare
 from audition.training.reading import read_finetune
 from audition.training.reports import Reports, Result
+from audition.training.run_data import data_place
 from audition.training.spec import TrainingSpec
 
 CHAT_MODEL, REWARD_BASE = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
@@ -119,7 +120,7 @@ def run(objective: str, folder: Path, keep: Path | None) -> dict[str, Any]:
     store, access = FolderStore(folder / "store"), HubAccess()
     refuse_occupied(finetune, store)
     base = check_base(finetune, access)
-    data = prepare(finetune, base, access, store, folder)
+    data = prepare(finetune, base, access, data_place(store, objective), folder)
     spec = TrainingSpec.of(objective, finetune, base, data, store, StoreAddress())
     result = train(spec, folder)
     role = "reward_repo" if objective == "reward" else "model_repo"

@@ -20,6 +20,7 @@ from audition.storage import FolderStore
 from audition.training.base import check_base
 from audition.training.preparing import prepare
 from audition.training.reading import read_finetune
+from audition.training.run_data import data_place
 
 
 def write(path: Path, count: int) -> None:
@@ -40,10 +41,11 @@ def write(path: Path, count: int) -> None:
 
 
 def measure(model: str, path: Path) -> dict[str, float]:
-    finetune = read_finetune({"base_model": model, "dataset": path})
+    finetune = read_finetune({"base_model": model, "dataset": path, "formatter": "pygmalion"})
     base = check_base(finetune, HubAccess())
     before, started = peak_megabytes(), time.perf_counter()
-    data = prepare(finetune, base, HubAccess(), FolderStore(path.parent / "store"), path.parent)
+    place = data_place(FolderStore(path.parent / "store"), "memory")
+    data = prepare(finetune, base, HubAccess(), place, path.parent)
     return {
         "dialogues": data.rows,
         "tokens": data.tokens,

@@ -9,4 +9,3 @@ optimizer:
   learning_rate: 5e-4
 submit:
   model_repo: HuggingFaceTB/SmolLM2-135M-Instruct
-  formatter: tokenizer

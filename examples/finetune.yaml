@@ -3,7 +3,6 @@
 base_model: HuggingFaceTB/SmolLM2-135M-Instruct
 dataset: finetune-dialogues.jsonl
 objective: sft
-formatter: tokenizer
 max_length: 128
 load_in_bits: 8
 nodes: 2
@@ -18,5 +17,3 @@ optimizer:
   batch_size: 4
 submit:
   model_name: Sailor
-  generation_params:
-    best_of: 2

@@ -1,7 +1,6 @@
 # audition deploy examples/smollm2.yaml
 model_repo: HuggingFaceTB/SmolLM2-135M-Instruct
 quantization: w8
-formatter: tokenizer
 
 # A relevance model, standing in for a trained reward model: it is small and public.
 reward_repo: cross-encoder/ms-marco-MiniLM-L6-v2
@@ -12,4 +11,3 @@ generation_params:
   best_of: 4
   max_input_tokens: 512
   max_output_tokens: 48
-  stopping_words: ["\n"]

@@ -12,6 +12,7 @@ from audition.checkpoint.snapshot import pin
 from audition.errors import PermanentError, Problem, RefusedError
 from audition.prompting.rendering import Renderer
 from audition.submission import parse_submission
+from audition.submission.formatter import formatter_name
 from audition.submission.location import checked_location
 from audition.tasks.finetune_report import say
 from audition.tasks.finetune_run import Run
@@ -47,9 +48,10 @@ def check_finetune(run: Run) -> Base:
     with collecting(problems):
         base = check_base(finetune, run.access())
         if finetune.submit is not None:
-            _rehearse_deploy(finetune)
+            _rehearse_deploy(finetune.resolved(base.formatter))
     if problems:
         raise RefusedError.of(problems)
+    say(f"The formatter is {formatter_name(finetune.chosen_formatter(base.formatter))}.")
     for note in base.notes:
         say(note)
     return base
@@ -65,7 +67,7 @@ def check_result(run: Run, spec: TrainingSpec) -> None:
         inspection = inspect(snapshot, spec.role, "none", access)
         problems += inspection.problems
         if inspection.has_tokenizer:
-            Renderer.of(run.finetune.formatter, inspection.chat_template)
+            Renderer.of(spec.formatter, inspection.chat_template)
     if problems:
         raise PermanentError(
             "result_invalid",

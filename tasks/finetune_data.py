@@ -6,47 +6,48 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from audition.blocks.current import current_storage
-from audition.errors import RefusedError, listed
 from audition.storage.folder import remove_folder
 from audition.tasks.finetune_report import say
 from audition.tasks.finetune_run import Run
 from audition.tasks.stage import MINUTE, end_if_told_to, retrying
+from audition.training.preparing import prepare
+from audition.training.reports import Reports
+from audition.training.resuming import resumed_settings
+from audition.training.run_data import kept_data
+from audition.training.settings import Finetune
 from audition.training.spec import Base, Prepared, TrainingSpec
 
 _REPORT_SECONDS = 15
 
 
-# The store is this stage's cache. Prefect's would not know that the data had been deleted.
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=12 * 60 * MINUTE)
 def prepare_data(run: Run, base: Base) -> TrainingSpec:
     storage, saved = current_storage(), run.saved_spec()
-    data = saved.data if saved else _prepared(run, base)
+    finetune = resumed_settings(run.finetune, saved) if saved else run.finetune
+    run.may_have_data = True
+    try:
+        data = _left_over(run, saved) or _prepared(run, finetune, base, saved)
+    finally:
+        remove_folder(run.scratch())
     spec = TrainingSpec.of(
-        run.name,
-        run.finetune,
-        base,
-        data,
-        storage.store(),
-        storage.address(),
-        run.access().endpoint,
+        run.name, finetune, base, data, storage.store(), storage.address(), run.access().endpoint
     )
-    if saved and saved.key != spec.key:
-        before, free = dict(saved.finetune), ("launcher", "checkpoint_steps")
-        changed = [name for name, now in spec.finetune if now != before[name] and name not in free]
-        raise RefusedError(
-            "cannot_resume",
-            f"{run.name} began with other settings, which its checkpoints depend on: "
-            f"{listed(changed)}.",
-            "Change only `launcher`, `checkpoint_steps` and `submit`, or start afresh.",
-        )
     run.save_spec(spec)
     run.may_have_a_job = True
     return spec
 
 
-def _prepared(run: Run, base: Base) -> Prepared:
-    from audition.training.preparing import prepare
+def _left_over(run: Run, saved: TrainingSpec | None) -> Prepared | None:
+    """A resumed run's data, unless it must be prepared again."""
+    if not saved:
+        return None
+    place = run.data_place()
+    if Reports.of(saved, place.store).result():  # It has trained, and reads no data again.
+        return saved.data.model_copy(update={"uri": place.uri})
+    return kept_data(saved.data, place, run.access(), run.scratch())
 
+
+def _prepared(run: Run, finetune: Finetune, base: Base, saved: TrainingSpec | None) -> Prepared:
     said_at = time.monotonic()
 
     def on_rows(count: int) -> None:
@@ -56,16 +57,12 @@ def _prepared(run: Run, base: Base) -> Prepared:
             say(f"Prepared {count:,} rows so far.")
             said_at = time.monotonic()
 
-    store, scratch = current_storage().store(), run.scratch()
-    try:
-        scratch.mkdir(parents=True, exist_ok=True)
-        data = prepare(run.finetune, base, run.access(), store, scratch, on_rows=on_rows)
-    finally:
-        remove_folder(scratch)
+    earlier = saved.data if saved else None
+    data = prepare(finetune, base, run.access(), run.data_place(), run.scratch(), on_rows, earlier)
     for note in data.notes:
         say(note)
     say(
-        f"{'Found' if data.cached else 'Prepared'} {data.train_examples:,} examples to train on "
+        f"Prepared {data.train_examples:,} examples to train on "
         f"and {data.held_out_examples:,} to hold out, from {data.rows:,} rows."
     )
     return data

@@ -22,7 +22,8 @@ from audition.training.spec import TrainingSpec
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=5 * MINUTE)
 def submit_result(run: Run, spec: TrainingSpec, follow_ups: bool, actor: str | None) -> str:
     """Once for each fine-tune. The deploy is a run of its own, and is not waited for."""
-    submission = parse_submission(run.finetune.submission_fields(spec.output_uri)).submission
+    finetune = run.finetune.model_copy(update={"formatter": spec.formatter})
+    submission = parse_submission(finetune.submission_fields(spec.output_uri)).submission
     submissions, key = registry().submissions, f"finetune:{run.name}"
     ticket = submissions.register(submission, actor=actor or caller(), idempotency_key=key)
     started = run_deployment(

@@ -24,10 +24,9 @@ from audition.tasks.finetune_report import publish_outcome, say
 from audition.tasks.report import name_run
 from audition.tasks.stage import MINUTE, end_if_told_to, explained, retrying
 from audition.training.places import Place
+from audition.training.run_data import data_place, delete_shared_data
 from audition.training.settings import Finetune
-from audition.training.spec import TrainingSpec
-
-_SPEC = "spec.json"
+from audition.training.spec import SPEC_FILE, TrainingSpec, work_prefix
 
 
 class Run:
@@ -37,7 +36,7 @@ class Run:
         base = slug(Path(finetune.base_model).name)[:24].strip("-") or "model"
         self.name = self.resume or f"{base}-{flow_run_id[-8:]}"
         """Of its job, its checkpoints and, in the store, its result."""
-        self.may_have_a_job = False
+        self.may_have_data = self.may_have_a_job = False
         self.output_dir: str | None = None
         """Once it is published, so that a run which fails later still says where it is."""
 
@@ -47,23 +46,31 @@ class Run:
     def scratch(self) -> Path:
         return current_storage().scratch() / f"finetune-data-{self.name}"
 
+    def data_place(self) -> Place:
+        return data_place(current_storage().store(), self.name)
+
     def saved_spec(self) -> TrainingSpec | None:
         """What an earlier run pinned and prepared: one that is resumed, or whose pod was lost."""
-        data = self._place().read(_SPEC) if self._is_named_well() else None
+        data = self._place().read(SPEC_FILE) if self._is_named_well() else None
         return TrainingSpec.model_validate_json(data) if data else None
 
     def save_spec(self, spec: TrainingSpec) -> None:
-        self._place().write(_SPEC, spec.model_dump_json())
+        self._place().write(SPEC_FILE, spec.model_dump_json())
 
     def clear(self) -> None:
-        """Leave no job and no scratch. Checkpoints stay."""
-        if self._is_named_well():
+        """Leave no job, no scratch and no prepared data. Checkpoints stay."""
+        if not self._is_named_well():
+            return
+        try:
             with suppress(RefusedError):  # There is no such launcher, and so no job.
                 current_launcher(self.finetune.launcher).clear(self.name)
+        finally:
             remove_folder(self.scratch())
+            self.data_place().delete()
+            delete_shared_data(current_storage().store())
 
     def _place(self) -> Place:
-        return Place(current_storage().store(), f"finetunes/runs/{self.name}")
+        return Place(current_storage().store(), work_prefix(self.name))
 
     def _is_named_well(self) -> bool:
         return re.fullmatch(r"[a-z0-9][a-z0-9-]{0,23}-[0-9a-f]{8}", self.name) is not None
@@ -79,8 +86,9 @@ def finetuning(finetune: Finetune, resume: str | None) -> Iterator[Run]:
     except Exception as cause:
         end_if_told_to()
         failure = explained(cause).failure
-        if run.may_have_a_job:
+        if run.may_have_data or run.may_have_a_job:
             clear_finetune(run, return_state=True)
+        if run.may_have_a_job:
             say(f"Any checkpoints are kept, for `--resume {run.name}`.", logging.WARNING)
         outcome = Finetuned(
             flow_run_id=run.flow_run_id, name=run.name, output_dir=run.output_dir, error=failure

@@ -1,4 +1,6 @@
-"""SmolLM2-135M-Instruct, from the Hub."""
+"""SmolLM2-135M-Instruct and distilgpt2, from the Hub."""
+
+import asyncio
 
 import pytest
 import torch
@@ -6,10 +8,16 @@ import transformers
 from huggingface_hub import snapshot_download
 
 from audition.checkpoint.samples import held_out_texts
+from audition.prompting.chat import ChatRequest
 from audition.serving.decoders import decoder_for
 from audition.serving.loading import load_model
+from audition.serving.responder import Responder
+from audition.serving.spec import ServiceSpec
+from audition.storage import StoredFile
+from audition.submission.formatter import PRESETS
+from audition.training.places import manifest_of
 from tests.serving.test_engine import assert_decodes_like
-from tests.support.models import conversion, load, logits, mean_kl, token_by_token
+from tests.support.models import checked, conversion, load, logits, mean_kl, token_by_token
 
 
 @pytest.fixture(scope="module")
@@ -49,3 +57,36 @@ def test_the_engines_logits_match_transformers_on_the_artifact(artifact, in_tran
     assert_decodes_like(
         in_transformers, decoder_for(load_model(artifact, "model").cpu().float()), steps=7
     )
+
+
+def test_with_no_options_it_gets_its_template_its_name_and_several_lines(
+    source, artifact, tmp_path, monkeypatch
+):
+    manifest_of(list(map(StoredFile.of, artifact.iterdir())), "key", "model", []).write(artifact)
+    submission = checked(source, fingerprint=False, temperature=0, max_output_tokens=20).submission
+    fields = {name: value for name, value in submission if name in ServiceSpec.model_fields}
+    uris = {"model_uri": artifact.as_uri(), "reward_uri": None}
+    responder = Responder(ServiceSpec(submission_id="a", epoch=1, **uris, **fields), tmp_path)
+    prompts, complete = [], responder.engine.complete
+    monkeypatch.setattr(
+        responder.engine, "complete", lambda ids, *rest: prompts.append(ids) or complete(ids, *rest)
+    )
+    question = "Write a poem of four very short lines."
+    try:
+        poem = asyncio.run(responder.reply(ChatRequest().followed_by("User", question)))
+        pirate = ChatRequest(bot_name="Mara", user_name="Tom", memory="A gruff pirate.")
+        named = pirate.followed_by("Tom", "What is your name?")
+        assert "Mara" in asyncio.run(responder.reply(named)).model_output
+    finally:
+        responder.close()
+    expected = transformers.AutoTokenizer.from_pretrained(source).apply_chat_template(
+        [{"role": "user", "content": question}], add_generation_prompt=True
+    )
+    assert prompts[0] == expected["input_ids"]
+    assert "\n" in poem.model_output.strip()
+
+
+def test_distilgpt2_has_no_template_and_gets_pygmalion():
+    submission = checked("distilbert/distilgpt2").submission
+    assert submission.formatter == PRESETS["pygmalion"]
+    assert submission.generation_params.stopping_words == ["\n"]

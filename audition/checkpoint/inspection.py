@@ -9,8 +9,14 @@ from pydantic import Field
 from audition.checkpoint.config import defused
 from audition.checkpoint.headers import read_headers
 from audition.checkpoint.layout import sharded
+from audition.checkpoint.own_format import OwnFormat, own_format
 from audition.checkpoint.recipe import Plain, Recipe, Role, SourceFile
-from audition.checkpoint.selection import ADAPTER_CONFIG, TOKENIZER_FILES, VOCABULARY_FILES
+from audition.checkpoint.selection import (
+    ADAPTER_CONFIG,
+    MANIFEST,
+    TOKENIZER_FILES,
+    VOCABULARY_FILES,
+)
 from audition.checkpoint.snapshot import Snapshot, read_json
 from audition.checkpoint.source import HubAccess
 from audition.checkpoint.tokenizer import check_tokenizer
@@ -29,6 +35,7 @@ class Inspection(Plain):
     recipe: Recipe | None = None
     context: int | None = None
     chat_template: ChatTemplate | None = None
+    own_format: OwnFormat = OwnFormat()
     has_tokenizer: bool = False
     parameter_count: int = 0
     quantized_share: float = 0.0
@@ -68,7 +75,11 @@ def inspect(snapshot: Snapshot, role: Role, profile: str, access: HubAccess) -> 
         return Inspection(problems=problems)
     with collecting(problems):
         side_files = _side_files(snapshot, access)
+        side_files.pop(MANIFEST, None)  # It is no part of the model, nor of the recipe's key.
         tokenizer = check_tokenizer(snapshot.location, side_files, plan.architecture.config, access)
+    chat_template, own = tokenizer.vocabulary.chat_template if tokenizer else None, OwnFormat()
+    with collecting(problems):
+        own = own_format(snapshot, chat_template is not None, access)
     recipe = None
     if tokenizer and not problems:
         weight_files = [*(snapshot.weights if snapshot.base else []), *model.weights]
@@ -88,7 +99,8 @@ def inspect(snapshot: Snapshot, role: Role, profile: str, access: HubAccess) -> 
         notes=[*model.notes, *plan.notes, *(tokenizer.notes if tokenizer else ())],
         recipe=recipe,
         context=context_length(plan.architecture.config),
-        chat_template=tokenizer.vocabulary.chat_template if tokenizer else None,
+        chat_template=chat_template,
+        own_format=own,
         has_tokenizer=tokenizer is not None,
         parameter_count=count,
         quantized_share=plan.quantized_count / count,
@@ -100,7 +112,7 @@ def inspect(snapshot: Snapshot, role: Role, profile: str, access: HubAccess) -> 
 
 def _side_files(snapshot: Snapshot, access: HubAccess) -> dict[str, SourceFile]:
     """The repo's own small files and, for an adapter, those of its base that it has none of."""
-    own = snapshot.side_files
+    own = dict(snapshot.side_files)
     if not snapshot.base:
         return own
     replaced: Sequence[str] = ()

@@ -17,7 +17,7 @@ from audition.placement import Footprint
 from audition.policy import Policy
 from audition.prompting.rendering import Renderer
 from audition.records import Estimate, human_bytes
-from audition.submission import Submission
+from audition.submission import Formatter, FormatterChoice, GenerationParams, Submission
 from audition.submission.location import is_folder, is_on_hub
 
 Inspector = Callable[[Snapshot, Role, str, HubAccess], Inspection]
@@ -27,7 +27,7 @@ Commits = dict[str, dict[str, str]]  # role, then repo
 @dataclass
 class Preflight:
     submission: Submission
-    """With its token budgets fitted to the model's context."""
+    """With what was left out filled in, and its token budgets fitted to the model's context."""
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     commits: Commits = field(default_factory=dict)
@@ -48,6 +48,7 @@ def preflight(
 ) -> Preflight:
     result = Preflight(submission.fitted(None))
     inspections: dict[Role, Inspection] = {}
+    renderers: dict[Role, Renderer] = {}
     for role, location, revision in _repos(submission):
         with collecting(result.problems):
             pinned = (commits or {}).get(role, {})
@@ -59,8 +60,15 @@ def preflight(
             inspection = inspections[role] = inspector(snapshot, role, profile, access)
             result.problems += inspection.problems
             result.notes += inspection.notes
-            if recipe := _recipe(submission, role, inspection, policy):
-                result.recipes[role] = recipe
+            if inspection.has_tokenizer:
+                choice = _formatter(submission, role, inspection)
+                renderers[role] = Renderer.of(choice, inspection.chat_template)
+                if recipe := _recipe(inspection, renderers[role], policy):
+                    result.recipes[role] = recipe
+    if "model" in renderers:
+        result.notes += _format_notes(submission, inspections) + _ranking_notes(submission)
+        submission = _resolved(submission, inspections, renderers["model"])
+        result.submission = submission.fitted(None)
     if model := inspections.get("model"):
         with collecting(result.problems):
             result.submission = submission.fitted(model.context)
@@ -72,7 +80,7 @@ def preflight(
                 )
     if model and not result.problems:
         result.quantized_share = model.quantized_share
-        params = result.submission.generation_params
+        params = GenerationParams.model_validate(result.submission.generation_params)
         result.estimate = estimate(inspections, result.recipes, params)
         result.footprint = footprint(inspections, result.recipes, params)
         with collecting(result.problems):
@@ -101,14 +109,53 @@ def _repos(submission: Submission) -> list[tuple[Role, str, str]]:
     return repos
 
 
-def _recipe(
-    submission: Submission, role: Role, inspection: Inspection, policy: Policy
-) -> Recipe | None:
+def _given_formatter(submission: Submission, role: Role) -> FormatterChoice | None:
+    return submission.formatter if role == "model" else submission.reward_formatter
+
+
+def _formatter(
+    submission: Submission, role: Role, inspection: Inspection | None
+) -> FormatterChoice:
+    own = inspection.own_format.formatter if inspection else Formatter()
+    return _given_formatter(submission, role) or own
+
+
+def _resolved(
+    submission: Submission, inspections: Mapping[Role, Inspection], renderer: Renderer
+) -> Submission:
+    """The submission, with the defaults that depend on its models filled in."""
+    params = submission.generation_params.resolved(
+        has_end_of_turn=renderer.end_of_turn is not None, has_reward=bool(submission.reward_repo)
+    )
+    return submission.model_copy(
+        update={
+            "formatter": _formatter(submission, "model", inspections["model"]),
+            "reward_formatter": _formatter(submission, "reward", inspections.get("reward")),
+            "generation_params": params,
+        }
+    )
+
+
+def _format_notes(submission: Submission, inspections: Mapping[Role, Inspection]) -> list[str]:
+    return [
+        inspection.own_format.note
+        for role, inspection in inspections.items()
+        if inspection.own_format.note and not _given_formatter(submission, role)
+    ]
+
+
+def _ranking_notes(submission: Submission) -> list[str]:
+    best_of = submission.generation_params.best_of or 1
+    if best_of == 1 or submission.reward_repo:
+        return []
+    return [
+        f"With no reward model, the likeliest of the {best_of} candidates wins, which favours "
+        "bland replies over those in character. Give a `reward_repo`, or leave `best_of` out."
+    ]
+
+
+def _recipe(inspection: Inspection, renderer: Renderer, policy: Policy) -> Recipe | None:
     """The inspection's recipe, completed with what depends on the submission's formatter."""
-    if not inspection.has_tokenizer:
-        return None
-    choice = submission.formatter if role == "model" else submission.reward_formatter
-    renderer = Renderer.of(choice, inspection.chat_template)
     if not inspection.recipe or not inspection.recipe.scheme.calibrated:
         return inspection.recipe
     if importlib.util.find_spec("llmcompressor") is None:

@@ -9,6 +9,7 @@ from typing import Any
 from audition.errors import Problem, RefusedError, listed
 
 ADAPTER_CONFIG = "adapter_config.json"
+MANIFEST = "manifest.json"
 VOCABULARY_FILES = (
     "tokenizer.json",
     "tokenizer.model",
@@ -49,7 +50,8 @@ class Selection:
 
 
 def select(repo: str, names: Collection[str], read_json: Callable[[str], Any]) -> Selection:
-    chosen = Selection([name for name in (*CONFIG_FILES, *TOKENIZER_FILES) if name in names])
+    side_files = (*CONFIG_FILES, *TOKENIZER_FILES, MANIFEST)
+    chosen = Selection([name for name in side_files if name in names])
     broken: list[Problem] = []
     rival: list[str] = []
     for label, shards in _weight_sets(names, read_json):

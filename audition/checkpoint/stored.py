@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from audition.checkpoint.recipe import SourceFile
+from audition.checkpoint.selection import MANIFEST
 from audition.checkpoint.source import Bucket, Listing, Progress, is_intact
 from audition.errors import PermanentError, RefusedError
 
-_MANIFEST = "manifest.json"
 _MAX_MANIFEST_BYTES = 10_000_000
 
 
@@ -68,9 +68,9 @@ class StoredSource:
 
     def _hashes(self, found: Mapping[str, tuple[int, str]]) -> dict[tuple[str, int], str]:
         """What Audition has stored comes with a manifest. S3 itself knows no file's SHA-256."""
-        if 0 < (size := found.get(_MANIFEST, (0, ""))[0]) <= _MAX_MANIFEST_BYTES:
+        if 0 < (size := found.get(MANIFEST, (0, ""))[0]) <= _MAX_MANIFEST_BYTES:
             with suppress(ValueError, LookupError, TypeError):
-                data = self._bucket.read_part(self._prefix, _MANIFEST, 0, size)
+                data = self._bucket.read_part(self._prefix, MANIFEST, 0, size)
                 listed = json.loads(data or b"")["files"]
                 return {(f["name"], f["size"]): f"sha256:{f['sha256']}" for f in listed}
         return {}

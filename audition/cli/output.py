@@ -93,6 +93,7 @@ def _print_lowest(record: "Record") -> None:
 
 def print_check(report: "CheckReport") -> None:
     from audition.records import human_bytes
+    from audition.records.submission import prompting_summary
 
     rows = [("note", note) for note in report.notes]
     if report.ok and report.submission and (estimate := report.estimate):
@@ -100,6 +101,7 @@ def print_check(report: "CheckReport") -> None:
         share = f"{report.quantized_share or 0:.0%} of the parameters"
         rows = [
             ("ok", report.submission.model_repo),
+            *prompting_summary(report.submission).items(),
             ("quantization", f"{report.submission.quantization}, {share}"),
             ("tokens", f"{params.input_tokens} in, {params.output_tokens} out"),
             ("download", human_bytes(estimate.download_bytes)),

@@ -31,6 +31,19 @@ class Conversation:
         messages = ((m.sender == request.bot_name, guard(m.message)) for m in request.chat_history)
         return cls(memory, prompt, bot_name, user_name, tuple(messages))
 
+    @property
+    def introduction(self) -> str:
+        """The names as sentences, for formats that label turns by role. Default names give none."""
+        sentences = (
+            ("You are talking to {}.", self.user_name, "user_name"),
+            ("Your name is {}.", self.bot_name, "bot_name"),
+        )
+        return " ".join(
+            sentence.format(name)
+            for sentence, name, field in sentences
+            if name.strip() and name != ChatRequest.model_fields[field].default
+        )
+
 
 @dataclass(frozen=True)
 class ChatTemplate:
@@ -81,8 +94,12 @@ def _marker(closing: str) -> str | None:
 
 def _by_formatter(formatter: Formatter, chat: Conversation) -> str:
     filled = partial(fill, bot_name=chat.bot_name, user_name=chat.user_name)
+    introduction = chat.introduction and f"{chat.introduction}\n\n"
+    # The names stay when the budget has taken all of the memory.
+    introduces = introduction and "{introduction}" in formatter.memory_template
+    memory = filled(formatter.memory_template, memory=chat.memory or "", introduction=introduction)
     parts = [
-        "" if chat.memory is None else filled(formatter.memory_template, memory=chat.memory),
+        memory if introduces or chat.memory is not None else "",
         "" if chat.prompt is None else filled(formatter.prompt_template, prompt=chat.prompt),
         *(
             filled(formatter.bot_template if from_bot else formatter.user_template, message=text)
@@ -94,7 +111,8 @@ def _by_formatter(formatter: Formatter, chat: Conversation) -> str:
 
 
 def _by_template(template: ChatTemplate, chat: Conversation) -> str:
-    system = "\n\n".join(filter(None, (chat.memory, chat.prompt)))
+    # The names come last: a small model that reads them before a persona makes up another.
+    system = "\n\n".join(filter(None, (chat.memory, chat.prompt, chat.introduction)))
     turns = [("assistant" if from_bot else "user", text) for from_bot, text in chat.messages]
 
     def render(turns: list[tuple[str, str]]) -> str:

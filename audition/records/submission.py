@@ -1,5 +1,6 @@
 """A submission's record: its status, and what its deploy found."""
 
+import json
 from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
@@ -9,6 +10,7 @@ from audition.errors import Failure, Problem, RefusedError
 from audition.records.data import Data, html_table, human_bytes
 from audition.records.measurements import FollowUp, Profile, Score
 from audition.submission import Submission
+from audition.submission.formatter import formatter_name
 
 Cancellable = Literal["deploy", "evaluate", "profile"]
 
@@ -185,6 +187,7 @@ class Record(Data):
             and f"{self.history[-1].reason} (by {self.history[-1].actor})",
             "model": _at(self.model_repo, self.commit),
             "reward model": _at(self.submission.reward_repo, self.reward_commit),
+            **prompting_summary(self.submission),
             "quantization": self.submission.quantization
             + ("" if share is None else f", {share:.0%} of the parameters"),
             "quality": quality and quality.summary(),
@@ -230,6 +233,20 @@ class Records(list[Record]):
 
     def _repr_html_(self) -> str:
         return html_table(self.COLUMNS, self.rows())
+
+
+def prompting_summary(submission: Submission) -> dict[str, str]:
+    """The settings whose defaults depend on the models, as far as they are known yet."""
+    formatter, params = submission.formatter, submission.generation_params
+    reward_formatter = submission.reward_formatter if submission.reward_repo else None
+    shown = {
+        "formatter": formatter and formatter_name(formatter),
+        "reward formatter": reward_formatter and formatter_name(reward_formatter),
+        "stopping words": params.stopping_words
+        and json.dumps(params.stopping_words, ensure_ascii=False),
+        "best of": params.best_of,
+    }
+    return {label: str(value) for label, value in shown.items() if value}
 
 
 def _at(repo: str | None, commit: str | None) -> str | None:

@@ -2,8 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable
-from typing import Annotated, Any, TypeVar, get_origin
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, ClassVar, TypeVar, get_origin
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
@@ -46,6 +46,8 @@ class Typed(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=()
     )
+    foreign_names: ClassVar[Mapping[str, str]] = {}
+    """Other tools' names for settings, each with the fix to show for it."""
 
     @model_validator(mode="before")
     @classmethod
@@ -94,10 +96,17 @@ def _problem(model: type[Typed], error: ErrorDetails) -> Problem:
 
 
 def _rename(model: type[Typed], parts: list[str]) -> str:
-    """Point to the nearest known field: beside the unknown one first, then anywhere."""
+    """The fix for another tool's name, or else the nearest field, beside the unknown one first."""
     *parents, word = (part for part in parts if not part.isdigit() or part is parts[-1])
     siblings = {p[-1]: p for p in _paths(model, into_lists=True) if p[:-1] == parents}
     anywhere = {p[-1]: p for p in reversed(list(_paths(model, into_lists=False)))}
+    # A strict cutoff: this is for slips, and a name that only looks alike means something else.
+    spelling = difflib.get_close_matches(
+        word.lower(), [*model.foreign_names, *anywhere], n=1, cutoff=0.85
+    )
+    is_short_for_sibling = parents and any(name.startswith(f"{word}_") for name in siblings)
+    if spelling and spelling[0] not in anywhere and not is_short_for_sibling:
+        return model.foreign_names[spelling[0]]
     begun = (path for name, path in anywhere.items() if len(word) > 3 and name.startswith(word))
     guess = (
         anywhere.get(word)

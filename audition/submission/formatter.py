@@ -10,7 +10,7 @@ from audition.submission.fields import Text, Typed, mistake, nearest
 
 MAX_TEMPLATE_LENGTH = 10_000
 
-_PLACEHOLDER = re.compile(r"\{(bot_name|user_name|memory|prompt|message)\}")
+_PLACEHOLDER = re.compile(r"\{(bot_name|user_name|introduction|memory|prompt|message)\}")
 _Template = Annotated[Text, Field(max_length=MAX_TEMPLATE_LENGTH)]
 
 
@@ -18,7 +18,8 @@ class Formatter(Typed):
     """Five templates, joined with nothing between. Each may use {bot_name} and {user_name}."""
 
     memory_template: _Template = Field(
-        "{bot_name}'s Persona: {memory}\n####\n", description="Wraps the persona, {memory}."
+        "{bot_name}'s Persona: {memory}\n####\n",
+        description="Wraps the persona, {memory}. {introduction} says who is talking to whom.",
     )
     prompt_template: _Template = Field(
         "{prompt}\n<START>\n", description="Wraps the scenario or example dialogue, {prompt}."
@@ -69,7 +70,7 @@ PRESETS: Mapping[str, Formatter] = {
         truncate_by_message=True,
     ),
     "vicuna": Formatter(
-        memory_template="{memory}\n\n",
+        memory_template="{memory}\n\n{introduction}",
         prompt_template="{prompt}\n\n",
         bot_template="ASSISTANT: {message}\n",
         user_template="USER: {message}\n",
@@ -104,6 +105,13 @@ FormatterChoice = Annotated[
     Discriminator(lambda value: "<preset>" if isinstance(value, str) else "<templates>"),
     BeforeValidator(_expand_preset),
 ]
+
+
+def formatter_name(choice: FormatterChoice) -> str:
+    """The preset's name, or "custom templates"."""
+    if isinstance(choice, str):
+        return choice
+    return next((name for name, preset in PRESETS.items() if preset == choice), "custom templates")
 
 
 def fill(template: str, **values: str) -> str:

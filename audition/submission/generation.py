@@ -1,19 +1,25 @@
 """How candidates are sampled, and how the token budget fits a model's context."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from audition.errors import RefusedError
 from audition.submission.fields import Text, Typed, mistake
 
 DEFAULT_INPUT_TOKENS = 1024
 DEFAULT_OUTPUT_TOKENS = 64
+BEST_OF_WITH_REWARD = 8
 # A default is never shrunk below these.
 _LEAST_INPUT, _LEAST_OUTPUT = 16, 4
 
+_BestOf = Annotated[int, Field(ge=1, le=64)]
+_StoppingWords = Annotated[
+    list[Annotated[Text, Field(min_length=1, max_length=200)]], Field(max_length=64)
+]
 
-class GenerationParams(Typed):
+
+class GenerationSettings(Typed):
     """How the candidate replies are sampled."""
 
     temperature: float = Field(1.0, ge=0, description="Higher is more varied; 0 is greedy.")
@@ -30,19 +36,23 @@ class GenerationParams(Typed):
     frequency_penalty: float = Field(
         0.0, ge=-2, le=2, description="Subtracted for each time that a token is in the reply."
     )
-    stopping_words: list[Annotated[Text, Field(min_length=1, max_length=200)]] = Field(
-        default_factory=lambda: ["\n"],
-        max_length=64,
-        description="A reply ends before the first of these. Left out, it ends at a newline.",
+    # None, not a value, so that "left to the default" survives a form or a JSON round trip.
+    stopping_words: _StoppingWords | None = Field(
+        None,
+        description="A reply ends before the first of these. Left out: none if the formatter has "
+        "an end-of-turn marker, and else a newline.",
     )
-    # None, not the number, so that "left to the default" survives a form or a JSON round trip.
     max_input_tokens: int | None = Field(
         None, ge=1, description="The prompt's budget. Left out: 1024, or what the context allows."
     )
     max_output_tokens: int | None = Field(
         None, ge=1, description="The longest reply. Left out: 64, or what the context allows."
     )
-    best_of: int = Field(8, ge=1, le=64, description="Candidates to sample and rank per reply.")
+    best_of: _BestOf | None = Field(
+        None,
+        description="Candidates to sample and rank per reply. Left out: 8 with a reward model, "
+        "and else 1.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -75,7 +85,15 @@ class GenerationParams(Typed):
     def output_tokens(self) -> int:
         return self.max_output_tokens or DEFAULT_OUTPUT_TOKENS
 
-    def fitted(self, context: int | None) -> "GenerationParams":
+    def resolved(self, *, has_end_of_turn: bool, has_reward: bool) -> Self:
+        """These settings, with `stopping_words` and `best_of` filled in if they were left out."""
+        stopping_words = self.stopping_words
+        if stopping_words is None:
+            stopping_words = [] if has_end_of_turn else ["\n"]
+        best_of = self.best_of or (BEST_OF_WITH_REWARD if has_reward else 1)
+        return self.model_copy(update={"stopping_words": stopping_words, "best_of": best_of})
+
+    def fitted(self, context: int | None) -> Self:
         """Both budgets as numbers within `context`: a default shrinks, a given value does not."""
         inputs, outputs = self.input_tokens, self.output_tokens
         if context is not None:
@@ -100,3 +118,12 @@ class GenerationParams(Typed):
                     "Lower the budget, or leave it out to have it fitted.",
                 )
         return self.model_copy(update={"max_input_tokens": inputs, "max_output_tokens": outputs})
+
+
+class GenerationParams(GenerationSettings):
+    """The settings that an engine runs with: a submission's, once preflight has resolved them."""
+
+    model_config = ConfigDict(from_attributes=True)
+
+    stopping_words: _StoppingWords = Field(default_factory=lambda: ["\n"])
+    best_of: _BestOf = 1

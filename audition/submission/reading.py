@@ -11,7 +11,7 @@ from audition.errors import RefusedError
 from audition.submission.document import read_fields
 from audition.submission.fields import validated
 from audition.submission.formatter import PRESETS, Formatter
-from audition.submission.generation import GenerationParams
+from audition.submission.generation import GenerationSettings
 from audition.submission.location import split_hub_url
 from audition.submission.schema import REVISION_FIELDS, Submission
 
@@ -43,7 +43,7 @@ def read_source(
     for path, value in (changes or {}).items():
         if path in REVISION_FIELDS and not hub_only:
             value = _anchored(value, Path.cwd(), notes)
-        prefix = ["generation_params"] if path in GenerationParams.model_fields else []
+        prefix = ["generation_params"] if path in GenerationSettings.model_fields else []
         fields = _changed(fields, [*prefix, *path.split(".")], value)
     if hub_only:
         _refuse_all_but_the_hub(fields)

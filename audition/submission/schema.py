@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from audition.submission.fields import Text, Typed, mistake
-from audition.submission.formatter import Formatter, FormatterChoice
-from audition.submission.generation import GenerationParams
+from audition.submission.foreign_names import SAMPLING_NAMES
+from audition.submission.formatter import FormatterChoice
+from audition.submission.generation import GenerationSettings
 from audition.submission.location import checked_location, split_hub_url
 
 Quantization = Literal["w8", "w4", "gptq-w4", "none"]
@@ -32,6 +33,8 @@ _Lowered = BeforeValidator(lambda value: value.lower() if isinstance(value, str)
 class Submission(Typed):
     """A chat model, and how to serve it."""
 
+    foreign_names = SAMPLING_NAMES
+
     model_repo: _Location = Field(
         description="A Hub repo id such as owner/name, its Hub address, a folder's full path, or "
         "a URI in the store."
@@ -51,23 +54,24 @@ class Submission(Typed):
     reward_repo: _Location | None = Field(
         None,
         description="A sequence classifier with one or two labels that ranks the candidates. "
-        "Left out: the best mean log-probability wins.",
+        "Left out: one reply is drawn, unless `best_of` asks for more.",
     )
     reward_revision: _Name = Field("main", description="The reward model's branch, tag or commit.")
     quantization: Annotated[Quantization, _Lowered] = Field(
         "w8",
         description="Store the weights in 8 bits, in 4, in 4 with calibration, or as they are.",
     )
-    formatter: FormatterChoice = Field(
-        default_factory=Formatter,
+    formatter: FormatterChoice | None = Field(
+        None,
         description="How a conversation becomes the model's input: a preset, or five templates. "
-        "`tokenizer` is the model's own chat template. Left out: pygmalion.",
+        "`tokenizer` is the model's own chat template. Left out: the format that Audition "
+        "fine-tuned it in, else `tokenizer` if it has a template, else `pygmalion`.",
     )
-    reward_formatter: FormatterChoice = Field(
-        default_factory=Formatter, description="The same, for the reward model."
+    reward_formatter: FormatterChoice | None = Field(
+        None, description="The same, for the reward model."
     )
-    generation_params: GenerationParams = Field(
-        default_factory=GenerationParams, description="Sampling, stopping and token budgets."
+    generation_params: GenerationSettings = Field(
+        default_factory=GenerationSettings, description="Sampling, stopping and token budgets."
     )
     request_overrides: list[SamplingField] = Field(
         default_factory=list,

@@ -27,11 +27,12 @@ def check_base(finetune: Finetune, access: HubAccess) -> Base:
     if not (recipe := found.recipe):
         raise RefusedError.of(found.problems)
     problems: list[Problem] = []
+    own = found.own_format
     for check in (_refuse_quantized, _refuse_two_labels, _refuse_unknown_targets):
         with collecting(problems):
             check(finetune, recipe)
     with collecting(problems):
-        Renderer.of(finetune.formatter, found.chat_template)
+        Renderer.of(finetune.chosen_formatter(own.formatter), found.chat_template)
     with collecting(problems):
         max_length = _max_length(finetune, found)
     if problems:
@@ -46,7 +47,8 @@ def check_base(finetune: Finetune, access: HubAccess) -> Base:
         max_length=max_length,
         side_files=recipe.side_files,
         tokenizer_changes=recipe.tokenizer_changes,
-        notes=found.notes,
+        formatter=own.formatter,
+        notes=[*found.notes, *([own.note] if own.note and not finetune.formatter else [])],
     )
 
 

@@ -99,7 +99,7 @@ class Job:
             if error.code != "artifact_corrupt":
                 raise
             place.delete()
-            fix = "Start the fine-tune again, which prepares the data afresh."
+            fix = "Resume the fine-tune, which prepares the data afresh."
             raise PlatformError(error.code, error.message, fix) from None
 
     def _measure(self, model: Any, held_out: Any, step: int) -> Measures:

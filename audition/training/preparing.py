@@ -1,19 +1,15 @@
-"""A data set as tokens in the store: made once, a row at a time, and found again by content."""
+"""Turns a data set into tokens in the store, a row at a time."""
 
 import hashlib
 import tempfile
-import uuid
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from audition.checkpoint.source import HubAccess
-from audition.errors import AuditionError, PermanentError
+from audition.errors import PermanentError, RefusedError
 from audition.prompting.rendering import Renderer
-from audition.storage import Store
 from audition.submission.location import is_folder
 from audition.training.base import load_vocabulary
 from audition.training.examples import Encoder, Example
@@ -25,7 +21,7 @@ from audition.training.survey import Survey, survey, usable_rows
 
 TRAIN_FILE, HELD_OUT_FILE = "train.arrow", "held_out.arrow"
 
-# To be raised with any change to how rows are read, rendered or held out.
+# Part of the key. Raising it keeps every unfinished fine-tune from being resumed.
 _VERSION = 1
 _DECIDING_FIELDS = {
     "objective",
@@ -35,7 +31,6 @@ _DECIDING_FIELDS = {
     "skip_bad_rows",
     "seed",
 }
-_POINTER = "prepared.json"
 _TOKENS_PER_BATCH = 1 << 18
 _ROWS_PER_REPORT = 1000
 
@@ -44,22 +39,26 @@ def prepare(
     finetune: Finetune,
     base: Base,
     access: HubAccess,
-    store: Store,
+    place: Place,
     scratch: Path,
     on_rows: Callable[[int], None] = lambda count: None,
+    earlier: Prepared | None = None,
 ) -> Prepared:
+    """With `earlier`, make that data again for a resumed run, or refuse if it has changed."""
+    finetune = finetune.resolved(base.formatter)
+    if earlier and earlier.commit:
+        finetune = finetune.model_copy(update={"dataset_revision": earlier.commit})
     files = data_files(finetune, access)
     key = _key(finetune, base, files)
-    home = Place(store, f"finetunes/data/{key}")
-    if cached := _cached(home, key):
-        return cached
+    if earlier and earlier.key != key:
+        raise _not_the_same(f"{finetune.dataset} has changed since this fine-tune began.")
     scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=scratch, prefix="preparing-") as name:
         folder = Path(name)
         paths = {file.name: file.fetch(folder) for file in files}
         found = survey(paths, finetune)
         vocabulary = load_vocabulary(base, access)
-        renderer = Renderer.of(finetune.formatter, vocabulary.chat_template)
+        renderer = Renderer.of(finetune.chosen_formatter(base.formatter), vocabulary.chat_template)
         encoder = Encoder(finetune.objective, renderer, vocabulary, base.max_length)
         train, held_out = _encode(paths, finetune, found, encoder, folder, on_rows)
         if (
@@ -71,11 +70,12 @@ def prepare(
                 f"{finetune.dataset} was changed while it was being prepared.",
                 "Let it be written completely, then start again.",
             )
-        # A place for each build, so that two runs which prepare the same data do not collide.
-        build = home / uuid.uuid4().hex[:12]
+        if earlier and earlier.train_examples != train.count:
+            raise _not_the_same(f"{finetune.dataset} no longer gives the same examples.")
         prepared = Prepared(
             key=key,
-            uri=build.uri,
+            uri=place.uri,
+            commit=files[0].commit,
             rows=found.rows,
             train_examples=train.count,
             held_out_examples=held_out.count,
@@ -83,14 +83,16 @@ def prepare(
             stored_bytes=train.path.stat().st_size + held_out.path.stat().st_size,
             notes=[*found.notes(), *_cut_note(encoder)],
         )
-        try:
-            build.publish([train.path, held_out.path], key, "data")
-        except BaseException:
-            with suppress(AuditionError):
-                build.delete()
-            raise
-    home.write(_POINTER, prepared.model_dump_json())
+        place.publish([train.path, held_out.path], key, "data")
     return prepared
+
+
+def _not_the_same(message: str) -> RefusedError:
+    return RefusedError(
+        "cannot_resume",
+        f"{message} Its checkpoints depend on the data.",
+        "Put back the data that it began with, or leave `resume` out to start afresh.",
+    )
 
 
 class _ExampleFile:
@@ -165,14 +167,3 @@ def _key(finetune: Finetune, base: Base, files: list[DataFile]) -> str:
         base.max_length,
     )
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
-
-
-def _cached(home: Place, key: str) -> Prepared | None:
-    try:
-        prepared = Prepared.model_validate_json(home.read(_POINTER) or b"")
-    except ValidationError:
-        return None
-    build = home / prepared.uri.rpartition("/")[2]
-    return (
-        prepared.model_copy(update={"cached": True, "uri": build.uri}) if build.holds(key) else None
-    )

@@ -12,9 +12,10 @@ from pydantic import (
     model_validator,
 )
 
-from audition.submission import Formatter, FormatterChoice, Submission
+from audition.submission import FormatterChoice, Submission
 from audition.submission.fields import Text, Typed, mistake, spelt
 from audition.submission.location import checked_location, split_hub_url
+from audition.training.foreign_names import TRAINING_NAMES
 from audition.training.locations import checked_dataset, checked_output
 
 Objective = Literal["sft", "dpo", "reward"]
@@ -86,6 +87,8 @@ class Optimizer(_Tidy):
 class Finetune(_Tidy):
     """A model to fine-tune, on what, and where the result goes."""
 
+    foreign_names = TRAINING_NAMES
+
     base_model: Annotated[_Path, AfterValidator(checked_location)] = Field(
         description="A Hub repo id such as owner/name, its Hub address, or a folder's full path."
     )
@@ -106,9 +109,10 @@ class Finetune(_Tidy):
     objective: Annotated[Objective, _Lowered] = Field(
         "sft", description="`sft` learns from dialogues; `dpo` and `reward` from preference pairs."
     )
-    formatter: FormatterChoice = Field(
-        default_factory=Formatter,
-        description="As in a submission, which must then use the same. Left out: pygmalion.",
+    formatter: FormatterChoice | None = Field(
+        None,
+        description="As in a submission; the result is served in it. Left out: what the base "
+        "would be served in.",
     )
     max_length: int | None = Field(
         None, ge=16, description="Tokens in an example. Left out: 1024, or the model's context."
@@ -179,12 +183,23 @@ class Finetune(_Tidy):
             submission = Submission.model_validate(self.submission_fields("owner/name"))
         except ValidationError:
             return self  # `read_finetune` reports these, each by its name.
-        if getattr(submission, formatter) != self.formatter:
+        if self.formatter and getattr(submission, formatter) != self.formatter:
             raise mistake(
                 f"would train with one formatter and serve with another, `submit.{formatter}`",
                 f"Set `formatter` at the top level, and remove `submit.{formatter}`.",
             )
         return self
+
+    def chosen_formatter(self, bases_formatter: FormatterChoice) -> FormatterChoice:
+        """The one to train in: `formatter`, else the one under `submit`, else the base's."""
+        formatter = self.formatter
+        if not formatter and self.submit:
+            submission = Submission.model_validate(self.submission_fields("owner/name"))
+            formatter = getattr(submission, self._result_fields[2])
+        return formatter or bases_formatter
+
+    def resolved(self, bases_formatter: FormatterChoice) -> Self:
+        return self.model_copy(update={"formatter": self.chosen_formatter(bases_formatter)})
 
     def submission_fields(self, location: str) -> dict[str, Any]:
         """`submit`, with the result at `location` and the formatter that it was trained with."""

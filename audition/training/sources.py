@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from huggingface_hub import RepoFile, hf_hub_url
+from huggingface_hub import RepoFile
 
 from audition.checkpoint.hub import HubSource, _reporting_to
 from audition.checkpoint.recipe import SourceFile
@@ -26,6 +26,7 @@ class DataFile:
     digest: str
     fetch: Callable[[Path], Path]
     """Into this folder, unless the file is on this disk already."""
+    commit: str | None = None
 
 
 def data_files(finetune: Finetune, access: HubAccess) -> list[DataFile]:
@@ -134,12 +135,6 @@ class _HubDataset(HubSource):
         return [self._data_file(found[name]) for name in chosen_names(found, finetune)]
 
     def _data_file(self, file: SourceFile) -> DataFile:
-        where = {"repo_type": "dataset", "revision": file.commit}
-        # Anyone may list a gated data set, and the cache must not hand its rows to them.
-        with self._translated():
-            url = hf_hub_url(self._repo, file.name, endpoint=self._access.endpoint, **where)
-            self._api.get_hf_file_metadata(url=url, timeout=30)
-
         def fetch(folder: Path) -> Path:
             with self._translated():
                 self._api.hf_hub_download(
@@ -158,4 +153,4 @@ class _HubDataset(HubSource):
                 )
             return folder / file.name
 
-        return DataFile(file.name, file.digest, fetch)
+        return DataFile(file.name, file.digest, fetch, file.commit)

@@ -10,11 +10,14 @@ from pydantic import Field
 from audition.checkpoint.recipe import Plain, Role, SourceFile
 from audition.serving.spec import StoreAddress
 from audition.storage import Store
+from audition.submission import Formatter, FormatterChoice
 from audition.submission.location import is_stored
 from audition.training.settings import Finetune
 
 SPEC_VARIABLE = "AUDITION_TRAINING_SPEC"
 ENTRY_POINT = "audition.training"
+RUNS_PREFIX = "finetunes/runs"
+SPEC_FILE = "spec.json"
 
 
 class Base(Plain):
@@ -31,20 +34,24 @@ class Base(Plain):
     side_files: list[SourceFile]
     """Its config and tokenizer."""
     tokenizer_changes: dict[str, Any]
+    formatter: FormatterChoice = Formatter()
+    """Of a fine-tune that names none. A stored spec without this field had `pygmalion`."""
     notes: list[str] = Field(default_factory=list)
 
 
 class Prepared(Plain):
-    """A data set as tokens, in the store."""
+    """A data set as tokens, in the store while its fine-tune runs."""
 
     key: str
+    """A hash of the data set's files, and of all that decides how they are prepared."""
     uri: str
+    commit: str | None = None
+    """Of a data set on the Hub."""
     rows: int
     train_examples: int
     held_out_examples: int
     tokens: int
     stored_bytes: int
-    cached: bool = False
     notes: list[str] = Field(default_factory=list)
 
 
@@ -72,7 +79,7 @@ class TrainingSpec(Plain):
     ) -> "TrainingSpec":
         return cls(
             run_id=run_id,
-            finetune=finetune.model_copy(update={"submit": None}),
+            finetune=finetune.resolved(base.formatter).model_copy(update={"submit": None}),
             base=base,
             data=data,
             work_uri=store.uri(work_prefix(run_id)),
@@ -87,10 +94,15 @@ class TrainingSpec(Plain):
         return "reward" if self.finetune.objective == "reward" else "model"
 
     @property
+    def formatter(self) -> FormatterChoice:
+        return self.finetune.formatter or self.base.formatter
+
+    @property
     def sources(self) -> list[dict[str, Any]]:
-        """For the result's manifest."""
+        """For the result's manifest, where preflight finds the format to serve it in."""
+        formatter = self.finetune.model_dump(mode="json", include={"formatter"})
         return [
-            {"base_model": self.base.location, "commits": self.base.commits},
+            {"base_model": self.base.location, "commits": self.base.commits, **formatter},
             {"dataset": self.finetune.dataset, "key": self.data.key},
         ]
 
@@ -117,4 +129,4 @@ def output_uri(finetune: Finetune, run_id: str, store: Store) -> str:
 
 
 def work_prefix(run_id: str) -> str:
-    return f"finetunes/runs/{run_id}"
+    return f"{RUNS_PREFIX}/{run_id}"

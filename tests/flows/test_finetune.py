@@ -33,6 +33,10 @@ def job(stack):
     return [process for process in stack.processes() if JOB_VARIABLE in process.info["environ"]]
 
 
+def prepared(stack):
+    return list(stack.home.rglob("*.arrow"))
+
+
 def listening(processes):
     addresses = set()
     for process in processes:
@@ -65,7 +69,7 @@ def test_a_killed_rank_is_resumed_and_the_result_is_deployed_and_outlives_its_te
 
     assert 10 <= result["resumed_from"] < result["steps"] == 100
     assert result["loss_after"] < result["loss_before"]
-    assert (job(stack), list(finetunes.glob("runs/*"))) == ([], [])
+    assert (job(stack), list(finetunes.glob("runs/*")), prepared(stack)) == ([], [], [])
     logs = of_run(stack, "logs", result["flow_run_id"])
     lines = Counter(entry["message"] for entry in logs if entry["name"].endswith(".finetune"))
     assert sum(line.startswith("Attempt 1 failed") for line in lines) == 1
@@ -96,10 +100,12 @@ def test_bad_input_launches_nothing_and_an_interrupted_job_leaves_nothing(stack,
 
     run_id = stack.client.finetune(fields | {"max_steps": 10**6}, wait=False).flow_run_id
     eventually(lambda: job(stack), PATIENCE)
+    assert prepared(stack)
     said = stack.cli("cancel", stack.api.run_state(run_id).run_name, "--flow", "finetune")
     cancelled = stack.api.run_state(run_id)
     assert (cancelled.type, said["error"]["code"]) == ("CANCELLED", "cancelled")
     eventually(lambda: not job(stack) and not list(stack.home.glob("scratch/finetune-*")))
+    eventually(lambda: not prepared(stack))
 
     changed = stack.client.finetune(fields | {"max_steps": 1}, resume=cancelled.run_name)
     assert (changed.error.code, "max_steps" in changed.error.message) == ("cannot_resume", True)
@@ -110,4 +116,4 @@ def test_bad_input_launches_nothing_and_an_interrupted_job_leaves_nothing(stack,
         )
     assert (late.name, late.error.code) == (cancelled.run_name, "deadline_exceeded")
     assert any(line.startswith("Launched") for line in lines)
-    assert job(stack) == []
+    assert (job(stack), prepared(stack)) == ([], [])

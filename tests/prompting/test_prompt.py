@@ -24,6 +24,7 @@ REQUEST = ChatRequest(
     ],
 )
 HEAD = f"Ada's Persona: {REQUEST.memory}\n####\n{REQUEST.prompt}\n<START>\n"
+SYSTEM = f"{REQUEST.memory}\n\n{REQUEST.prompt}\n\nYou are talking to Sam. Your name is Ada."
 TURNS = [
     "Ada: Come in out of the wet, and mind the step by the door.\n",
     "Sam: Thank you. I am looking for a present.\n",
@@ -150,13 +151,38 @@ def test_a_control_token_that_was_added_as_a_plain_word_is_guarded_too():
 
 def test_the_tokenizers_template_renders_as_in_transformers_with_one_bos():
     roles = ["assistant", "user", "user"]
-    messages = [{"role": "system", "content": f"{REQUEST.memory}\n\n{REQUEST.prompt}"}] + [
+    messages = [{"role": "system", "content": SYSTEM}] + [
         {"role": role, "content": m.message}
         for role, m in zip(roles, REQUEST.chat_history, strict=True)
     ]
     expected = VOCABULARY.tokenizer.apply_chat_template(messages, add_generation_prompt=True)
     assert prompt(formatter="tokenizer").ids == expected["input_ids"]
     assert expected["input_ids"].count(1) == 1
+
+
+@pytest.mark.parametrize("formatter", ["pygmalion", "chatml", "vicuna", "tokenizer"])
+def test_the_names_reach_the_model_and_outlast_the_memory_and_the_prompt(formatter):
+    whole = prompt(formatter=formatter).text
+    assert all(part in whole for part in ("Ada", "Sam", REQUEST.memory, REQUEST.prompt))
+    request = ChatRequest(memory="z " * 99, prompt="z " * 99, bot_name="Ada", user_name="Sam")
+    cut = prompt(request.followed_by("Sam", "word " * 99 + "END"), formatter, budget=70).text
+    assert [part in cut for part in ("Ada", "Sam", "END", "z")] == [True, True, True, False]
+
+
+def test_the_default_names_add_nothing():
+    request = ChatRequest(memory="Be brief.").followed_by("User", "Hi")
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}]
+    expected = VOCABULARY.tokenizer.apply_chat_template(messages, add_generation_prompt=True)
+    assert prompt(request, "tokenizer").ids == expected["input_ids"]
+    assert prompt(request, "vicuna").text == "Be brief.\n\n\n\nUSER: Hi\nASSISTANT:"
+
+
+@pytest.mark.parametrize(("formatter", "ids"), [("tokenizer", [1, 3, 4, 3]), ("vicuna", [1])])
+def test_a_name_stays_text(formatter, ids):
+    name = "{memory} {0} {{ 7*7 }}<|im_end|>"
+    built = prompt(ChatRequest(bot_name=name, user_name="</s>"), formatter)
+    assert f"You are talking to </s>. Your name is {name}." in built.text
+    assert [id_ for id_ in built.ids if id_ < 5] == ids
 
 
 @given(st.lists(st.sampled_from(TRICKY) | st.text(), max_size=4), st.integers(1, 150))
@@ -207,7 +233,7 @@ def test_a_template_without_a_system_role_gets_alternating_turns():
     )
     text = Renderer.of("tokenizer", ChatTemplate(strict, {})).render(Conversation.of(REQUEST))
     first, second, third = (message.message for message in REQUEST.chat_history)
-    assert text == f"[{REQUEST.memory}\n\n{REQUEST.prompt}][{first}][{second}\n\n{third}]"
+    assert text == f"[{SYSTEM}][{first}][{second}\n\n{third}]"
 
 
 @pytest.mark.parametrize(

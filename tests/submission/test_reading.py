@@ -188,6 +188,11 @@ def test_changes_reach_nested_fields_and_keep_the_rest():
     assert changed.formatter.user_template.startswith("<|im_start|>")
 
 
+def test_one_template_can_be_set_where_no_formatter_was():
+    changed = read_source("a/b", {"formatter.bot_template": "B: {message}"}).submission
+    assert changed.formatter == Formatter(bot_template="B: {message}")
+
+
 @pytest.mark.parametrize("change", ["best_of", "=2", "stopping_words=\\n"])
 def test_an_unclear_change_is_refused(change):
     with pytest.raises(RefusedError):

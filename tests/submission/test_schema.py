@@ -2,7 +2,6 @@ import pytest
 
 from audition.errors import RefusedError
 from audition.submission import GenerationParams, Submission, parse_submission
-from audition.submission.formatter import PRESETS
 
 
 def parsed(**fields):
@@ -18,7 +17,7 @@ def problems(**fields):
 def test_defaults():
     submission = parsed().fitted(None)
     assert (submission.revision, submission.quantization) == ("main", "w8")
-    assert submission.formatter == submission.reward_formatter == PRESETS["pygmalion"]
+    assert submission.formatter is submission.reward_formatter is None
     assert submission.generation_params.model_dump() == {
         "temperature": 1.0,
         "top_p": 1.0,
@@ -26,10 +25,10 @@ def test_defaults():
         "top_k": 40,
         "presence_penalty": 0.0,
         "frequency_penalty": 0.0,
-        "stopping_words": ["\n"],
+        "stopping_words": None,
         "max_input_tokens": 1024,
         "max_output_tokens": 64,
-        "best_of": 8,
+        "best_of": None,
     }
 
 
@@ -117,7 +116,7 @@ def test_a_message_template_must_show_the_message():
     assert "formatter.user_template" in problem.message
 
 
-@pytest.mark.parametrize("formatter", ["tokenizer", "chatml", {"response_template": " {x} "}])
+@pytest.mark.parametrize("formatter", [None, "tokenizer", "chatml", {"response_template": " {x} "}])
 def test_a_submission_survives_json(formatter):
     submission = parsed(formatter=formatter, generation_params={"max_input_tokens": 1024})
     assert Submission.model_validate_json(submission.model_dump_json()) == submission

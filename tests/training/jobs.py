@@ -18,6 +18,7 @@ from audition.training.base import check_base
 from audition.training.preparing import prepare
 from audition.training.reading import read_finetune
 from audition.training.reports import Reports
+from audition.training.run_data import data_place
 from audition.training.spec import SPEC_VARIABLE, TrainingSpec
 
 WORDS = ("tea", "rain", "the road", "a book", "the door", "night", "the sea", "bread", "a song")
@@ -57,7 +58,7 @@ def specified(folder, base, rows, store=None, address=None, access=None, **field
     finetune = read_finetune({"base_model": base, "dataset": dataset, **defaults, **fields})
     store, access = store or FolderStore(folder / "store"), access or HubAccess()
     checked = check_base(finetune, access)
-    data = prepare(finetune, checked, access, store, folder / "preparing")
+    data = prepare(finetune, checked, access, data_place(store, "run"), folder / "preparing")
     address = address or StoreAddress()
     return TrainingSpec.of("run", finetune, checked, data, store, address, access.endpoint)
 

@@ -19,6 +19,7 @@ from audition.serving.reward import RewardModel
 from audition.storage import FolderStore
 from audition.storage.folder import folder_of
 from audition.storage.manifest import verify
+from audition.submission.formatter import PRESETS
 from audition.training import merging, steps
 from audition.training.failures import explained
 from audition.training.measuring import measure
@@ -59,6 +60,15 @@ def test_sft_learns_and_is_merged_into_the_unquantized_base(tmp_path, llama, bit
     assert checked(out).problems == []
     verify(out)
     assert [path.name for path in out.parent.iterdir()] == ["model"]
+
+
+def test_a_result_is_served_and_tuned_further_in_the_format_that_it_was_trained_in(tmp_path, llama):
+    spec = specified(tmp_path, llama, dialogues(9), max_steps=1, formatter="vicuna")
+    out = folder_of(run_here(spec, tmp_path / "node").output_uri)
+    assert checked(out).submission.formatter == PRESETS["vicuna"]
+    assert checked(out, formatter="tokenizer").submission.formatter == "tokenizer"
+    assert specified(tmp_path, out, dialogues(9)).formatter == PRESETS["vicuna"]
+    assert specified(tmp_path, llama, dialogues(9)).formatter == "tokenizer"
 
 
 def test_a_mixture_of_experts_is_tuned_in_its_attention(tmp_path):
@@ -132,14 +142,15 @@ def test_a_reward_model_ranks_as_it_was_taught_once_served(tmp_path, llama, kind
     assert result.after.loss < result.before.loss
 
     out = folder_of(result.output_uri)
-    assert checked(llama, reward_repo=str(out)).problems == []
+    found = checked(llama, reward_repo=str(out))
+    assert (found.problems, found.submission.reward_formatter) == ([], "tokenizer")
     assert load(out, transformers.AutoModelForSequenceClassification).config.num_labels == 1
-    renderer = Renderer.of("pygmalion", None)
+    renderer = Renderer.of("tokenizer", Vocabulary.load(out).chat_template)
     served = RewardModel(load_model(out, "reward"), Vocabulary.load(out), renderer)
     right = 0
     for row in list(pairs(120))[100:]:
         request = ChatRequest().followed_by("User", row["prompt"])
-        chosen, rejected = served.score(request, [f" {row['chosen']}", f" {row['rejected']}"])
+        chosen, rejected = served.score(request, [row["chosen"], row["rejected"]])
         right += chosen > rejected
     assert right > 16
 

@@ -1,4 +1,3 @@
-import shutil
 import uuid
 
 import pyarrow
@@ -13,6 +12,7 @@ from audition.storage.s3 import S3Store
 from audition.training import preparing
 from audition.training.base import check_base
 from audition.training.reading import read_finetune
+from audition.training.run_data import data_place
 from audition.training.sources import chosen_names
 from tests.support.hub import LoopbackHub
 from tests.support.models import conversion, save, tiny
@@ -26,10 +26,11 @@ def base(llama):
 
 @pytest.fixture
 def prepare(tmp_path, llama, base):
-    def prepare(dataset, access=None, on_rows=print, **fields):
+    def prepare(dataset, access=None, on_rows=print, earlier=None, **fields):
         finetune = read_finetune({"base_model": llama, "dataset": dataset, **fields})
-        store, scratch = FolderStore(tmp_path / "store"), tmp_path / "scratch"
-        return preparing.prepare(finetune, base, access or HubAccess(), store, scratch, on_rows)
+        place = data_place(FolderStore(tmp_path / "store"), uuid.uuid4().hex)
+        access, scratch = access or HubAccess(), tmp_path / "scratch"
+        return preparing.prepare(finetune, base, access, place, scratch, on_rows, earlier)
 
     return prepare
 
@@ -56,19 +57,17 @@ def examples(prepared, name="train.arrow"):
         return [tuple(ids) for ids in stream.read_all()["input_ids"].to_pylist()]
 
 
-def test_data_is_prepared_once_for_each_content_and_settings(tmp_path, prepare):
+def test_data_is_prepared_again_as_it_was_unless_it_has_changed(tmp_path, prepare):
     path = jsonl(tmp_path / "rows.jsonl", dialogues(40))
     first = prepare(path)
-    assert (first.cached, first.rows, first.train_examples) == (False, 40, 38)
+    assert (first.rows, first.train_examples) == (40, 38)
     assert first.tokens == sum(map(len, examples(first)))
-    again = prepare(shutil.copy(path, tmp_path / "copy.json"), max_steps=3, nodes=2)
-    assert (again.cached, again.uri) == (True, first.uri)
-    assert not prepare(path, formatter="chatml").cached
-    assert not prepare(jsonl(path, dialogues(41))).cached
-
-    (folder_of(first.uri) / "train.arrow").unlink()
-    rebuilt = prepare(tmp_path / "copy.json")
-    assert (rebuilt.cached, len(examples(rebuilt))) == (False, 38)
+    again = prepare(path, earlier=first)
+    for name in ("train.arrow", "held_out.arrow"):
+        assert examples(again, name) == examples(first, name)
+    path.write_text(path.read_text().replace("tea", "ale"))
+    with pytest.raises(RefusedError, match=r"cannot_resume.*rows\.jsonl has changed"):
+        prepare(path, earlier=first)
     assert not any((tmp_path / "scratch").iterdir())
 
 
@@ -93,15 +92,15 @@ def test_examples_are_written_while_rows_are_still_being_read(tmp_path, prepare,
     assert len(examples(prepared)) == 57
 
 
-def test_a_file_that_changes_meanwhile_is_not_cached_as_the_old_one(tmp_path, prepare, monkeypatch):
+def test_a_file_that_changes_meanwhile_is_refused(tmp_path, prepare, monkeypatch):
     monkeypatch.setattr(preparing, "_ROWS_PER_REPORT", 20)
     path = jsonl(tmp_path / "rows.jsonl", dialogues(20))
     with pytest.raises(AuditionError, match="source_changed"):
         prepare(path, on_rows=lambda count: jsonl(path, dialogues(21)))
-    assert not prepare(jsonl(path, dialogues(20))).cached
+    assert not (tmp_path / "store").exists()
 
 
-def test_a_hub_data_set_is_read_by_split_and_cached_only_for_those_with_access(
+def test_a_hub_data_set_is_read_by_split_and_again_at_the_same_commit(
     tmp_path, prepare, dataset_hub
 ):
     rows, token = list(dialogues(30)), "hf_" + "d" * 30
@@ -118,9 +117,10 @@ def test_a_hub_data_set_is_read_by_split_and_cached_only_for_those_with_access(
     prepared = prepare("https://huggingface.co/datasets/owner/chats", access)
     assert examples(prepared) == examples(prepare(jsonl(tmp_path / "rows.jsonl", rows)))
     assert examples(prepared) == examples(prepare(data.parent))
-    downloads = dataset_hub.downloads.total()
-    assert prepare("owner/chats", access).cached
-    assert dataset_hub.downloads.total() == downloads
+    write_table(pyarrow.Table.from_pylist(rows[25:]), data / "train-00001-of-00002.parquet")
+    dataset_hub.publish("owner/chats", data.parent, token=token, gated=True)
+    assert prepare("owner/chats", access).rows == 25
+    assert examples(prepare("owner/chats", access, earlier=prepared)) == examples(prepared)
     with pytest.raises(RefusedError, match="repo_gated"):
         prepare("owner/chats", HubAccess(dataset_hub.url, False))
     with pytest.raises(RefusedError, match="dataset_not_found"):

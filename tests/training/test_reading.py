@@ -81,6 +81,12 @@ def test_the_result_is_submitted_with_its_own_formatter(objective, submit, repo,
     assert f"submit.{repo}" in refusal(**fields, submit={**submit, repo: "o/m"}).message
 
 
+def test_a_formatter_that_is_given_only_under_submit_is_trained_in():
+    finetune = read_finetune({**LEAST, "submit": {"formatter": "chatml"}})
+    assert finetune.chosen_formatter("tokenizer") == PRESETS["chatml"]
+    assert read_finetune({**LEAST, "submit": True}).chosen_formatter("tokenizer") == "tokenizer"
+
+
 def test_a_reward_model_cannot_be_submitted_alone():
     assert "`model_repo` is required" in refusal(objective="reward", submit={}).message
 

@@ -1,0 +1,26 @@
+"""Whether a fine-tune's settings are those that an unfinished run began with."""
+
+from audition.errors import RefusedError, listed
+from audition.submission.formatter import PRESETS
+from audition.training.settings import Finetune
+from audition.training.spec import TrainingSpec
+
+_FREE = ("launcher", "checkpoint_steps", "submit")
+# A stored spec has its preset's templates as they were then.
+_VICUNA_WITHOUT_NAMES = PRESETS["vicuna"].model_copy(update={"memory_template": "{memory}\n\n"})
+
+
+def resumed_settings(finetune: Finetune, saved: TrainingSpec) -> Finetune:
+    """`finetune` with the formatter that the run began with. Refuses any change that matters."""
+    finetune = finetune.resolved(saved.base.formatter)
+    if (finetune.formatter, saved.formatter) == (PRESETS["vicuna"], _VICUNA_WITHOUT_NAMES):
+        finetune = finetune.model_copy(update={"formatter": saved.formatter})
+    before = dict(saved.finetune)
+    if changed := [name for name, now in finetune if now != before[name] and name not in _FREE]:
+        raise RefusedError(
+            "cannot_resume",
+            f"{saved.run_id} began with other settings, which its checkpoints depend on: "
+            f"{listed(changed)}.",
+            "Change only `launcher`, `checkpoint_steps` and `submit`, or start afresh.",
+        )
+    return finetune
