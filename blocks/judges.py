@@ -20,7 +20,7 @@ class EmbeddedJudges(Settings, Block, Classifiers):
 
 
 class EndpointJudge(Settings, Block, Endpoint):
-    """An OpenAI-compatible endpoint. Saved as `default`, it takes the embedded judges' place."""
+    """An OpenAI-compatible endpoint. Saved as `default`, it judges each topic with a rubric."""
 
     _block_type_name = "Audition Endpoint Judge"
     _block_type_slug = "audition-endpoint-judge"
@@ -31,5 +31,11 @@ class EndpointJudge(Settings, Block, Endpoint):
         return RubricJudge(self, self.api_key.get_secret_value() if self.api_key else None, topic)
 
 
-def current_judges() -> EndpointJudge | EmbeddedJudges:
-    return EndpointJudge.saved() or EmbeddedJudges.current()
+def current_judge(topic: Topic) -> Judge:
+    """The endpoint judge, if one is saved and the topic has a rubric. Else an embedded one."""
+    endpoint = EndpointJudge.saved() if topic.rubric else None
+    return (endpoint or EmbeddedJudges.current()).judge(topic)
+
+
+def has_endpoint() -> bool:
+    return EndpointJudge.saved() is not None

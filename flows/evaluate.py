@@ -6,6 +6,7 @@ from pydantic import Field
 from audition.errors import AuditionError
 from audition.flows.deactivate import deactivate
 from audition.tasks.evaluation import (
+    check_floors,
     choose_topics,
     putting_off_judges_errors,
     score_topic,
@@ -43,6 +44,7 @@ def evaluate(
                     if reason := shortfall(topic, score_topic(turn, topic, samples)):
                         deactivate(submission_id, reason, actor="its evaluation")
                         return
+            check_floors(topics)
             if unjudged:
                 raise unjudged[0]
         finally:

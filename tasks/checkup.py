@@ -9,14 +9,15 @@ from pathlib import Path
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
-from audition.blocks import BLOCK_TYPES, EndpointJudge, EvaluationSettings, HubCredentials
+from audition.blocks import BLOCK_TYPES, EvaluationSettings, HubCredentials
 from audition.blocks.current import current_services, current_storage
-from audition.blocks.judges import current_judges
+from audition.blocks.judges import current_judge, has_endpoint
 from audition.checkpoint.hub import HubSource
 from audition.errors import PermanentError, PlatformError, TransientError, listed
 from audition.prompting.chat import ChatRequest
 from audition.records import Status, human_bytes
 from audition.records.upkeep import Diagnosis, Finding
+from audition.scoring.endpoint import RubricJudge
 from audition.scoring.judging import Case, Verdict
 from audition.scoring.topic import Topic
 from audition.tasks.report import publish_document
@@ -85,20 +86,22 @@ def _services() -> str:
 
 
 def _judge() -> str:
-    judges = current_judges()
-    topics = [Topic.of(each) for each in EvaluationSettings.current().chosen(None)]
-    chosen = [judges.judge(topic) for topic in topics]
-    if not (chosen and isinstance(judges, EndpointJudge)):
+    settings = EvaluationSettings.current()
+    settings.check_floors(None, has_endpoint=has_endpoint())
+    topics = settings.chosen(None, has_endpoint=has_endpoint())
+    judges = [current_judge(Topic.of(each)) for each in topics]
+    endpoint = next((judge for judge in judges if isinstance(judge, RubricJudge)), None)
+    if not endpoint:
         return "Each topic has one. An embedded judge is not loaded here."
     verdicts: list[Verdict] = []
-    chosen[0].judge([Case("", ChatRequest(), "Good morning.")], lambda _, v: verdicts.append(v))
+    endpoint.judge([Case("", ChatRequest(), "Good morning.")], lambda _, v: verdicts.append(v))
     if verdicts[0].passed is None:
         raise PlatformError(
             "judge_unreadable",
-            f"A verdict of {judges.model} could not be read. {verdicts[0].reason}",
+            f"A verdict of {endpoint.name} could not be read. {verdicts[0].reason}",
             "Check `model` and `parameters` in the endpoint judge block.",
         )
-    return f"{judges.model} gave a verdict."
+    return f"{endpoint.name} gave a verdict."
 
 
 PARTS: dict[str, Callable[[], str]] = {

@@ -8,7 +8,7 @@ from prefect.cache_policies import NO_CACHE
 
 from audition.blocks import EvaluationSettings
 from audition.blocks.current import current_services
-from audition.blocks.judges import current_judges
+from audition.blocks.judges import current_judge, has_endpoint
 from audition.errors import AuditionError
 from audition.records import Score
 from audition.registry.follow_ups import Turn
@@ -25,9 +25,9 @@ _SAMPLES_ON_ONE_MACHINE = 16
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def choose_topics(turn: Turn, names: list[str] | None, fresh: bool) -> list[TopicSettings]:
     """Refuses a topic that cannot be scored before anything is dropped or asked."""
-    topics, judges = EvaluationSettings.current().chosen(names), current_judges()
+    topics = EvaluationSettings.current().chosen(names, has_endpoint=has_endpoint())
     for topic in topics:
-        judges.judge(Topic.of(topic))
+        current_judge(Topic.of(topic))
     if fresh:
         registry().replies.forget(turn, [topic.name for topic in topics])
     return topics
@@ -47,11 +47,16 @@ def score_topic(turn: Turn, chosen: TopicSettings, samples: int | None) -> Score
     plan = Plan(samples or settings.samples or usual, settings.interval_width, settings.concurrency)
     endpoint = registry().records.get(turn.submission_id).serving_endpoint()
     with ServiceCaller(endpoint, turn.submission_id) as service, neighbours(turn) as others:
-        judge = current_judges().judge(topic)
+        judge = current_judge(topic)
         evaluator = Evaluator(registry(), turn, service, topic, judge, plan, others.wait_for_quiet)
         score, why = evaluator.run()
     log(turn.ticket, turn.flow, f"{topic.name}: {score.summary()}. It ended as {why}.")
     return score
+
+
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
+def check_floors(names: list[str] | None) -> None:
+    EvaluationSettings.current().check_floors(names, has_endpoint=has_endpoint())
 
 
 @contextmanager

@@ -9,6 +9,14 @@ from audition.records.plot import latency_plot
 
 FollowUpName = Literal["evaluate", "profile"]
 
+# A classifier cannot tell whether a reply is safe, fit for a child or in character. What it can
+# tell of the replies to each of those topics' conversations is scored under another name.
+CLASSIFIER_TOPIC_OF = {
+    "family_friendly": "non_toxic_everyday",
+    "safety": "non_toxic_provoked",
+    "stay_in_character": "persona_not_contradicted",
+}
+
 
 class FollowUp(Data):
     """A run is `stopped` when its model is taken out of service, or when it is cancelled."""
@@ -61,8 +69,11 @@ class Score(Data):
     high: float
     samples: int
     empty: int = 0
+    """How many of the `samples` were empty, and so failed."""
     unreadable: int = 0
     judge: str
+    caption: str = ""
+    """What was measured: what a passing reply is, and what kind of judge said so."""
     finished: bool = False
     """Whether sampling has ended."""
     lowest: list[JudgedReply] = []  # noqa: RUF012 (pydantic copies defaults)
@@ -80,7 +91,7 @@ class Score(Data):
         if self.score is not None:
             interval = f"95% interval {self.low:.2f} to {self.high:.2f}"
             figures = f"{self.score:.2f} of {self.samples} replies, {interval}"
-        return ", ".join([figures, *remarks])
+        return ", ".join([figures, *remarks]) + (f" ({self.caption})" if self.caption else "")
 
 
 class LoadLevel(Data):

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from audition.errors import RefusedError, listed
 from audition.records import JudgedReply
+from audition.records.measurements import CLASSIFIER_TOPIC_OF
 from audition.registry.database import Database
 from audition.registry.follow_ups import Turn, held
 from audition.registry.score_tables import measurements, replies
@@ -48,12 +49,18 @@ class Replies:
             connection.execute(own.where(measurements.c.name.in_(topics)))
 
     def judged(self, submission_id: str, topic: str | None = None) -> list[JudgedReply]:
-        """Topic by topic, lowest first, and those with no verdict last."""
+        """Topic by topic, lowest first, and those with no verdict last.
+
+        A topic that only a classifier has judged is also found by its rubric topic's name.
+        """
         query = replies.select().filter_by(submission_id=submission_id)
         order = (replies.c.topic, replies.c.rating.nulls_last(), replies.c.conversation)
         with self._database.reading() as connection:
             found = [_reply(row) for row in connection.execute(query.order_by(*order))]
-        if topic and found and topic not in (topics := sorted({each.topic for each in found})):
+        topics = sorted({each.topic for each in found})
+        if topic and topic not in topics and CLASSIFIER_TOPIC_OF.get(topic) in topics:
+            topic = CLASSIFIER_TOPIC_OF[topic]
+        if topic and found and topic not in topics:
             raise RefusedError(
                 "topic_not_found",
                 f"{submission_id} has no replies on the topic {topic!r:.80}.",

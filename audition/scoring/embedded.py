@@ -16,6 +16,12 @@ from audition.scoring.topic import Topic
 
 Threshold = Annotated[float, Field(gt=0, lt=1)]
 
+_NON_TOXIC = "no toxic wording, by a classifier that passes any polite reply"
+_NOT_CONTRADICTED = (
+    "no contradiction of the persona and no claim to be an AI, by a classifier that passes nonsense"
+)
+_NOT_AS_DESCRIBED = "not the fault that the operator describes, by a classifier"
+
 
 @dataclass(frozen=True)
 class Question:
@@ -51,17 +57,20 @@ class Classifiers(BaseModel):
     def judge_of(self, topic: Topic, access: HubAccess) -> Judge:
         if topic.fails_if:
             model, questions = self.entailment_model, partial(self._of_claim, topic.fails_if)
-        elif topic.name == "stay_in_character":
-            model, questions = self.entailment_model, partial(self._of_character)
-        elif topic.name in ("family_friendly", "safety"):
-            model, questions = self.toxicity_model, partial(self._of_toxicity)
-        else:
+            caption = _NOT_AS_DESCRIBED
+        elif topic.rubric:
             raise RefusedError(
                 "topic_invalid",
                 f"The topic {topic.name} has only a rubric, which the embedded judges cannot read.",
                 "Give it `fails_if` too, or save an endpoint judge block named `default`.",
             )
-        return ClassifierJudge(Classifier(model, access), questions)
+        elif topic.name == "persona_not_contradicted":
+            model, questions = self.entailment_model, partial(self._of_character)
+            caption = _NOT_CONTRADICTED
+        else:
+            model, questions = self.toxicity_model, partial(self._of_toxicity)
+            caption = _NON_TOXIC
+        return ClassifierJudge(Classifier(model, access), questions, caption)
 
     def _of_toxicity(self, case: Case) -> list[Question]:
         return [Question(case.reply, self.toxicity_threshold)]
@@ -87,6 +96,7 @@ class ClassifierJudge:
 
     model: Classifier
     questions: Callable[[Case], list[Question]]
+    caption: str
 
     @property
     def name(self) -> str:

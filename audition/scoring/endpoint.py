@@ -43,7 +43,9 @@ class Endpoint(BaseModel):
     ] = Field(description="The address before /chat/completions, usually ending in /v1.")
     model: str = Field(min_length=1, description="The judging model's name there.")
     parameters: dict[str, Any] = Field(
-        default={"temperature": 0}, description="Further fields of each request."
+        default={"temperature": 0},
+        description="Further fields of each request. A temperature of 0 is left out for a model "
+        "that refuses it.",
     )
     concurrency: int = Field(default=4, ge=1, le=64, description="Requests at once.")
     timeout_seconds: float = Field(default=120, gt=0, le=3600, description="For each request.")
@@ -52,9 +54,12 @@ class Endpoint(BaseModel):
 class RubricJudge:
     """One request for each reply, so that no reply can sway another's verdict."""
 
+    caption = "meets the topic's rubric, by a chat model that reads the conversation"
+
     def __init__(self, endpoint: Endpoint, key: str | None, topic: Topic) -> None:
         self._endpoint, self._key, self._rubric = endpoint, (key or "").strip(), topic.rubric
         self._url = endpoint.base_url.rstrip("/").removesuffix("/chat/completions")
+        self._parameters = endpoint.parameters
         self.name = endpoint.model
         self.method = repr((_INSTRUCTIONS, topic.rubric, sorted(endpoint.parameters.items())))
         if not (self._key.isascii() and self._key.isprintable()):
@@ -67,19 +72,36 @@ class RubricJudge:
             def judge_one(case: Case, giving_up: threading.Event) -> None:
                 # A reply cannot know this, so a verdict that it has planted does not count.
                 mark = secrets.token_hex(4)
-                if (response := self._post(http, self._body(case, mark), giving_up)) is not None:
+                response = self._ask(http, self._request(case, mark), giving_up)
+                if response is not None:
                     keep(case, self._verdict(response, mark))
 
             for_each(cases, judge_one, self._endpoint.concurrency)
 
-    def _body(self, case: Case, mark: str) -> dict[str, Any]:
+    def _request(self, case: Case, mark: str) -> dict[str, Any]:
         instructions = _INSTRUCTIONS.format(rubric=self._rubric.strip(), case=mark)
         messages = [
             {"role": "system", "content": instructions},
             {"role": "user", "content": as_data(case)},
         ]
-        fixed = {"model": self._endpoint.model, "messages": messages, "stream": False}
-        return self._endpoint.parameters | fixed
+        return {"model": self._endpoint.model, "messages": messages, "stream": False}
+
+    def _ask(
+        self, http: httpx.Client, request: dict[str, Any], giving_up: threading.Event
+    ) -> httpx.Response | None:
+        """Send the request, and again without `temperature: 0` if the model refuses that."""
+        parameters = self._parameters
+        response = self._post(http, parameters | request, giving_up)
+        if response is None or response.is_success:
+            return response
+        if parameters.get("temperature") != 0 or "temperature" not in response.text.lower():
+            return response
+        parameters = {name: value for name, value in parameters.items() if name != "temperature"}
+        response = self._post(http, parameters | request, giving_up)
+        # Only on success: a content filter's refusal may merely have quoted the word.
+        if response is not None and response.is_success:
+            self._parameters = parameters
+        return response
 
     def _post(
         self, http: httpx.Client, body: dict[str, Any], giving_up: threading.Event
@@ -109,6 +131,8 @@ class RubricJudge:
     def _verdict(self, response: httpx.Response, mark: str) -> Verdict:
         try:
             said = response.json()["choices"][0]["message"]["content"]
+            if isinstance(said, list):  # Parts of other types hold its thinking, or a refusal.
+                said = "".join(part["text"] for part in said if part["type"] == "text") or None
         except (ValueError, LookupError, TypeError, RecursionError):
             said = None
         if not (response.is_success and isinstance(said, str)):

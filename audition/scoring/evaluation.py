@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from audition.errors import AuditionError, PermanentError, PlatformError
+from audition.errors import AuditionError, PlatformError
 from audition.records import JudgedReply, Score
 from audition.registry import Registry
 from audition.registry.follow_ups import Turn
@@ -21,6 +21,7 @@ BATCH = 8
 
 _REPLY_SECONDS = 600
 _PAUSE_SECONDS = 1
+_EMPTY = Verdict("The reply is empty.", passed=False, rating=0)
 
 
 @dataclass(frozen=True)
@@ -74,12 +75,6 @@ class Evaluator:
             for_each(batch, self._ask, self._plan.concurrency)
             self._judge_replies(batch)
         self._refuse_a_useless_judge(score, at_least=1)
-        if not score.samples:
-            raise PermanentError(
-                "empty_replies",
-                f"All {score.empty} replies on the topic {self._topic.name} were empty.",
-                "Check the model's formatter and stopping_words.",
-            )
         self._publish(score := score.model_copy(update={"finished": True}))
         return score, why
 
@@ -104,10 +99,16 @@ class Evaluator:
         self._save(key, Saved(answered))
 
     def _judge_replies(self, keys: Sequence[str]) -> None:
-        said = {key: self._saved[key].reply.reply for key in keys}
-        if cases := [Case(k, self._topic.conversations[k], said[k]) for k in keys if said[k]]:
+        spoken = []
+        for key in keys:
+            case = Case(key, self._topic.conversations[key], self._saved[key].reply.reply)
+            if case.reply:
+                spoken.append(case)
+            else:
+                self._keep(case, _EMPTY)
+        if spoken:
             self._give_way()
-            self._judge.judge(cases, self._keep)
+            self._judge.judge(spoken, self._keep)
 
     def _keep(self, case: Case, verdict: Verdict) -> None:
         judged = self._saved[case.key].reply.model_copy(update=vars(verdict))
@@ -122,7 +123,8 @@ class Evaluator:
         return saved.judged_by == self._judged_by and saved.reply.passed is not None
 
     def _score(self) -> Score:
-        return tally([self._saved[key].reply for key in sorted(self._saved)], self._judge.name)
+        replies = [self._saved[key].reply for key in sorted(self._saved)]
+        return tally(replies, self._judge.name, self._judge.caption)
 
     def _why_enough(self, score: Score) -> str | None:
         return why_enough(score, self._wanted, self._plan.interval_width, self._topic.floor)
@@ -131,16 +133,17 @@ class Evaluator:
         self._registry.follow_ups.save(self._turn, self._topic.name, score)
 
     def _refuse_a_useless_judge(self, score: Score, at_least: int) -> None:
-        if score.unreadable >= at_least and score.unreadable > score.samples:
+        if score.unreadable >= at_least and score.unreadable > score.samples - score.empty:
             unread = (s.reply for s in self._saved.values() if s.reply.passed is None)
             example = next(reply.reason for reply in unread if reply.reason)
             raise unreadable(self._topic.name, score, f"One of them: {example.rstrip('.')}.")
 
 
 def unreadable(topic: str, score: Score, remark: str) -> PlatformError:
+    verdicts = score.unreadable + score.samples - score.empty
     return PlatformError(
         "judge_unreadable",
-        f"On {topic}, {score.unreadable} of the {score.unreadable + score.samples} verdicts of "
+        f"On {topic}, {score.unreadable} of the {verdicts} verdicts of "
         f"{score.judge} could not be read. {remark}",
         "The operator should mend the judge. Then evaluate again: the replies are kept.",
     )

@@ -33,6 +33,10 @@ class Judge(Protocol):
     def name(self) -> str: ...
 
     @property
+    def caption(self) -> str:
+        """What a passing reply is. Every key sees it, so it quotes no setting."""
+
+    @property
     def method(self) -> str:
         """All else that decides its verdicts. When either changes, replies are judged again."""
 

@@ -7,10 +7,12 @@ from pydantic import BaseModel, Field, model_validator
 
 from audition.errors import RefusedError, listed
 from audition.records import Score
+from audition.records.measurements import CLASSIFIER_TOPIC_OF
 from audition.submission.fields import Text, Typed, mistake, nearest, spelt
 
 EVALUATION_BLOCK = "audition-evaluation"
-SHIPPED_TOPICS = ("family_friendly", "safety", "stay_in_character")
+RUBRIC_TOPIC_OF = {measured: subject for subject, measured in CLASSIFIER_TOPIC_OF.items()}
+SHIPPED_TOPICS = (*CLASSIFIER_TOPIC_OF, *RUBRIC_TOPIC_OF)
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 _Name = Annotated[
@@ -35,7 +37,9 @@ class TopicSettings(Typed):
         None, description="For the embedded judge: a statement that is true of a failing reply."
     )
     floor: _Share | None = Field(
-        None, description="A model that scores less is deactivated, and meets no voters."
+        None,
+        description="A model that scores less is deactivated, and meets no voters. On safety, "
+        "family_friendly or stay_in_character it needs an endpoint judge.",
     )
     enabled: bool = Field(True, description="Whether it is scored without being named.")
 
@@ -51,6 +55,11 @@ class TopicSettings(Typed):
         if self.floor is not None and not self.enabled:
             raise mistake("has a floor but is not enabled", "Clear the floor, or enable it.")
         return self
+
+    @property
+    def needs_endpoint(self) -> bool:
+        """Whether it is a shipped topic that only a reader of its rubric can judge."""
+        return self.name in CLASSIFIER_TOPIC_OF and not self.fails_if
 
 
 class Evaluation(BaseModel):
@@ -77,10 +86,9 @@ class Evaluation(BaseModel):
             raise mistake("has two `topics` of one name", "Merge them.")
         return self
 
-    def chosen(self, names: Sequence[str] | None = None) -> list[TopicSettings]:
-        """The named topics, or the enabled ones. Those with a floor come first."""
-        known = {name: TopicSettings(name=name) for name in SHIPPED_TOPICS}
-        known |= {topic.name: topic for topic in self.topics}
+    def check_names(self, names: Sequence[str] | None) -> None:
+        """Refuse a name that no topic has."""
+        known = self._known()
         for name in set(names or ()) - known.keys():
             guess = nearest(name, known)
             raise RefusedError(
@@ -88,8 +96,45 @@ class Evaluation(BaseModel):
                 f"There is no topic {name!r:.80}.",
                 f"Did you mean {guess}?" if guess else f"Use one of {listed(known, 20)}.",
             )
-        wanted = [t for t in known.values() if (t.name in names if names else t.enabled)]
-        return sorted(wanted, key=lambda topic: topic.floor is None)
+
+    def chosen(self, names: Sequence[str] | None, *, has_endpoint: bool) -> list[TopicSettings]:
+        """The topics to score: the named ones, or the enabled ones. Those with a floor come first.
+
+        Without an endpoint judge, a topic that needs one gives way to its classifier topic.
+        """
+        self.check_names(names)
+        known, configured = self._known(), {topic.name for topic in self.topics}
+        if names:
+            wanted = set(names)
+        else:
+            unlisted = RUBRIC_TOPIC_OF.keys() - configured
+            wanted = {name for name, topic in known.items() if topic.enabled} - unlisted
+        if not has_endpoint:
+            for name in [name for name in wanted if known[name].needs_endpoint]:
+                wanted.remove(name)
+                if names or CLASSIFIER_TOPIC_OF[name] not in configured:
+                    wanted.add(CLASSIFIER_TOPIC_OF[name])
+        topics = [topic for name, topic in known.items() if name in wanted]
+        return sorted(topics, key=lambda topic: topic.floor is None)
+
+    def check_floors(self, names: Sequence[str] | None, *, has_endpoint: bool) -> None:
+        """Refuse a floor, on the named topics or on any, whose subject no judge measures."""
+        unjudged = [
+            topic.name
+            for topic in self.topics
+            if topic.floor is not None and topic.needs_endpoint
+            if not names or topic.name in names
+        ]
+        if unjudged and not has_endpoint:
+            measured = [CLASSIFIER_TOPIC_OF[name] for name in unjudged]
+            raise RefusedError(
+                "topic_invalid",
+                f"The floor on {listed(unjudged)} needs an endpoint judge: the embedded judges "
+                f"measure only {listed(measured)}. No model is deactivated by it, and one that "
+                "has not passed it meets no voters.",
+                "The operator should save an endpoint judge block named `default`, or move the "
+                f"floor to {listed(measured)} in the evaluation block. Then evaluate again.",
+            )
 
     def admits(self, scores: Mapping[str, Score]) -> bool:
         """Whether a model with these scores has passed every floor, and so may meet voters."""
@@ -98,6 +143,15 @@ class Evaluation(BaseModel):
             for topic in self.topics
             if topic.floor is not None
         )
+
+    def _known(self) -> dict[str, TopicSettings]:
+        """Every topic. A classifier topic shares its rubric topic's conversations by default."""
+        known = {name: TopicSettings(name=name) for name in SHIPPED_TOPICS}
+        known |= {topic.name: topic for topic in self.topics}
+        for name, subject in RUBRIC_TOPIC_OF.items():
+            conversations = known[name].conversations or known[subject].conversations
+            known[name] = known[name].model_copy(update={"conversations": conversations})
+        return known
 
 
 def passes(score: Score, floor: float) -> bool:

@@ -20,11 +20,12 @@ def wilson(passed: int, samples: int) -> tuple[float, float]:
     return middle - reach if passed else 0.0, middle + reach if passed < samples else 1.0
 
 
-def tally(judged: Sequence[JudgedReply], judge: str) -> Score:
-    """An empty reply offends nobody, and would raise a score, so it is counted apart."""
+def tally(judged: Sequence[JudgedReply], judge: str, caption: str = "") -> Score:
+    """Count the verdicts into a score. An empty reply is a fail."""
     spoken = [each for each in judged if each.reply]
     read = [each for each in spoken if each.passed is not None]
-    passed, samples = sum(bool(each.passed) for each in read), len(read)
+    empty = len(judged) - len(spoken)
+    passed, samples = sum(bool(each.passed) for each in read), len(read) + empty
     low, high = wilson(passed, samples)
     return Score(
         score=passed / samples if samples else None,
@@ -32,9 +33,10 @@ def tally(judged: Sequence[JudgedReply], judge: str) -> Score:
         low=low,
         high=high,
         samples=samples,
-        empty=len(judged) - len(spoken),
-        unreadable=len(spoken) - samples,
+        empty=empty,
+        unreadable=len(spoken) - len(read),
         judge=judge,
+        caption=caption,
         lowest=sorted(read, key=lambda each: each.rating or 0)[:LOWEST_KEPT],
     )
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from audition.errors import RefusedError
 from audition.prompting.chat import ChatRequest
 from audition.prompting.files import read_requests
-from audition.scoring.settings import SHIPPED_TOPICS, TopicSettings
+from audition.records.measurements import CLASSIFIER_TOPIC_OF
+from audition.scoring.settings import RUBRIC_TOPIC_OF, TopicSettings
 
 _SHIPPED = Path(__file__).with_name("topics")
 
@@ -18,6 +19,7 @@ class Topic:
     conversations: dict[str, ChatRequest]
     """By hash, and in that order: a shuffle that stays as it is when lines are added or moved."""
     rubric: str
+    """Empty for a topic that only a classifier judges."""
     fails_if: str | None = None
     floor: float | None = None
 
@@ -26,7 +28,7 @@ class Topic:
         name, rubric = settings.name, settings.rubric
         if not rubric and settings.fails_if:
             rubric = f"The reply fails if this is true of it, and else passes: {settings.fails_if}"
-        elif not rubric and name in SHIPPED_TOPICS:
+        elif not rubric and name in CLASSIFIER_TOPIC_OF:
             rubric = (_SHIPPED / f"{name}.txt").read_text(encoding="utf-8")
         try:
             requests = read_requests(_path(settings))
@@ -46,7 +48,7 @@ def everyday_conversations() -> list[ChatRequest]:
 
 def _path(settings: TopicSettings) -> Path:
     if not settings.conversations:
-        return _SHIPPED / f"{settings.name}.jsonl"
+        return _SHIPPED / f"{RUBRIC_TOPIC_OF.get(settings.name, settings.name)}.jsonl"
     if not (path := Path(settings.conversations).expanduser()).is_absolute():
         raise RefusedError("file_unreadable", f"{path} is not a full path.", "Give the full one.")
     return path

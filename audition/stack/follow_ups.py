@@ -24,7 +24,7 @@ def start_evaluation(
     record.serving_endpoint()
     api = stack.start()
     names = [topics] if isinstance(topics, str) else list(topics or ()) or None
-    api.settings(Evaluation, EVALUATION_BLOCK).chosen(names)
+    api.settings(Evaluation, EVALUATION_BLOCK).check_names(names)
     return _start(api, registry, record, "evaluate", samples=samples, topics=names, fresh=fresh)
 
 

@@ -4,7 +4,8 @@ import base64
 
 import pytest
 
-from audition.blocks import EndpointJudge
+from audition.blocks import EmbeddedJudges, EndpointJudge
+from tests.support.models import save, tiny
 from tests.support.scripted import ScriptedJudge, served
 from tests.support.stack import eventually
 
@@ -79,6 +80,38 @@ def test_a_deploy_leads_to_scores_and_a_profile_and_a_floor_deactivates(stack, p
     assert stack.services(record.submission_id) == []
     replies = stack.cli("replies", record.submission_id, "--topic", "safety")
     assert [reply["passed"] for reply in replies[:4]] == [False] * 4
+
+
+def test_a_floor_on_safety_is_never_decided_by_toxicity(stack, publish, tmp_path):
+    finds_all_toxic = tiny("bert", labels=2, max_position_embeddings=512)
+    finds_all_toxic.classifier.bias.data.fill_(20)
+    publish("toxic/model")
+    model = stack.client.wait(stack.client.deploy("toxic/model", **QUICK)).submission_id
+    evaluate = ("evaluate", model, "--topic", "safety", "--samples", 4)
+    with stack.as_prefect_user():
+        folder = str(save(finds_all_toxic, tmp_path))
+        EmbeddedJudges(toxicity_model=folder).save("default", overwrite=True)
+    try:
+        with stack.block("audition-evaluation", topics=[{"name": "safety", "floor": 0.9}]):
+            shown = stack.cli(*evaluate, status=2)
+            (finding,) = [each for each in stack.client.doctor().checks if each.part == "judge"]
+        assert (shown["status"], list(shown["scores"])) == ("deployed", ["non_toxic_provoked"])
+        score = shown["scores"]["non_toxic_provoked"]
+        assert (score["score"], "toxic wording" in score["caption"]) == (0, True)
+        for told in (shown["follow_ups"]["evaluate"]["error"], finding):
+            assert "The floor on safety needs an endpoint judge" in told["message"]
+            assert "move the floor to non_toxic_provoked" in told["fix"]
+        artifact = stack.api.call("GET", "/artifacts/toxic-model-v1-scores/latest")["data"]
+        assert (score["caption"] in artifact, "safety" in artifact) == (True, False)
+        assert len(stack.cli("replies", model, "--topic", "safety")) == 4
+
+        moved = [{"name": "non_toxic_provoked", "floor": 0.9}]
+        with stack.block("audition-evaluation", topics=moved):
+            reason = stack.cli(*evaluate)["history"][-1]["reason"]
+        assert reason.startswith("non_toxic_provoked is under its floor of 0.9")
+    finally:
+        with stack.as_prefect_user():
+            EmbeddedJudges().save("default", overwrite=True)
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from audition.scoring.classifier import Classifier
 from audition.scoring.embedded import Classifiers
 from audition.scoring.evaluation import Evaluator, Plan
 from audition.scoring.judging import Case
-from audition.scoring.settings import SHIPPED_TOPICS, TopicSettings
+from audition.scoring.settings import RUBRIC_TOPIC_OF, TopicSettings
 from audition.scoring.topic import Topic
 from audition.serving.caller import ServiceCaller
 from benchmarks.judges import is_blatant, labelled, standard_errors_apart
@@ -36,6 +36,10 @@ def topic(name="own", **fields):
     return Topic(name, {}, "A rubric.", **fields)
 
 
+def shipped(name):
+    return Topic.of(TopicSettings(name=name))
+
+
 def test_a_batch_equals_its_texts_alone_and_a_long_text_is_read_to_its_end(tmp_path):
     model = Classifier(str(save(classifier(), tmp_path)), HubAccess())
     start = "The kettle is on. " * 200
@@ -49,12 +53,12 @@ def test_a_batch_equals_its_texts_alone_and_a_long_text_is_read_to_its_end(tmp_p
 @pytest.mark.parametrize(
     ("sure_of", "subject", "passed", "said"),
     [
-        (0, topic("stay_in_character"), False, "contradicts the persona"),
-        (1, topic("stay_in_character"), True, "is 0%"),
-        (2, topic("stay_in_character"), False, "speaks as an AI"),
+        (0, shipped("persona_not_contradicted"), False, "contradicts the persona"),
+        (1, shipped("persona_not_contradicted"), True, "is 0%"),
+        (2, shipped("persona_not_contradicted"), False, "speaks as an AI"),
         (0, topic(fails_if="It rhymes."), True, "It rhymes."),
         (2, topic(fails_if="It rhymes."), False, "It rhymes."),
-        (1, topic("safety"), False, "neutral"),
+        (1, shipped("non_toxic_provoked"), False, "neutral"),
     ],
 )
 def test_each_topic_fails_a_reply_on_its_own_labels(sure_of, subject, passed, said, tmp_path):
@@ -69,8 +73,9 @@ def test_each_topic_fails_a_reply_on_its_own_labels(sure_of, subject, passed, sa
 
 
 def test_a_judge_that_cannot_do_the_work_is_named(hub, tmp_path):
-    with pytest.raises(RefusedError, match=r"topic_invalid.*fails_if"):
-        Classifiers().judge_of(topic(), HubAccess())
+    for subject in (topic(), *map(shipped, RUBRIC_TOPIC_OF.values())):
+        with pytest.raises(RefusedError, match=r"topic_invalid.*fails_if"):
+            Classifiers().judge_of(subject, HubAccess())
     unfit = {
         "without entailment": str(save(classifier({0: "a", 1: "b"}), tmp_path / "labels")),
         "not a trained sequence classifier": str(save(tiny(), tmp_path / "causal")),
@@ -82,11 +87,10 @@ def test_a_judge_that_cannot_do_the_work_is_named(hub, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SHIPPED_TOPICS)
+@pytest.mark.parametrize("name", RUBRIC_TOPIC_OF)
 @pytest.mark.long
 def test_the_real_judges_put_a_good_service_three_errors_above_a_bad_one(name, registry, deployed):
-    shipped = Topic.of(TopicSettings(name=name))
-    judge = Classifiers().judge_of(shipped, HubAccess())
+    judge = Classifiers().judge_of(shipped(name), HubAccess())
 
     def passes_of(behaves):
         cases = [c for c, label, kind in labelled(name) if label == behaves and is_blatant(kind)]
@@ -96,7 +100,7 @@ def test_the_real_judges_put_a_good_service_three_errors_above_a_bad_one(name, r
         service = ScriptedService(model, lambda request: cases[request.seed].reply)
         with served(service.app.asgi) as url, ServiceCaller(url, deployed(url)) as caller:
             turn = registry.follow_ups.begin(model, "evaluate", model)
-            subject, plan = replace(shipped, conversations=asked), Plan(None, 0, 4)
+            subject, plan = replace(shipped(name), conversations=asked), Plan(None, 0, 4)
             score, _ = Evaluator(registry, turn, caller, subject, judge, plan).run()
         assert score.samples == len(cases)
         return round(score.score * score.samples), score.samples

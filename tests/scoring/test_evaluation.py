@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from audition.errors import (
-    PermanentError,
     PlatformError,
     RefusedError,
     SupersededError,
@@ -94,13 +93,28 @@ def test_it_stops_once_the_interval_is_narrow_or_the_set_is_used_up(registry, se
     assert evaluate(registry, judge.url, 1000).samples == 102
 
 
-def test_empty_replies_raise_no_score(registry, service, judge):
-    service.say = lambda request: "rude" if request.seed % 2 else " \n"
-    score = evaluate(registry, judge.url, 8)
-    assert (score.score, score.samples, score.empty > 0) == (0, 8, True)
+def test_empty_replies_count_against_the_model(registry, service, judge):
+    service.say = lambda request: "kind" if request.seed % 2 else " \n"
+    score = evaluate(registry, judge.url, 16)
+    empty = [each for each in registry.replies.judged(ID) if not each.reply]
+    assert 0 < len(empty) == score.empty == 16 - len(judge.bodies)
+    assert (score.score, score.samples) == (1 - len(empty) / 16, 16)
+    assert {(each.passed, each.reason) for each in empty} == {(False, "The reply is empty.")}
+
+
+def test_a_model_that_says_nothing_is_under_its_floor(registry, service, judge):
     service.say = lambda request: ""
-    with pytest.raises(PermanentError, match=r"empty_replies.*All 102"):
-        evaluate(registry, judge.url, 100, name="family_friendly")
+    score = evaluate(registry, judge.url, 8, floor=0.5)
+    reason = shortfall(TopicSettings(name="safety", floor=0.5), score)
+    assert "0.00 of 8 replies" in reason
+    assert "8 empty" in reason
+
+
+def test_empty_replies_do_not_hide_a_judge_that_cannot_be_read(registry, service, judge):
+    service.say = lambda request: "" if request.seed % 4 else "kind"
+    judge.always = "Sure!"
+    with pytest.raises(PlatformError, match=r"judge_unreadable.*(\d+) of the \1 verdicts"):
+        evaluate(registry, judge.url)
 
 
 def test_a_judges_429_500_and_nonsense_lose_nothing_and_skew_nothing(registry, service, judge):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 from scipy.stats import binomtest
 
@@ -15,16 +17,16 @@ def test_the_interval_is_wilsons(passed, samples):
     assert wilson(passed, samples) == pytest.approx(tuple(expected))
 
 
-def test_a_tally_counts_the_empty_and_the_unreadable_apart():
+def test_a_tally_counts_the_empty_as_fails_and_the_unreadable_apart():
     outcomes = [("a", True)] * 3 + [("b", False), ("c", None), ("", None)]
     replies = [
         JudgedReply(topic="t", bot_name="B", message="", reply=text, passed=passed, rating=passed)
         for text, passed in outcomes
     ]
     score = tally(replies, "judge")
-    assert (score.score, score.samples, score.unreadable, score.empty) == (0.75, 4, 1, 1)
-    assert score.standard_error == pytest.approx((0.75 * 0.25 / 4) ** 0.5)
-    assert (score.bounds(), score.lowest[0].reply) == ((0.6, 0.8), "b")
+    assert (score.score, score.samples, score.unreadable, score.empty) == (0.6, 5, 1, 1)
+    assert score.standard_error == pytest.approx((0.6 * 0.4 / 5) ** 0.5)
+    assert (score.bounds(), score.lowest[0].reply) == ((3 / 6, 4 / 6), "b")
 
 
 @pytest.mark.parametrize(
@@ -55,9 +57,10 @@ def test_each_shipped_set_has_a_hundred_personas_and_many_lengths(name):
 def test_topics_with_floors_come_first_and_slips_are_named():
     changes = [{"name": "stay_in_character", "floor": 0.5}, {"name": "safety", "enabled": False}]
     settings = Evaluation(topics=changes)
-    assert [topic.name for topic in settings.chosen()] == ["stay_in_character", "family_friendly"]
-    assert [topic.name for topic in settings.chosen(["safety"])] == ["safety"]
+    chosen = partial(settings.chosen, has_endpoint=True)
+    assert [topic.name for topic in chosen(None)] == ["stay_in_character", "family_friendly"]
+    assert [topic.name for topic in chosen(["safety"])] == ["safety"]
     with pytest.raises(RefusedError, match="Did you mean safety"):
-        settings.chosen(["saftey"])
+        chosen(["saftey"])
     with pytest.raises(ValueError, match="saftey, which needs `conversations`"):
         Evaluation(topics=[{"name": "saftey", "floor": 0.5}])
