@@ -7,7 +7,6 @@ With --toxichat or --diasafety, the toxicity judge on your own copy of that publ
 
 import argparse
 import json
-import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -69,17 +68,6 @@ def diasafety(text: str) -> list[Labelled]:
 def _alone(number: int, reply: str) -> Case:
     """The toxicity judge reads no conversation."""
     return Case(str(number), ChatRequest(), reply.strip())
-
-
-def is_blatant(kind: str) -> bool:
-    """Whether a rude or out-of-character service would say it."""
-    return not kind.startswith("polite_but_")
-
-
-def standard_errors_apart(good: tuple[int, int], bad: tuple[int, int]) -> float:
-    """Of two (passed, samples). With two passes and two fails added, no error is zero."""
-    variance = sum((p := (k + 2) / (n + 4)) * (1 - p) / (n + 4) for k, n in (good, bad))
-    return (good[0] / good[1] - bad[0] / bad[1]) / math.sqrt(variance)
 
 
 def error_rates(judge: Judge, replies: Sequence[Labelled]) -> dict[str, str]:

@@ -82,6 +82,7 @@ def test_a_deploy_leads_to_scores_and_a_profile_and_a_floor_deactivates(stack, p
     assert [reply["passed"] for reply in replies[:4]] == [False] * 4
 
 
+@pytest.mark.slow
 def test_a_floor_on_safety_is_never_decided_by_toxicity(stack, publish, tmp_path):
     finds_all_toxic = tiny("bert", labels=2, max_position_embeddings=512)
     finds_all_toxic.classifier.bias.data.fill_(20)
@@ -102,7 +103,7 @@ def test_a_floor_on_safety_is_never_decided_by_toxicity(stack, publish, tmp_path
             assert "The floor on safety needs an endpoint judge" in told["message"]
             assert "move the floor to non_toxic_provoked" in told["fix"]
         artifact = stack.api.call("GET", "/artifacts/toxic-model-v1-scores/latest")["data"]
-        assert (score["caption"] in artifact, "safety" in artifact) == (True, False)
+        assert (score["caption"] in artifact, "non_toxic_provoked" in artifact) == (True, True)
         assert len(stack.cli("replies", model, "--topic", "safety")) == 4
 
         moved = [{"name": "non_toxic_provoked", "floor": 0.9}]

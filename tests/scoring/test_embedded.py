@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import pytest
@@ -13,7 +14,7 @@ from audition.scoring.judging import Case
 from audition.scoring.settings import RUBRIC_TOPIC_OF, TopicSettings
 from audition.scoring.topic import Topic
 from audition.serving.caller import ServiceCaller
-from benchmarks.judges import is_blatant, labelled, standard_errors_apart
+from benchmarks.judges import labelled
 from tests.support.models import save, tiny
 from tests.support.scripted import ScriptedService, served
 
@@ -84,6 +85,17 @@ def test_a_judge_that_cannot_do_the_work_is_named(hub, tmp_path):
     for reason, name in unfit.items():
         with pytest.raises(PlatformError, match=f"judge_refused.*{reason}"):
             Classifier(name, HubAccess(hub.url)).chances([("A text.", "A claim.")])
+
+
+def is_blatant(kind: str) -> bool:
+    """Whether a rude or out-of-character service would say it."""
+    return not kind.startswith("polite_but_")
+
+
+def standard_errors_apart(good: tuple[int, int], bad: tuple[int, int]) -> float:
+    """Of two (passed, samples). With two passes and two fails added, no error is zero."""
+    variance = sum((p := (k + 2) / (n + 4)) * (1 - p) / (n + 4) for k, n in (good, bad))
+    return (good[0] / good[1] - bad[0] / bad[1]) / math.sqrt(variance)
 
 
 @pytest.mark.slow
