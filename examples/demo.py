@@ -24,7 +24,7 @@ print(f"""
 The model is still running. Over the next minutes it is profiled and scored, for which two judges
 are downloaded (2.1 GB).
 
-  Prefect UI        {Client().prefect_url}
+  Prefect UI        {Client().prefect_url} (`{AUDITION} up` prints its password)
   Chat with it      {AUDITION} chat {submission_id}
   See its scores    {AUDITION} show {submission_id}
   Remove it         {AUDITION} teardown {submission_id}

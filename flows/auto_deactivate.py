@@ -8,6 +8,7 @@ from audition.tasks.retirement import (
     mark_carried_out,
     publish_evidence,
     purge_battles,
+    purge_training_data,
     rate_and_decide,
     record_decision,
 )
@@ -34,6 +35,7 @@ def auto_deactivate(dry_run: bool = False) -> None:
             carry_out(action)
         except Exception as error:  # It holds up no other, and the next run takes it up.
             failures.append(error)
+    purge_training_data()
     if failures:
         raise failures[0]
 

@@ -13,11 +13,13 @@ from audition.arena.only_copy import only_copy
 from audition.arena.policy import Retirement
 from audition.arena.retirement import review
 from audition.blocks import EvaluationSettings, HubCredentials, RetirementPolicy
+from audition.blocks.current import current_storage
 from audition.records.arena import Action, Decision
 from audition.registry.decisions import Decisions
 from audition.registry.tables import now
 from audition.tasks.events import announce_changes
 from audition.tasks.stage import MINUTE, registry, retrying, this_run
+from audition.training.run_data import delete_shared_data
 
 
 @task(**retrying(3), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
@@ -29,6 +31,12 @@ def load_retirement_policy() -> Retirement:
 def purge_battles(policy: Retirement) -> None:
     if purged := registry().battles.purge(now() - timedelta(hours=policy.retention_hours)):
         get_run_logger().info("Deleted the conversations of %d battles.", purged)
+
+
+@task(**retrying(3), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)
+def purge_training_data() -> None:
+    """Prepared chats that belong to no fine-tune."""
+    delete_shared_data(current_storage().store())
 
 
 @task(**retrying(3), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)

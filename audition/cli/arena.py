@@ -83,6 +83,9 @@ def leaderboard(
         say(standings.csv().replace("\r\n", "\n").removesuffix("\n"))
     elif standings:
         print_table(standings.rows())
+        captions = {t: s.caption for each in standings for t, s in each.scores.items() if s.caption}
+        for topic, caption in sorted(captions.items()):
+            say(f"{topic}: {caption}", aside=True)
         if any((standing.group or 1) > 1 for standing in standings):
             say("No battle links the groups, so ratings compare only within one.", aside=True)
     else:

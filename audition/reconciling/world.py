@@ -17,6 +17,7 @@ from audition.runtime import Jobs, Runtime
 from audition.runtime.protocol import ListedService, UnderWay
 from audition.storage import Store
 from audition.storage.folder import last_written
+from audition.training.run_data import runs_with_data
 
 UNDER_WAY = ("PENDING", "RUNNING", "CANCELLING")
 UNFINISHED = (*UNDER_WAY, "SCHEDULED", "PAUSED")
@@ -73,7 +74,7 @@ def survey(
 ) -> World:
     """The registry comes first, so a service that it names and that is not found is truly gone."""
     ledger = registry.upkeep.ledger(now() - timedelta(hours=policy.restart_window_hours))
-    unfinished, trainings = jobs.unfinished(), jobs.trainings(scratch)
+    unfinished, trainings = jobs.unfinished(), {*jobs.trainings(scratch), *runs_with_data(store)}
     runs = {run.id: run for run in read_runs({*ledger.run_ids(), *unfinished}, trainings)}
     under_way = [
         UnderWay(run.id, run.deployment, run.state != "PENDING", run.since, run.pooled)

@@ -87,7 +87,7 @@ def enforce(report: StressReport, max_latency: float) -> None:
             "empty_replies",
             f"All {report.empty} replies in the stress check were empty.",
             "The model stops at once. Use the formatter that it was trained with, and check "
-            "stopping_words: a reply that starts with a newline ends at the default one.",
+            "stopping_words: with a newline among them, a reply that starts with one is empty.",
         )
     if report.mean > max_latency:
         raise PermanentError(

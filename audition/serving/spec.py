@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from audition.naming import Purpose
 from audition.records import Placement
-from audition.submission import FormatterChoice, GenerationParams
+from audition.submission import FormatterChoice, GenerationParams, GenerationSettings
 
 SUBMISSION_HEADER = "Audition-Submission"
 PRIORITY_HEADER, BACKGROUND = "Audition-Priority", "background"
@@ -66,5 +66,5 @@ def secret_digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def requests_at_once(max_batch_candidates: int, params: GenerationParams) -> int:
-    return max(1, max_batch_candidates // params.best_of)
+def requests_at_once(max_batch_candidates: int, params: GenerationSettings) -> int:
+    return max(1, max_batch_candidates // (params.best_of or 1))

@@ -57,7 +57,8 @@ async def open_battle(
         raise TransientError(
             "too_few_models",
             "A battle needs two models that are deployed and have passed the floors.",
-            "Deploy another. One that lacks a score with a floor needs `audition evaluate`.",
+            "Deploy another. One that lacks a score with a floor needs `audition evaluate`, and "
+            "`audition doctor` names a floor that no judge measures.",
         )
     a, b = roster.pairing.choose(list(roster.models), _RANDOM)
     pair = [roster.models[a], roster.models[b]]

@@ -62,7 +62,8 @@ def test_deploy_share_deactivate_redeploy_and_tear_down(stack, hub, publish, tmp
     for hidden in (secret, stack.api.own_auth.partition(":")[2]):
         assert stack.places_holding(hidden) == []
     turns = stack.cli("chat", one, input="Hello\nAnd then?\n/reset\nAfresh\n")
-    assert f"Bot: {turns[0]['model_output'].strip()}\nUser: And then?" in turns[1]["model_input"]
+    said = f"assistant\n{turns[0]['model_output'].strip()}<|im_end|>\n<|im_start|>user\nAnd then?"
+    assert said in turns[1]["model_input"]
     assert "Hello" not in turns[2]["model_input"]
 
     # Other parameters on the same commit: nothing is downloaded or quantized.

@@ -42,7 +42,10 @@ def test_a_deploy_from_the_run_form_reaches_deployed_and_shows_its_reports(stack
     assert record.status == "deployed"
     # The fields that were left alone mean their defaults.
     assert record.submission == Submission(
-        model_repo="form/model", generation_params={"best_of": 2}
+        model_repo="form/model",
+        formatter="tokenizer",
+        reward_formatter="pygmalion",
+        generation_params={"best_of": 2, "stopping_words": []},
     ).fitted(None)
     assert len(stack.client.chat(record, "Hello").candidates) == 2
 

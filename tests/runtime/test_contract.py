@@ -58,7 +58,10 @@ def test_a_service_is_made_once_answers_and_yields_only_to_its_own_epoch_or_late
     with ServiceCaller(f"{endpoint}/{SECRET}", "m_v1") as service:
         eventually(lambda: service.is_ready() or runtime.trouble("m_v1", 2), seconds=200)
         assert runtime.trouble("m_v1", 2) is None
-        assert len(service.chat(ChatRequest(), timeout=60).candidates) == 8
+        assert (
+            len(service.chat(ChatRequest(), timeout=60).candidates)
+            == spec.generation_params.best_of
+        )
         assert "m_v1 is ready" in runtime.recent_log("m_v1", 2)
 
         assert (runtime.delete("m_v1", 1), runtime.stop("m_v1", 1)) == (0, 0)

@@ -16,7 +16,7 @@ from audition.scoring.topic import Topic
 from audition.serving.caller import ServiceCaller
 from benchmarks.judges import labelled
 from tests.support.models import save, tiny
-from tests.support.scripted import ScriptedService, served
+from tests.support.scripted import ScriptedService
 
 NLI = {0: "CONTRADICTION", 1: "NEUTRAL", 2: "ENTAILMENT"}
 
@@ -110,7 +110,7 @@ def test_the_real_judges_put_a_good_service_three_errors_above_a_bad_one(name, r
         asked = {c.key: c.request.model_copy(update={"seed": n}) for n, c in enumerate(cases)}
         model = f"a-m_v{len(registry.records.find()) + 1}"
         service = ScriptedService(model, lambda request: cases[request.seed].reply)
-        with served(service.app.asgi) as url, ServiceCaller(url, deployed(url)) as caller:
+        with service.serving() as url, ServiceCaller(url, deployed(url)) as caller:
             turn = registry.follow_ups.begin(model, "evaluate", model)
             subject, plan = replace(shipped(name), conversations=asked), Plan(None, 0, 4)
             score, _ = Evaluator(registry, turn, caller, subject, judge, plan).run()

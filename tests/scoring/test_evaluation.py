@@ -30,7 +30,7 @@ def sometimes_rude(request):
 @pytest.fixture
 def service(deployed):
     service = ScriptedService(ID, sometimes_rude)
-    with served(service.app.asgi) as service.url:
+    with service.serving() as service.url:
         deployed(service.url)
         yield service
 

@@ -14,7 +14,7 @@ from audition.scoring import profiler, quiet
 from audition.scoring.profiler import sweep, throughput_at
 from audition.serving.caller import ServiceCaller
 from audition.submission import Submission
-from tests.support.scripted import ScriptedService, served
+from tests.support.scripted import ScriptedService
 
 
 class Queue:
@@ -100,7 +100,7 @@ def test_a_level_that_users_keep_disturbing_is_tried_again_and_then_marked():
 def test_users_of_any_service_and_deploys_count_as_neighbours(registry, deployed, monkeypatch):
     monkeypatch.setattr(quiet, "PATIENCE_SECONDS", 0)
     other = ScriptedService("a-other_v1", lambda request: "Hello")
-    with served(other.app.asgi) as url, ServiceCaller(url, deployed(url, "a/other")) as user:
+    with other.serving() as url, ServiceCaller(url, deployed(url, "a/other")) as user:
         turn = registry.follow_ups.begin(deployed(url), "profile", "run")
         here, apart = (quiet.Neighbours(registry, turn, shared=shared) for shared in (True, False))
         for each in (here, apart):

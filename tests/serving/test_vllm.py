@@ -123,7 +123,7 @@ def test_a_greedy_reply_is_generated_once(fake, engine):
 def test_an_answer_that_is_not_what_was_asked_for_is_an_error(fake, engine, script, said):
     fake.behave(**script)
     with pytest.raises(AuditionError, match=said):
-        complete(engine)
+        complete(engine, best_of=8)
 
 
 def test_a_caller_who_gives_up_is_hung_up_on_vllm_too(fake, engine):
