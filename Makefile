@@ -7,7 +7,7 @@ marked = -m '$(1)$(if $(QUICK), and not long)'
 given = $(or $($(1)),$(error Give $(1), as in: make $@ $(1)=...))
 
 .PHONY: install demo test test-slow test-browser test-install test-services test-cluster
-.PHONY: test-faults bench lint format lock images
+.PHONY: test-faults test-upgrade bench lint format lock images
 
 install: $(INSTALLED)
 
@@ -24,7 +24,7 @@ demo: $(INSTALLED)
 # In two processes, of which one takes every test that uses the shared Prefect server.
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup \
-		-m 'not slow and not browser and not install and not services and not cluster and not faults'
+		-m 'not slow and not browser and not install and not services and not cluster and not faults and not upgrade'
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest $(call marked,slow)
@@ -39,6 +39,10 @@ test-browser: $(INSTALLED)
 
 test-install: $(INSTALLED)
 	$(BIN)/pytest -m install
+
+# Needs git, and a clone that has the released commit.
+test-upgrade: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/upgrade
 
 # Needs PostgreSQL's `initdb` and `postgres`, and `minio`, on the PATH.
 test-services: $(INSTALLED)
