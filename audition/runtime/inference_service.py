@@ -1,5 +1,6 @@
 """Renders a service as KServe's InferenceService."""
 
+import os
 from typing import Any
 
 from audition.naming import kubernetes_name
@@ -16,6 +17,7 @@ PURPOSE_LABEL = "app.kubernetes.io/component"
 SUBMISSION_ANNOTATION = "audition/submission-id"
 
 _PORT = 8080
+_METRICS_SECRET = "audition-metrics"
 _WORK = "/var/lib/audition/models"
 # vLLM's compiled kernels, and the tokenizer's files.
 _SPARE_DISK_BYTES = 2_000_000_000
@@ -59,7 +61,7 @@ def render(spec: ServiceSpec, settings: ClusterSettings) -> Object:
                 PURPOSE_LABEL: spec.purpose,
                 **({INSTALLATION_LABEL: spec.installation} if spec.installation else {}),
                 EPOCH_LABEL: str(spec.epoch),
-                # A service has no passwords, so it gets no ingress.
+                # Callers outside the cluster come through the gateway.
                 f"networking.{visibility}/visibility": "cluster-local",
             },
             "annotations": {
@@ -76,6 +78,10 @@ def render(spec: ServiceSpec, settings: ClusterSettings) -> Object:
 def _container(spec: ServiceSpec, gpus: int, settings: ClusterSettings) -> dict[str, Any]:
     services = settings.services
     environment = {**pods.ENVIRONMENT, "HF_HUB_OFFLINE": "1", SPEC_VARIABLE: pods.inert(spec)}
+    token = {"secretKeyRef": {"name": _METRICS_SECRET, "key": "token", "optional": True}}
+    # Where flows have keys and no role, so must services. Kubernetes then names a missing Secret,
+    # and starts the pod once it is there.
+    has_a_role = "AWS_ACCESS_KEY_ID" not in os.environ
     return {
         "name": CONTAINER,
         "image": services.image,
@@ -87,9 +93,11 @@ def _container(spec: ServiceSpec, gpus: int, settings: ClusterSettings) -> dict[
             "--error-file=/dev/termination-log",
         ],
         "ports": [{"containerPort": _PORT, "protocol": "TCP"}],
-        "env": pods.variables(environment),
-        # Optional, for clusters that give the service account a role instead.
-        "envFrom": [{"secretRef": {"name": services.storage_secret, "optional": True}}],
+        "env": [
+            *pods.variables(environment),
+            {"name": "AUDITION_METRICS_TOKEN", "valueFrom": token},
+        ],
+        "envFrom": [{"secretRef": {"name": services.storage_secret, "optional": has_a_role}}],
         "resources": _resources(spec, gpus, settings),
         "startupProbe": _probe("/health", period=2, failures=150),
         "readinessProbe": _probe("/ready", period=2, failures=5),

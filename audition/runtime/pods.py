@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from audition.errors import AuditionError, PlatformError, RefusedError, TransientError
 from audition.runtime.cluster import Cluster, Object
 from audition.runtime.protocol import Trouble
-from audition.runtime.settings import GPU_RESOURCE
+from audition.runtime.settings import GPU_RESOURCE, READ_ONLY_SECRET
 
 # The images' user.
 USER_ID = 10001
@@ -138,11 +138,16 @@ class PodDoctor:
         return self.cannot_start(found, event["message"]) if event else None
 
     def cannot_start(self, found: Object, reason: str) -> Trouble:
+        remedy = (
+            "create that Secret, with keys that can only read the bucket (docs/kubernetes.md has "
+            "their policy)"
+            if READ_ONLY_SECRET in reason
+            else "mend what the message names, such as a Secret, a volume or a quota"
+        )
         error = PlatformError(
             "pod_not_started",
             f"{self.subject} cannot start: {reason.rstrip('.')}.",
-            f"{_NOT_YOURS} The operator should mend what the message names, such as a Secret, "
-            f"a volume or a quota. Then {self.again}.",
+            f"{_NOT_YOURS} The operator should {remedy}. Then {self.again}.",
         )
         return self._held_up(found, error)
 

@@ -14,6 +14,7 @@ from audition.submission import Submission
 from audition.submission.fields import Typed, mistake, spelt
 
 GPU_RESOURCE = "nvidia.com/gpu"
+READ_ONLY_SECRET = "audition-storage-read"
 
 _VLLM_MAX_TEMPERATURE = 2
 _GIGABYTES = {
@@ -165,7 +166,7 @@ class ServicePods(Typed):
         PREFIX_CACHE_MB, ge=0, description="Host memory for each torch model's recent prompts."
     )
     storage_secret: _Name = Field(
-        "audition-storage", description="The Secret with keys that can read the store."
+        READ_ONLY_SECRET, description="The Secret with keys that can only read the store."
     )
 
     @model_validator(mode="after")

@@ -4,12 +4,15 @@ import json
 import threading
 
 import pytest
+from botocore.exceptions import ClientError
 from prefect.deployments import run_deployment
 
 from audition import Client
 from tests.support.cluster import NAMESPACE
-from tests.support.installation import BUCKET, PASSWORD, volume
+from tests.support.installation import BUCKET, METRICS_TOKEN, PASSWORD, volume
 from tests.support.models import save, tiny
+from tests.support.network import Pod, admitted
+from tests.support.servers import Minio
 from tests.support.stack import eventually, run_cli
 
 pytestmark = pytest.mark.cluster
@@ -42,6 +45,28 @@ def nothing_is_left(installation):
     # Prefect's own results stay: its cache of checks, and one for each deploy that has failed.
     assert [key for key in installation.minio.keys_in(BUCKET) if key[:8] != "results/"] == []
     assert installation.registry.gpus.in_use() == 0
+
+
+def cannot_write_to_the_store(kubernetes, service, minio):
+    """With the keys that the service's own container has."""
+    printed = kubernetes.kubectl("exec", service["metadata"]["name"], "--", "env")
+    environment = dict(line.partition("=")[::2] for line in printed.splitlines())
+    assert environment["AUDITION_METRICS_TOKEN"] == METRICS_TOKEN
+    assert minio.keys["AWS_SECRET_ACCESS_KEY"] not in printed
+    names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+    client = Minio(minio.url, {name: environment[name] for name in names}).client()
+    for change in (client.put_object, client.delete_object):
+        with pytest.raises(ClientError, match="AccessDenied"):
+            change(Bucket=BUCKET, Key=minio.keys_in(BUCKET)[0])
+
+
+def only_its_callers_are_admitted(kubernetes, service, flow):
+    pods = {"service": Pod.of(service), "flow": Pod.of(flow)}
+    for name in ("audition-gateway", "audition-workers", "prefect"):
+        pods[name] = Pod.of(kubernetes.pod(f"app.kubernetes.io/name={name}"))
+    policies, callers = kubernetes.find("networkpolicies"), {"audition-gateway", "audition-workers"}
+    assert admitted(policies, pods["service"], pods) == {"flow", *callers}
+    assert admitted(policies, pods["prefect"], pods) == pods.keys() - {"service"}
 
 
 def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, tmp_path):
@@ -88,6 +113,9 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     assert f"Wrote {weights}." in [entry["message"] for entry in installation.cli("logs", first)]
     shown = installation.api.call("GET", "/artifacts/a-chat-v1-service/latest")
     assert "kind: InferenceService" in shown["data"]
+    service = kubernetes.pod("serving.kserve.io/inferenceservice=a-chat-v1")
+    cannot_write_to_the_store(kubernetes, service, installation.minio)
+    only_its_callers_are_admitted(kubernetes, service, doomed)
 
     unaware = installation.environment | {"AUDITION_DATABASE_URL": ""}
     assert "cannot see a registry here" in run_cli("list", home=tmp_path, env=unaware).stderr

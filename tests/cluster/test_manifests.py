@@ -3,9 +3,13 @@
 import pytest
 
 from audition.errors import PlatformError
+from audition.records import Placement
+from audition.serving.spec import StoreAddress
 from tests.support.artifacts import service_spec
 from tests.support.cluster import NAMESPACE, kserve_block
+from tests.support.installation import secret
 from tests.support.llamas import checked_llama
+from tests.support.stack import eventually
 
 pytestmark = pytest.mark.cluster
 
@@ -38,6 +42,27 @@ def test_llamas_manifests_pass_strict_validation(kubernetes, size, counts, tmp_p
     manifest["spec"]["predictor"]["nodeSelektor"] = {}
     with pytest.raises(PlatformError, match=r"cluster_refused.*unknown field.*nodeSelektor"):
         block.cluster().create("inferenceservices", manifest, dry_run=True)
+
+
+def test_a_service_waits_for_its_read_only_secret_and_says_so(
+    kubernetes, cluster_options, node_minio, read_only_keys, monkeypatch
+):
+    for name, value in node_minio.keys.items():  # As a flow's pod has them.
+        monkeypatch.setenv(name, value)
+    runtime = kserve_block(kubernetes, cluster_options["image"]).runtime()
+    placement = Placement(gpu_class="small", gpu_count=1, bytes_per_gpu=1, engine_share=0.9)
+    store = StoreAddress(endpoint_url=node_minio.url)
+    spec = service_spec("s3://contract/key/absent", placement=placement, store=store)
+    kubernetes.delete("secrets", "audition-storage-read")
+    try:
+        runtime.create(spec)
+        trouble = eventually(lambda: runtime.trouble(spec.submission_id, spec.epoch), 200)
+    finally:
+        runtime.delete(spec.submission_id, spec.epoch)
+        kubernetes.apply(secret("audition-storage-read", read_only_keys))
+    assert (trouble.failure.code, trouble.final) == ("pod_not_started", False)
+    assert '"audition-storage-read" not found' in trouble.failure.message
+    assert "keys that can only read the bucket" in trouble.failure.fix
 
 
 @pytest.mark.parametrize(

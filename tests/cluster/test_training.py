@@ -12,6 +12,7 @@ from tests.support.cluster import kserve_block
 from tests.support.finetunes import NAME, unrunnable_spec, write_dialogues
 from tests.support.installation import BUCKET, PASSWORD
 from tests.support.models import save, tiny
+from tests.support.network import Pod, admitted
 from tests.support.stack import eventually
 
 pytestmark = pytest.mark.cluster
@@ -58,13 +59,18 @@ def test_two_pods_train_and_the_result_is_deployed_from_the_bucket(installation,
 
     eventually(lambda: has_ended() or len(left_of_training(kubernetes)) == 4, PATIENCE)
     running = left_of_training(kubernetes)
+    everyone = {pod["metadata"]["name"]: Pod.of(pod) for pod in kubernetes.find("pods")}
     eventually(has_ended, PATIENCE)
     result = json.loads(installation.api.call("GET", "/artifacts/finetune-outcome/latest")["data"])
     assert result["error"] is None
 
     _, service, *pods = running
     assert service["spec"]["clusterIP"] == "None"
+    policies, peers = kubernetes.find("networkpolicies"), {pod["metadata"]["name"] for pod in pods}
+    prefect = Pod.of(kubernetes.pod("app.kubernetes.io/name=prefect"))
+    assert admitted(policies, prefect, everyone).isdisjoint(peers)
     for pod in pods:
+        assert admitted(policies, Pod.of(pod), everyone) == peers
         assert pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "1"
         assert {each["name"] for each in pod["spec"]["volumes"]} == {"scratch", "tmp", "shm"}
     for secret in (PASSWORD, installation.minio.keys["AWS_SECRET_ACCESS_KEY"], "$(AWS"):

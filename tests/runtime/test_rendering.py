@@ -54,6 +54,18 @@ def test_a_service_is_private_unprivileged_probed_and_bounded():
     assert profiler["spec"]["predictor"]["maxReplicas"] == 1
 
 
+def test_a_service_gets_read_only_keys_which_it_needs_where_flows_have_keys(monkeypatch):
+    def container():
+        manifest = render(service_spec(placement=PLACEMENT), settings())
+        assert '"audition-storage"' not in json.dumps(manifest)
+        return manifest["spec"]["predictor"]["containers"][0]
+
+    secret = {"name": "audition-storage-read"}
+    assert container()["envFrom"] == [{"secretRef": secret | {"optional": True}}]
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "the-writers")
+    assert container()["envFrom"] == [{"secretRef": secret | {"optional": False}}]
+
+
 @given(st.text('$({}).\\"Au0', min_size=1, max_size=30))
 def test_a_submitters_text_reaches_the_service_unexpanded(word):
     params = GenerationParams(stopping_words=[word, "$(HOME)"])

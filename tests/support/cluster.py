@@ -13,6 +13,7 @@ _GROUPS = {
     "inferenceservices": "apis/serving.kserve.io/v1beta1",
     "jobs": "apis/batch/v1",
     "deployments": "apis/apps/v1",
+    "networkpolicies": "apis/networking.k8s.io/v1",
 }
 
 
@@ -68,6 +69,10 @@ class Kubernetes:
 
     def pods_of_run(self, run_id):
         return self.find("pods", f"prefect.io/flow-run-id={run_id}")
+
+    def pod(self, labels):
+        (found,) = self.find("pods", labels)
+        return found
 
     def delete(self, kind, name):
         self.http.delete(self.path(kind, name), params={"propagationPolicy": "Background"})

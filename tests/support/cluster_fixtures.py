@@ -6,7 +6,14 @@ import pytest
 
 from tests.support import cluster, kserve, servers
 from tests.support.hub import LoopbackHub
-from tests.support.installation import MANIFESTS, Installation, secret
+from tests.support.installation import (
+    BUCKET,
+    MANIFESTS,
+    METRICS_TOKEN,
+    Installation,
+    secret,
+    services_policy,
+)
 from tests.support.scripted import ScriptedJudge, served
 
 
@@ -42,7 +49,18 @@ def node_minio(cluster_options, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def kubernetes(cluster_options, node_minio, tmp_path_factory):
+def read_only_keys(node_minio):
+    policy = services_policy(BUCKET)
+    # The runtimes' contract has a bucket of its own, and asks for a file that is absent.
+    reading, contract = ["s3:GetObject", "s3:ListBucket"], "arn:aws:s3:::contract"
+    policy["Statement"].append(
+        {"Effect": "Allow", "Action": reading, "Resource": [contract, f"{contract}/*"]}
+    )
+    return node_minio.keys_limited_to(policy)
+
+
+@pytest.fixture(scope="session")
+def kubernetes(cluster_options, node_minio, read_only_keys, tmp_path_factory):
     """With the shipped namespace and accounts, the store's keys, and the stand-in controller."""
     folder = tmp_path_factory.mktemp("cluster")
     with cluster.connected(cluster_options["kubeconfig"], folder) as kubernetes:
@@ -51,7 +69,11 @@ def kubernetes(cluster_options, node_minio, tmp_path_factory):
         for name in ("namespace", "accounts"):
             kubernetes.kubectl("apply", "-f", MANIFESTS / f"base/{name}.yaml")
         try:
-            kubernetes.apply(secret("audition-storage", node_minio.keys))
+            kubernetes.apply(
+                secret("audition-storage", node_minio.keys),
+                secret("audition-storage-read", read_only_keys),
+                secret("audition-metrics", {"token": METRICS_TOKEN}),
+            )
             with kserve.controller(kubernetes):
                 yield kubernetes
         finally:

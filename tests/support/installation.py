@@ -1,7 +1,9 @@
 """Audition installed in a cluster as its manual says: Secrets, an overlay, `kubectl apply -k`."""
 
 import copy
+import json
 import os
+import re
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,11 +17,19 @@ from tests.support.stack import eventually, run_cli
 
 MANIFESTS = Path(__file__).parents[2] / "docker/kubernetes"
 PASSWORD = "operator:not-in-any-manifest"
+METRICS_TOKEN = "for-the-scraper"
 BUCKET = "audition-models"
 
 
 def secret(name, values):
     return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": values}
+
+
+def services_policy(bucket):
+    """The S3 policy that the manual gives for services' keys."""
+    manual = (MANIFESTS.parents[1] / "docs/kubernetes.md").read_text()
+    (policy,) = re.findall(r"```json\n(.*?)```", manual, re.DOTALL)
+    return json.loads(policy.replace("BUCKET", bucket))
 
 
 def volume(name, folder, mode):

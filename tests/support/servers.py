@@ -1,5 +1,6 @@
 """Real PostgreSQL and MinIO servers, from the programs on the PATH."""
 
+import json
 import os
 import secrets
 import shutil
@@ -97,6 +98,21 @@ class Minio:
     def client(self, **changes):
         keys = {name.lower(): value for name, value in self.keys.items()}
         return s3_client(boto3.Session(**keys | changes), endpoint_url=self.url)
+
+    def keys_limited_to(self, policy):
+        """New keys, which the server holds to this IAM policy."""
+        session = boto3.Session(**{name.lower(): value for name, value in self.keys.items()})
+        given = session.client("sts", "us-east-1", endpoint_url=self.url).assume_role(
+            RoleArn="arn:minio:iam:::role/any",  # MinIO has no use for it, and boto3 insists.
+            RoleSessionName="tests",
+            Policy=json.dumps(policy),
+            DurationSeconds=12 * 3600,
+        )["Credentials"]
+        return {
+            "AWS_ACCESS_KEY_ID": given["AccessKeyId"],
+            "AWS_SECRET_ACCESS_KEY": given["SecretAccessKey"],
+            "AWS_SESSION_TOKEN": given["SessionToken"],
+        }
 
     def keys_in(self, bucket):
         pages = self.client().get_paginator("list_objects_v2").paginate(Bucket=bucket)

@@ -97,7 +97,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: audition-finetu
 subjects:
   - {kind: ServiceAccount, name: audition-finetune}
 ---
-# These three read submitters' weights, and get no token. They are there to be given a cloud role.
+# These three read submitters' weights, and get no token. They are there to be given a cloud role:
+# for audition-service, one that only reads.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

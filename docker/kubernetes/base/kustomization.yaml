@@ -5,6 +5,7 @@ namespace: audition
 resources:
   - namespace.yaml
   - accounts.yaml
+  - network.yaml
   - workers.yaml
   - gateway.yaml
 configMapGenerator:
