@@ -51,10 +51,9 @@ def node_minio(cluster_options, tmp_path_factory):
 @pytest.fixture(scope="session")
 def read_only_keys(node_minio):
     policy = services_policy(BUCKET)
-    # The runtimes' contract has a bucket of its own, and asks for a file that is absent.
-    reading, contract = ["s3:GetObject", "s3:ListBucket"], "arn:aws:s3:::contract"
+    # The runtimes' contract has a bucket of its own.
     policy["Statement"].append(
-        {"Effect": "Allow", "Action": reading, "Resource": [contract, f"{contract}/*"]}
+        {"Effect": "Allow", "Action": "s3:GetObject", "Resource": "arn:aws:s3:::contract/*"}
     )
     return node_minio.keys_limited_to(policy)
 
