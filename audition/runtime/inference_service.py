@@ -7,7 +7,7 @@ from audition.naming import kubernetes_name
 from audition.runtime import pods
 from audition.runtime.cluster import Object
 from audition.runtime.settings import ClusterSettings
-from audition.serving.spec import SPEC_VARIABLE, ServiceSpec
+from audition.serving.spec import METRICS_TOKEN_VARIABLE, SPEC_VARIABLE, ServiceSpec
 
 CONTAINER = "kserve-container"
 SERVICE_ACCOUNT = "audition-service"
@@ -95,7 +95,7 @@ def _container(spec: ServiceSpec, gpus: int, settings: ClusterSettings) -> dict[
         "ports": [{"containerPort": _PORT, "protocol": "TCP"}],
         "env": [
             *pods.variables(environment),
-            {"name": "AUDITION_METRICS_TOKEN", "valueFrom": token},
+            {"name": METRICS_TOKEN_VARIABLE, "valueFrom": token},
         ],
         "envFrom": [{"secretRef": {"name": services.storage_secret, "optional": has_a_role}}],
         "resources": _resources(spec, gpus, settings),

@@ -20,6 +20,10 @@ from audition.runtime.protocol import ListedService, Trouble
 from audition.serving.spec import ServiceSpec
 from audition.storage.folder import remove_folder
 
+# How long a thread of torch's spins for its next piece of work before it sleeps. This spans the
+# gaps within a forward pass. OpenMP's own 300,000 makes a reply crawl on a machine that is busy.
+_SPIN_COUNT = 3000
+
 
 class LocalRuntime:
     def __init__(
@@ -101,10 +105,13 @@ class LocalRuntime:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "error.json").unlink(missing_ok=True)
         (folder / "spec.json").write_text(spec.model_dump_json(indent=2), encoding="utf-8")
+        arguments = [str(folder / "spec.json"), "--error-file", str(folder / "error.json")]
+        if not (self._threads or os.environ.get("OMP_NUM_THREADS")):  # It takes every core.
+            arguments += ["--cores-lock", str(self._home.root / "cores.lock")]
         with bind_loopback() as listener:
             return Detached.start(
                 "audition.serving",
-                [str(folder / "spec.json"), "--error-file", str(folder / "error.json")],
+                arguments,
                 record=folder / "process.json",
                 log=folder / "service.log",
                 env=self._environment(),
@@ -117,6 +124,7 @@ class LocalRuntime:
         env = {name: value for name, value in os.environ.items() if not name.startswith(withheld)}
         threads = {"OMP_NUM_THREADS": str(self._threads)} if self._threads else {}
         return {
+            "GOMP_SPINCOUNT": str(_SPIN_COUNT),
             **env,
             **threads,
             **self._store_keys(),

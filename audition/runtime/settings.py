@@ -9,9 +9,10 @@ from audition.errors import RefusedError
 from audition.naming import MAX_NAMESPACE_LENGTH
 from audition.placement import Footprint, place
 from audition.records import Placement
-from audition.serving.spec import PREFIX_CACHE_MB, EngineName, requests_at_once
+from audition.serving.spec import PREFIX_CACHE_MB, EngineName
 from audition.submission import Submission
 from audition.submission.fields import Typed, mistake, spelt
+from audition.submission.generation import BEST_OF_WITH_REWARD
 
 GPU_RESOURCE = "nvidia.com/gpu"
 READ_ONLY_SECRET = "audition-storage-read"
@@ -227,10 +228,12 @@ class ClusterSettings(BaseModel):
             )
         if self.gpu_budget:
             limits.append(self.gpu_budget // services.max_replicas)
+        # Fewer candidates need no more cards: vLLM queues the requests whose cache does not fit.
+        width = max(submission.generation_params.best_of or 1, BEST_OF_WITH_REWARD)
         return place(
             footprint,
             self.gpu_classes,
-            requests=requests_at_once(services.max_batch_candidates, submission.generation_params),
+            requests=max(1, services.max_batch_candidates // width),
             gpu_class=submission.gpu_class,
             gpu_count=submission.gpu_count,
             most_gpus=min(limits, default=None),

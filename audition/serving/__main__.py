@@ -50,7 +50,9 @@ def main() -> int:
         try:
             # On a thread that then ends. Its OpenMP team, even idle, would slow the engine's.
             with ThreadPoolExecutor(1, "load") as loader:
-                responder = loader.submit(_loaded, spec, arguments.work).result()
+                responder = loader.submit(
+                    _loaded, spec, arguments.work, arguments.cores_lock
+                ).result()
             app.replier = responder
             _raise_when_dead(responder)
         except AuditionError as error:
@@ -83,6 +85,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--port", type=int, default=8080)
     parser.add_argument("--fd", type=int, help="serve on this inherited socket instead")
     parser.add_argument("--work", type=Path, default=Path(), help="where to put fetched artifacts")
+    parser.add_argument("--cores-lock", type=Path, help="take turns at the CPU by this file")
     parser.add_argument("--error-file", type=Path, help="where to say why it has stopped")
     arguments = parser.parse_args()
     if not (arguments.spec or os.environ.get(SPEC_VARIABLE)):
@@ -90,12 +93,12 @@ def _arguments() -> argparse.Namespace:
     return arguments
 
 
-def _loaded(spec: ServiceSpec, work: Path) -> "Responder":
+def _loaded(spec: ServiceSpec, work: Path, cores_lock: Path | None) -> "Responder":
     try:
         with lasting_objects():
             from audition.serving.responder import Responder
 
-        responder = Responder(spec, work)
+        responder = Responder(spec, work, cores_lock)
     except Exception as error:
         if isinstance(error, AuditionError) or explain(error).code == "disk_full":
             raise explain(error) from error.__cause__

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import torch
 
 from audition.serving.completion import Completion, Ending
+from audition.serving.cores import SharedCores
 from audition.serving.decoders import Decoder
 from audition.serving.generation import Generation
 from audition.submission import GenerationParams
@@ -23,7 +24,14 @@ T = TypeVar("T")
 
 
 class TorchEngine:
-    def __init__(self, decoder: Decoder[Any], ending: Ending, max_batch_candidates: int) -> None:
+    def __init__(
+        self,
+        decoder: Decoder[Any],
+        ending: Ending,
+        max_batch_candidates: int,
+        cores: SharedCores | None = None,
+    ) -> None:
+        self._cores = cores
         self._decoder, self._ending, self._capacity = decoder, ending, max_batch_candidates
         self._inbox: queue.SimpleQueue[Generation | Callable[[], None] | None] = queue.SimpleQueue()
         self._waiting: deque[Generation] = deque()
@@ -85,6 +93,7 @@ class TorchEngine:
         while self._receive():
             self._schedule()
             if self._running:
+                self._take_turn()
                 self._step()
         for generation in (*self._running, *self._waiting):
             generation.future.cancel()
@@ -92,13 +101,20 @@ class TorchEngine:
     def _receive(self) -> bool:
         """Take in new requests, waiting for one only when idle. False once closed."""
         while not (self._inbox.empty() and (self._running or self._waiting)):
+            if self._cores and self._inbox.empty():
+                self._cores.leave()
             if (item := self._inbox.get()) is None:
                 return False
             if isinstance(item, Generation):
                 self._waiting.append(item)
             else:
+                self._take_turn()
                 item()
         return True
+
+    def _take_turn(self) -> None:
+        if self._cores:
+            self._cores.take()
 
     def _schedule(self) -> None:
         """Admit one request a step at most, so that those under way wait for one prefill only."""

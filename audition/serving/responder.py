@@ -13,6 +13,7 @@ from audition.prompting.prompt import MAX_CHARACTERS_PER_TOKEN, Prompt, build_pr
 from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
 from audition.serving.completion import Ending, Engine
+from audition.serving.cores import SharedCores
 from audition.serving.decoders import decoder_for
 from audition.serving.engine import TorchEngine
 from audition.serving.fetching import verified_folder
@@ -24,8 +25,11 @@ from audition.serving.vllm import VllmEngine
 
 
 class Responder:
-    def __init__(self, spec: ServiceSpec, work: Path) -> None:
-        """`work` is where artifacts are copied to, if they are not on this disk."""
+    def __init__(self, spec: ServiceSpec, work: Path, cores_lock: Path | None = None) -> None:
+        """`work` is where artifacts are copied to, if they are not on this disk.
+
+        Services with the same `cores_lock` take turns at the CPU.
+        """
         self._params = spec.generation_params
         folder = verified_folder(spec.model_uri, spec.store, work / "model")
         self._vocabulary = vocabulary = Vocabulary.load(folder)
@@ -35,7 +39,7 @@ class Responder:
         ending = Ending(vocabulary.continuation, stop_ids, stop_words)
         # First, since vLLM takes memory that appears on its card while it starts for its own.
         self._reward = _reward_model(spec, work) if spec.reward_uri else None
-        self.engine = _engine(spec, folder, ending)
+        self.engine = _engine(spec, folder, ending, cores_lock)
         release_freed_memory()  # The weights as they were before they were packed.
 
     @property
@@ -97,13 +101,13 @@ def _as_written(text: str, vocabulary: Vocabulary, budget: int) -> Prompt:
     )
 
 
-def _engine(spec: ServiceSpec, folder: Path, ending: Ending) -> Engine:
+def _engine(spec: ServiceSpec, folder: Path, ending: Ending, cores_lock: Path | None) -> Engine:
     if spec.engine == "vllm":
         return VllmEngine(spec, folder, ending)
-    decoder = decoder_for(
-        load_model(folder, "model"), half=not spec.exact, cache_bytes=spec.prefix_cache_bytes
-    )
-    return TorchEngine(decoder, ending, spec.max_batch_candidates)
+    model = load_model(folder, "model")
+    cores = SharedCores(cores_lock) if cores_lock and model.device.type == "cpu" else None
+    decoder = decoder_for(model, half=not spec.exact, cache_bytes=spec.prefix_cache_bytes)
+    return TorchEngine(decoder, ending, spec.max_batch_candidates, cores)
 
 
 def _reward_model(spec: ServiceSpec, work: Path) -> RewardModel:

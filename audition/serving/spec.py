@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from audition.naming import Purpose
 from audition.records import Placement
-from audition.submission import FormatterChoice, GenerationParams, GenerationSettings
+from audition.submission import FormatterChoice, GenerationParams
 
 SUBMISSION_HEADER = "Audition-Submission"
 PRIORITY_HEADER, BACKGROUND = "Audition-Priority", "background"
@@ -59,12 +59,8 @@ class ServiceSpec(BaseModel):
 
     @property
     def max_running_requests(self) -> int:
-        return requests_at_once(self.max_batch_candidates, self.generation_params)
+        return max(1, self.max_batch_candidates // self.generation_params.best_of)
 
 
 def secret_digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
-
-
-def requests_at_once(max_batch_candidates: int, params: GenerationSettings) -> int:
-    return max(1, max_batch_candidates // (params.best_of or 1))

@@ -21,6 +21,7 @@ PARTS = {
     "reply": "serving",
     "next-turn": "serving",
     "users": "serving",
+    "neighbours": "neighbours",
     "production": "production",
     "quantize": "quantizing",
     "scale": "quantizing",
