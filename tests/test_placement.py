@@ -32,7 +32,7 @@ def footprint(gb, **changes):
 def test_llamas_are_placed_from_their_configs(
     size, quantization, bits, on_small, on_large, tmp_path
 ):
-    found = checked_llama(size, tmp_path, quantization=quantization).footprint
+    found = checked_llama(size, tmp_path, quantization=quantization, best_of=8).footprint
     least = PARAMETERS[size] * bits / 8
     assert least <= found.weight_bytes <= least * 1.04 + 2.2e9 * (16 - bits) / 8
     # 1,536 tokens of keys and values, in 16 bits, at the published size for each token.

@@ -8,15 +8,16 @@ import transformers
 from huggingface_hub import snapshot_download
 
 from audition.checkpoint.samples import held_out_texts
-from audition.prompting.chat import ChatRequest
 from audition.serving.decoders import decoder_for
 from audition.serving.loading import load_model
+from audition.serving.order import Order
 from audition.serving.responder import Responder
 from audition.serving.spec import ServiceSpec
 from audition.storage import StoredFile
 from audition.submission.formatter import PRESETS
 from audition.training.places import manifest_of
 from tests.serving.test_engine import assert_decodes_like
+from tests.support.artifacts import service_spec
 from tests.support.models import checked, conversion, load, logits, mean_kl, token_by_token
 
 
@@ -65,16 +66,15 @@ def test_with_no_options_it_gets_its_template_its_name_and_several_lines(
     manifest_of(list(map(StoredFile.of, artifact.iterdir())), "key", "model", []).write(artifact)
     submission = checked(source, fingerprint=False, temperature=0, max_output_tokens=20).submission
     fields = {name: value for name, value in submission if name in ServiceSpec.model_fields}
-    uris = {"model_uri": artifact.as_uri(), "reward_uri": None}
-    responder = Responder(ServiceSpec(submission_id="a", epoch=1, **uris, **fields), tmp_path)
+    responder = Responder(service_spec(artifact.as_uri(), **fields), tmp_path)
     prompts, complete = [], responder.engine.complete
     monkeypatch.setattr(
         responder.engine, "complete", lambda ids, *rest: prompts.append(ids) or complete(ids, *rest)
     )
     question = "Write a poem of four very short lines."
     try:
-        poem = asyncio.run(responder.reply(ChatRequest().followed_by("User", question)))
-        pirate = ChatRequest(bot_name="Mara", user_name="Tom", memory="A gruff pirate.")
+        poem = asyncio.run(responder.reply(Order().followed_by("User", question)))
+        pirate = Order(bot_name="Mara", user_name="Tom", memory="A gruff pirate.")
         named = pirate.followed_by("Tom", "What is your name?")
         assert "Mara" in asyncio.run(responder.reply(named)).model_output
     finally:

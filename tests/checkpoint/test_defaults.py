@@ -110,6 +110,7 @@ def test_any_other_manifest_is_ignored(instruct, text):
 def test_a_service_takes_only_resolved_settings(instruct):
     def spec(submission):
         fields = {"submission_id": "a", "epoch": 1, "model_uri": "", "reward_uri": None}
+        fields["secret_digest"] = ""
         return ServiceSpec(
             **fields, **{k: v for k, v in submission if k in ServiceSpec.model_fields}
         )

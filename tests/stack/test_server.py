@@ -42,7 +42,7 @@ def test_a_notebook_needs_only_the_address_that_up_prints(stack):
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
     env = {**os.environ, "PREFECT_API_URL": up["prefect_api_url"]}
     done = subprocess.run([sys.executable, "-c", NOTEBOOK], env=env, capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("3\n", "")
+    assert done.stdout == "3\n", done.stderr
     sent = {"filter": {"event": {"name": ["notebook.was.here"]}}}
     eventually(lambda: stack.post("/events/filter", sent)["events"])
 

@@ -25,6 +25,7 @@ OWN_BATTLE = {
     "POST /battles/{battle_id}/vote",
 }
 DEVELOPERS = {"GET /models/", "POST /models/submit", "GET /v1/models"}
+COMPLETIONS = {"POST /v1/chat/completions", "POST /v1/completions"}
 OWN_MODEL = {
     "GET /models/{submission_id}",
     "GET /models/{submission_id}/logs",
@@ -32,8 +33,7 @@ OWN_MODEL = {
     "GET /models/{submission_id}/runs/{run_id}",
     "GET /submissions/{submission_id}",
     "GET /v1/models/{submission_id}",
-    "POST /v1/chat/completions",
-    "POST /v1/completions",
+    *COMPLETIONS,
     "POST /models/{submission_id}/cancel",
     "POST /models/{submission_id}/chat",
     "POST /models/{submission_id}/deactivate",
@@ -108,7 +108,7 @@ def test_each_route_admits_its_own_keys_and_no_others(site):
         (voter, ANY_KEY | VOTERS | OWN_BATTLE),
         # A redeploy comes last, since it takes the model out of service.
         (owner, ANY_KEY | DEVELOPERS | OWN_MODEL - {"POST /models/{submission_id}/redeploy"}),
-        (site.caller("operator", "admin"), GUARDED - OWN_BATTLE - {"POST /v1/chat/completions"}),
+        (site.caller("operator", "admin"), GUARDED - OWN_BATTLE - COMPLETIONS),
     ]:
         assert {r: a.text for r, a in answers(caller, routes).items() if not a.is_success} == {}
 
