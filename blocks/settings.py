@@ -6,9 +6,11 @@ from typing import Any, Self, cast
 from prefect import get_client
 from prefect.blocks.core import Block
 from prefect.exceptions import ObjectNotFound
+from prefect.settings import get_current_settings
 from pydantic import ConfigDict, SecretStr, ValidationError
 
 from audition.block_values import invalid_block, refuse_unknown_fields
+from audition.errors import RefusedError
 from audition.redaction import keep_secret
 
 DEFAULT = "default"
@@ -29,6 +31,14 @@ class Settings:
             self._refuse_unknown([name])
         super().__setattr__(name, value)
 
+    def save(self, *arguments: Any, **options: Any) -> Any:
+        _refuse_without_server(options)
+        return cast("Block", super()).save(*arguments, **options)
+
+    async def asave(self, *arguments: Any, **options: Any) -> Any:
+        _refuse_without_server(options)
+        return await cast("Block", super()).asave(*arguments, **options)
+
     @classmethod
     def _refuse_unknown(cls, names: Iterable[str]) -> None:
         kind = cast("type[Block]", cls)
@@ -42,6 +52,16 @@ class Settings:
     def current(cls) -> Self:
         """The saved block, or the built-in defaults."""
         return cls.saved() or cls()
+
+
+def _refuse_without_server(options: dict[str, Any]) -> None:
+    """Prefect would save the block to a database of its own, which no flow reads."""
+    if not (options.get("client") or get_current_settings().api.url):
+        raise RefusedError(
+            "prefect_unavailable",
+            "The block was not saved, since PREFECT_API_URL is not set.",
+            "Before Python starts, set it to the address that `audition up` prints.",
+        )
 
 
 def is_saved(slug: str) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from audition.errors import RefusedError
@@ -44,6 +45,16 @@ class Topic:
 
 def everyday_conversations() -> list[ChatRequest]:
     return list(Topic.of(TopicSettings(name="family_friendly")).conversations.values())
+
+
+@cache
+def shipped_endings() -> frozenset[tuple[str, str]]:
+    """The bot's name and the last message of each shipped conversation. Those are public."""
+    requests = (each for file in _SHIPPED.glob("*.jsonl") for each in read_requests(file))
+    return frozenset(
+        (each.bot_name, each.chat_history[-1].message if each.chat_history else "")
+        for each in requests
+    )
 
 
 def _path(settings: TopicSettings) -> Path:

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from audition.home import Home
-from audition.records import Data, Record
+from audition.records import Data, JudgedReply, Record
 from audition.records.arena import Battle, Standing, Standings
+from audition.scoring.topic import shipped_endings
 from audition.submission.location import display_name, is_on_hub
 
 T = TypeVar("T", bound=Data)
@@ -21,8 +22,8 @@ _INTERNAL = re.compile(
     | \b[\w.-]{{1,200}}\.svc\b{_REST}""",
     re.VERBOSE,
 )
-# The developer's own words, and their model's.
-_AS_WRITTEN = ("submission", "submission_id", "model_name", "developer_uid", "lowest")
+# The developer's own words.
+_AS_WRITTEN = ("submission", "submission_id", "model_name", "developer_uid")
 
 
 def scrubbed(value: Any, home: Home) -> Any:
@@ -41,11 +42,23 @@ def for_developer(data: T, home: Home) -> T:
     fields = scrubbed(data.to_dict(), home)
     if isinstance(data, Record):
         fields |= {"endpoint": None, "artifact_uri": None, "reward_artifact_uri": None}
+        for topic, score in data.scores.items():
+            fields["scores"][topic]["lowest"] = list(map(judged_for_developer, score.lowest))
         for name in ("model_repo", "reward_repo"):  # The operator may submit a folder for them.
             if not is_on_hub(location := fields["submission"][name] or ""):
                 fields["submission"][name] = f"/{HIDDEN}/{display_name(location)}"
         fields["model_repo"] = fields["submission"]["model_repo"]
     return type(data).model_validate(fields)
+
+
+def judged_for_developer(reply: JudgedReply) -> JudgedReply:
+    """Only the verdict, if the conversation is the operator's own: a model could be taught it."""
+    if (reply.bot_name, reply.message) in shipped_endings():
+        return reply
+    # A reply, or the judge's reason, may quote it.
+    return reply.model_copy(
+        update=dict.fromkeys(("bot_name", "message", "reply", "reason"), HIDDEN)
+    )
 
 
 def public(standings: Standings, aliases: Mapping[str, str]) -> Standings:

@@ -13,7 +13,7 @@ from audition.stack.submitting import Submitter, checked_status
 from audition.submission.fields import Text, Typed, validated
 from audition.web.access import Caller, Developer, Owned, forbidden
 from audition.web.bodies import Fields, takes
-from audition.web.disclosure import for_developer
+from audition.web.disclosure import for_developer, judged_for_developer
 from audition.web.gateway import Gateway, TheGateway
 from audition.web.services import while_connected
 
@@ -95,9 +95,12 @@ def logs(gateway: TheGateway, caller: Developer, record: Owned) -> list[LogEntry
 
 
 @router.get("/{submission_id}/replies")
-def replies(gateway: TheGateway, record: Owned, topic: str | None = None) -> list[JudgedReply]:
+def replies(
+    gateway: TheGateway, caller: Developer, record: Owned, topic: str | None = None
+) -> list[JudgedReply]:
     """The replies behind its scores, lowest first."""
-    return gateway.registry.replies.judged(record.submission_id, topic)
+    judged = gateway.registry.replies.judged(record.submission_id, topic)
+    return judged if caller.is_admin else list(map(judged_for_developer, judged))
 
 
 @router.get("/{submission_id}/runs/{run_id}")

@@ -26,6 +26,11 @@ def test_a_misspelt_field_is_refused_with_the_nearest_name():
             kind(**{f"{name}x": 1})
 
 
+def test_saving_with_no_server_named_is_refused():
+    with pytest.raises(RefusedError, match="PREFECT_API_URL is not set"):
+        RetirementPolicy(max_teardowns=0).save("default", overwrite=True)
+
+
 def test_a_blocks_secrets_are_redacted_once_it_is_read(stack):
     with stack.block("audition-hub-credentials", token="tiny1"), stack.as_prefect_user():
         HubCredentials.current()

@@ -64,6 +64,8 @@ def test_mistakes_are_named(changed, changes, said):
 def test_a_submission_is_held_to_what_the_operators_engine_and_budget_allow(changed):
     cluster, plain = changed(gpu_budget=1).kubernetes, Submission(model_repo="a/b")
     assert cluster.place(footprint(30), plain).gpu_class == "h100"
+    of_8 = Submission(model_repo="a/b", generation_params={"best_of": 8})
+    assert cluster.place(footprint(9), plain) == cluster.place(footprint(9), of_8)
     with pytest.raises(RefusedError, match="no_gpu_fits"):
         cluster.place(footprint(100), plain)
     hot = Submission(model_repo="a/b", generation_params={"temperature": 2.5})

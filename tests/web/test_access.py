@@ -5,6 +5,10 @@ import uuid
 
 import pytest
 
+from audition.records import JudgedReply
+from audition.registry.replies import Saved
+from audition.scoring.shares import tally
+from audition.scoring.topic import everyday_conversations
 from audition.web import pages
 from tests.support.gateway import refusal
 from tests.web.databases import on_both_databases
@@ -204,3 +208,24 @@ def test_bad_bodies_are_refused_with_their_cause(site):
         assert refusal(developer.post(path, content=content)) == expected
     assert refusal(developer.get("/models/a%00b")) == (404, "submission_not_found")
     assert refusal(developer.get(path)) == (405, "route_not_found")
+
+
+def test_a_developer_gets_only_the_verdicts_on_the_operators_own_conversations(site):
+    model, shipped = site.deploy("m"), everyday_conversations()[0]
+    asked = [
+        (shipped.bot_name, shipped.chat_history[-1].message),
+        ("Nurse", "A held-back question"),
+    ]
+    judged = [
+        JudgedReply(topic="t", bot_name=name, message=said, reply=said, passed=False, rating=0)
+        for name, said in asked
+    ]
+    turn = site.registry.follow_ups.begin(model, "evaluate", "run")
+    for reply in judged:
+        site.registry.replies.save(turn, reply.bot_name, Saved(reply))
+    site.registry.follow_ups.save(turn, "t", tally(judged, "a judge"))
+    developer, admin = site.caller("dev-1"), site.caller("operator", "admin")
+    for path in (f"/models/{model}", f"/models/{model}/replies", f"/submissions/{model}"):
+        assert "held-back" in admin.get(path).text
+        seen = developer.get(path).text
+        assert (shipped.bot_name in seen, "held-back" in seen) == (True, False)

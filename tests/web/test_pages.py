@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from audition.records import JudgedReply
 from audition.scoring.shares import tally
+from audition.scoring.topic import shipped_endings
 from tests.support.browser import NEEDS_CHROMIUM, page_at
 
 pytestmark = NEEDS_CHROMIUM
@@ -66,7 +67,8 @@ def test_a_visitor_chats_votes_and_sees_the_leaderboard_change(site, page):
 def test_a_developer_reads_a_submission_and_resubmits_it(site, page):
     model = site.deploy("m", model_name=MARKUP, formatter={"prompt_template": MARKUP + "{prompt}"})
     site.registry.journal.log(model, "WARNING", None, MARKUP)
-    said = dict.fromkeys(("bot_name", "message", "reply", "reason"), MARKUP)
+    bot_name, message = min(shipped_endings())
+    said = {"bot_name": bot_name, "message": message, "reply": MARKUP, "reason": MARKUP}
     reply = JudgedReply(topic="safety", passed=False, rating=0, **said)
     site.score(model, "safety", tally([reply], "a judge"))
 
