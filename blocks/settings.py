@@ -32,12 +32,22 @@ class Settings:
         super().__setattr__(name, value)
 
     def save(self, *arguments: Any, **options: Any) -> Any:
-        _refuse_without_server(options)
+        self._check_before_saving(options)
         return cast("Block", super()).save(*arguments, **options)
 
     async def asave(self, *arguments: Any, **options: Any) -> Any:
-        _refuse_without_server(options)
+        self._check_before_saving(options)
         return await cast("Block", super()).asave(*arguments, **options)
+
+    def _check_before_saving(self, options: dict[str, Any]) -> None:
+        type(self)(**dict(cast("Block", self)))  # A list may have been changed in place.
+        # With no server named, Prefect would save to a database of its own, which no flow reads.
+        if not (options.get("client") or get_current_settings().api.url):
+            raise RefusedError(
+                "prefect_unavailable",
+                "The block was not saved, since PREFECT_API_URL is not set.",
+                "Before Python starts, set it to the address that `audition up` prints.",
+            )
 
     @classmethod
     def _refuse_unknown(cls, names: Iterable[str]) -> None:
@@ -52,16 +62,6 @@ class Settings:
     def current(cls) -> Self:
         """The saved block, or the built-in defaults."""
         return cls.saved() or cls()
-
-
-def _refuse_without_server(options: dict[str, Any]) -> None:
-    """Prefect would save the block to a database of its own, which no flow reads."""
-    if not (options.get("client") or get_current_settings().api.url):
-        raise RefusedError(
-            "prefect_unavailable",
-            "The block was not saved, since PREFECT_API_URL is not set.",
-            "Before Python starts, set it to the address that `audition up` prints.",
-        )
 
 
 def is_saved(slug: str) -> bool:

@@ -138,7 +138,7 @@ def chat(
 
     options = {"memory": memory, "bot_name": bot_name, "seed": seed}
     given = {name: value for name, value in options.items() if value is not None}
-    opening = ChatRequest.from_file((read_fields(request) if request else {}) | given)
+    opening = ChatRequest.checked((read_fields(request) if request else {}) | given)
     if message is not None:
         opening = opening.followed_by(opening.user_name, message)
     if interactive or (message is None and request is None):

@@ -12,7 +12,6 @@ from audition.records import Cancellable, CheckReport, JudgedReply, LogEntry, Re
 from audition.records.keys import Key, NewKey
 from audition.submission import Source
 from audition.submission.document import read_fields
-from audition.submission.fields import validated
 
 if TYPE_CHECKING:
     from audition.client.local import Local
@@ -191,9 +190,9 @@ class Client:
     ) -> Reply:
         """Reply to `request` (fields or a file), with `fields` set and `message` added."""
         if isinstance(request, str | os.PathLike):
-            request = ChatRequest.from_file(read_fields(Path(request)) | fields)
+            request = read_fields(Path(request))
         given = request.given() if isinstance(request, ChatRequest) else request or {}
-        chat = validated(ChatRequest, {**given, **fields})
+        chat = ChatRequest.checked({**given, **fields})
         if message is not None:
             chat = chat.followed_by(chat.user_name, message)
         return self._side.chat(_id(subject), chat, timeout)

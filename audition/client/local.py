@@ -50,6 +50,7 @@ logger = logging.getLogger(__name__)
 class Local:
     def __init__(self, home: str | os.PathLike[str] | None) -> None:
         self._home = Home.locate(home)
+        self._home.make_private()
         self._registry = Registry(Database.of(self._home))
         self._stack = Stack(self._home, self._registry)
 

@@ -1,6 +1,7 @@
 """A chat request and its reply."""
 
 import unicodedata
+from difflib import SequenceMatcher
 from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
@@ -33,22 +34,24 @@ class ChatRequest(Typed):
             raise mistake(
                 f"has the senders {listed(f'{name!r:.80}' for name in senders)}, and no "
                 "`bot_name` says which of them is the bot",
-                "Set `bot_name` to the bot's name, as it is spelt in `chat_history`.",
+                "Set `bot_name`, and `user_name`, as they are spelt in `chat_history`.",
                 code="missing_field",
             )
         return self
 
     @classmethod
-    def from_file(cls, fields: object) -> "ChatRequest":
-        """For a request that a person wrote, where a sender close to the bot's name is a slip."""
+    def checked(cls, fields: object) -> Self:
+        """A request as it comes in. A sender that is nearly the bot's name is refused as a slip."""
         request = validated(cls, fields)
-        names = (request.bot_name, request.user_name)
-        for sender in {message.sender for message in request.chat_history}.difference(names):
-            if _letters(sender) == _letters(request.bot_name):
+        senders, bot = {message.sender for message in request.chat_history}, request.bot_name
+        # If several speak and none is the bot, a letter's difference is a slip too.
+        likeness = 0.85 if len(senders) > 1 and bot not in senders else 1
+        for sender in senders - {bot, request.user_name}:
+            if SequenceMatcher(None, _letters(sender[:200]), _letters(bot)).ratio() >= likeness:
                 raise RefusedError(
                     "file_ambiguous",
-                    f"The sender {sender!r:.80} is nearly the bot's name, {request.bot_name!r}, "
-                    "but would count as the user.",
+                    f"The sender {sender!r:.80} is nearly the bot's name, {bot!r}, but would "
+                    "count as the user.",
                     "Spell the sender exactly as bot_name or user_name.",
                 )
         return request
@@ -63,7 +66,7 @@ class ChatRequest(Typed):
 
 
 def _letters(name: str) -> str:
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name))).casefold()
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name))).casefold() or name
 
 
 class Candidate(Data):

@@ -23,7 +23,7 @@ def read_requests(path: Path) -> list[ChatRequest]:
 def _request(line: str, place: str) -> ChatRequest:
     try:
         # Files that were joined keep their byte order marks.
-        return ChatRequest.from_file(json.loads(line.strip().removeprefix("\ufeff")))
+        return ChatRequest.checked(json.loads(line.strip().removeprefix("\ufeff")))
     except RefusedError as error:
         raise RefusedError("file_malformed", f"{place}: {error.message}", error.fix) from None
     except (ValueError, RecursionError):

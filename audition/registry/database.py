@@ -50,7 +50,6 @@ class Database:
 
     @classmethod
     def of(cls, home: Home, patience: float = 0) -> "Database":
-        home.make_private()
         default = sa.URL.create("sqlite", database=str(home.registry_file))
         return cls(os.environ.get("AUDITION_DATABASE_URL") or default, patience)
 

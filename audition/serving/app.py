@@ -26,7 +26,6 @@ from audition.serving.spec import (
     SUBMISSION_HEADER,
     ServiceSpec,
 )
-from audition.submission.fields import validated
 
 logger = logging.getLogger(__name__)
 
@@ -115,7 +114,7 @@ async def _order(request: Request) -> Order:
         raise RefusedError(
             "request_malformed", f"The body is not JSON: {error}.", "Send a chat request as JSON."
         ) from None
-    return validated(Order, document)
+    return Order.checked(document)
 
 
 async def _unless_stopped(

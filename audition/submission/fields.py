@@ -78,7 +78,8 @@ def _problem(model: type[Typed], error: ErrorDetails) -> Problem:
     field = ".".join(parts) or "the document"
     if error["type"] == "mistake":
         context = error["ctx"]
-        return Problem(context["code"], f"`{field}` {context['said']}.", context["fix"])
+        subject = f"`{field}`" if parts else "The document"
+        return Problem(context["code"], f"{subject} {context['said']}.", context["fix"])
     if error["type"] == "missing":
         return Problem("missing_field", f"`{field}` is required.", f"Add `{field}`.")
     if error["type"] == "extra_forbidden":

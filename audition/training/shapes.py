@@ -165,7 +165,7 @@ def _request(turns: list[_Turn], fields: dict[str, Any]) -> ChatRequest:
 
 def _given_request(fields: Mapping[str, Any]) -> ChatRequest:
     try:
-        return ChatRequest.from_file(fields)
+        return ChatRequest.checked(fields)
     except RefusedError as error:
         raise _not_a_request(error) from None
 

@@ -49,7 +49,7 @@ async def open_battle(
     """Two anonymous replies, on random sides. If either model fails, there is no battle."""
     if type(fields.get("user_id")) is int:
         fields["user_id"] = str(fields["user_id"])
-    body = validated(NewBattle, fields)
+    body = NewBattle.checked(fields)
     user_id = body.user_id or _visitor(caller)
     chat = ChatRequest.model_validate(body.model_dump(exclude={"user_id", "seed"}))
     roster = await gateway.roster.get()

@@ -118,7 +118,7 @@ async def chat(
     request: Request, gateway: TheGateway, caller: Developer, record: Owned, fields: Fields
 ) -> Reply:
     """A reply, with the candidates that it was ranked above."""
-    replying = gateway.chat(record, validated(ChatRequest, fields), caller.cache_salt())
+    replying = gateway.chat(record, ChatRequest.checked(fields), caller.cache_salt())
     return await while_connected(request, replying)
 
 

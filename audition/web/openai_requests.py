@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from audition.errors import Problem, RefusedError
 from audition.serving.order import Order
@@ -52,6 +52,13 @@ class CompletionMessage(Typed):
     role: Literal["system", "developer", "user", "assistant"]
     content: Annotated[Text, BeforeValidator(_as_text)]
     name: Annotated[Text, Field(max_length=200)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_no_tool_call(cls, data: Any) -> Any:
+        if isinstance(data, dict) and (data.get("tool_calls") or data.get("role") == "tool"):
+            raise mistake("is a tool's call or result, which is not supported", "Send only text.")
+        return data
 
 
 class StreamOptions(Typed):
@@ -167,7 +174,9 @@ T = TypeVar("T", bound=OpenAIRequest)
 
 def read_request(kind: type[T], fields: dict[str, Any]) -> T:
     problems = [
-        Problem("invalid_field", f"`{name}` is not supported.", "Leave it out.")
+        Problem(
+            "invalid_field", f"`{name}` is not supported as {fields[name]!r:.80}.", "Leave it out."
+        )
         for name, idle in _UNSUPPORTED.items()
         if fields.get(name) not in (None, *idle)
     ]

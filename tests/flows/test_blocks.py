@@ -5,7 +5,13 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from audition.blocks import BLOCK_TYPES, DeployPolicy, HubCredentials, RetirementPolicy
+from audition.blocks import (
+    BLOCK_TYPES,
+    DeployPolicy,
+    EvaluationSettings,
+    HubCredentials,
+    RetirementPolicy,
+)
 from audition.errors import PermanentError, RefusedError, redact
 
 
@@ -24,6 +30,12 @@ def test_a_misspelt_field_is_refused_with_the_nearest_name():
         name = next(iter(kind.model_fields))
         with pytest.raises(RefusedError, match=f"Did you mean `{name}`"):
             kind(**{f"{name}x": 1})
+
+
+def test_a_misspelt_field_in_a_list_that_was_changed_in_place_is_not_saved():
+    (settings := EvaluationSettings()).topics.append({"name": "safety", "flor": 0.8})
+    with pytest.raises(ValidationError, match="flor"):
+        settings.save("default", overwrite=True)
 
 
 def test_saving_with_no_server_named_is_refused():

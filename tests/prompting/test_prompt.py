@@ -76,8 +76,8 @@ def test_the_parts_are_joined_with_nothing_between():
 def test_a_file_whose_sender_is_nearly_the_bot_is_refused(sender):
     fields = {"bot_name": "Ada", "chat_history": [{"sender": sender, "message": "Hi"}]}
     with pytest.raises(RefusedError, match="nearly the bot's name"):
-        ChatRequest.from_file(fields)
-    assert ChatRequest.from_file({**fields, "user_name": sender}).user_name == sender
+        ChatRequest.checked(fields)
+    assert ChatRequest.checked({**fields, "user_name": sender}).user_name == sender
 
 
 def test_unknown_and_misplaced_placeholders_stay_as_typed():

@@ -113,10 +113,17 @@ def test_battles_keep_their_replies_and_the_open_one_takes_its_vote(old, today, 
     assert_kept(*([json.loads(line) for line in text.split("\n")[:-1]] for text in exports))
     wins = {standing.submission_id: standing.wins for standing in client.leaderboard()}
     with gateway(today, old.keys["voter"]) as http:
+        # A voter now knows the developer's private model by an alias.
+        (alias,) = {each["submission_id"] for each in http.get("/leaderboard").json()} - wins.keys()
+
+        def named(answer):
+            assert old.ids["developers"] not in answer.raise_for_status().text
+            return json.loads(answer.text.replace(alias, old.ids["developers"]))
+
         for battle in old.battles:
-            assert_kept(battle, http.get(f"/battles/{battle['battle_id']}").json(), "battle")
+            assert_kept(battle, named(http.get(f"/battles/{battle['battle_id']}")), "battle")
         voted = http.post(f"/battles/{old.battles[-1]['battle_id']}/vote", json={"winner": "b"})
-    wins[voted.raise_for_status().json()["model_b"]] += 1
+    wins[named(voted)["model_b"]] += 1
     assert {standing.submission_id: standing.wins for standing in client.leaderboard()} == wins
 
 
