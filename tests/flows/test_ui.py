@@ -20,12 +20,14 @@ def page(stack):
 
 def test_a_deploy_from_the_run_form_reaches_deployed_and_shows_its_reports(stack, publish, page):
     publish("form/model")
-    page.goto(f"/v2/deployments/deployment/{stack.api.deployment('deploy')['id']}/run")
+    form = f"/v2/deployments/deployment/{stack.api.deployment('deploy')['id']}/run"
+    page.goto(form)
     expect(page.get_by_text("Candidates to sample and rank per reply.")).to_be_visible(
         timeout=60_000
     )
     page.get_by_role("textbox", name="Model Repo").fill("https://huggingface.co/form/model")
-    page.get_by_label("Best Of").fill("2")
+    page.get_by_role("tab", name="int", exact=True).last.click()  # Best Of.
+    page.get_by_role("spinbutton").last.fill("2")
     # The form hands its fields on after a short delay.
     page.wait_for_timeout(3000)
     # A server that has just started answers 503 while its database is busy, and the form does not
@@ -48,6 +50,10 @@ def test_a_deploy_from_the_run_form_reaches_deployed_and_shows_its_reports(stack
         generation_params={"best_of": 2, "stopping_words": []},
     ).fitted(None)
     assert len(stack.client.chat(record, "Hello").candidates) == 2
+
+    page.goto(form)
+    page.get_by_role("tab", name="Field").first.click(timeout=60_000)  # Formatter.
+    expect(page.get_by_role("tab", name="Preset")).to_be_visible()
 
     page.goto(f"/v2/runs/flow-run/{record.flow_run_id}?tab=Artifacts")
     for key in ("form-model-v1-stages", "form-model-v1-stress"):
