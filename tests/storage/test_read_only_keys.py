@@ -13,6 +13,7 @@ from audition.storage.s3 import S3Store
 from tests.support.artifacts import service_spec, stored
 from tests.support.installation import services_policy
 from tests.support.models import save, tiny
+from tests.support.scripted import SECRET
 from tests.support.servers import Minio
 from tests.support.stack import eventually
 
@@ -37,7 +38,7 @@ def test_a_service_loads_its_model_with_them(minio, store, keys, tmp_path):
     runtime = LocalRuntime(Home(tmp_path), threads=1, store_keys=lambda: keys)
     spec = service_spec(store.uri("key/build"), store=StoreAddress(endpoint_url=minio.url))
     try:
-        with ServiceCaller(runtime.create(spec), spec.submission_id) as service:
+        with ServiceCaller(f"{runtime.create(spec)}/{SECRET}", spec.submission_id) as service:
             eventually(lambda: service.is_ready() or runtime.trouble("m_v1", spec.epoch), 200)
             assert runtime.trouble("m_v1", spec.epoch) is None
             assert service.chat(ChatRequest(), timeout=120).candidates
