@@ -1,12 +1,12 @@
 """Checks on a block's values, for the flows and for callers that do not import Prefect."""
 
-import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from audition.errors import PermanentError, Problem, RefusedError, listed
+from audition.submission.fields import nearest
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -24,8 +24,8 @@ def refuse_unknown_fields(slug: str, given: Iterable[str], known: Iterable[str])
     """Prefect takes any name, and the setting that was meant would keep its old value."""
     names, problems = list(known), []
     for name in sorted(set(given) - {*names, "block_type_slug"}):
-        nearest = difflib.get_close_matches(name.lower(), names, n=1)
-        fix = f"Did you mean `{nearest[0]}`?" if nearest else f"Use one of {listed(names, 20)}."
+        guess = nearest(name, names)
+        fix = f"Did you mean `{guess}`?" if guess else f"Use one of {listed(names, 20)}."
         problems.append(Problem("unknown_field", f"The block {slug} has no field `{name}`.", fix))
     if problems:
         raise RefusedError.of(problems)

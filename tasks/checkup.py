@@ -86,9 +86,9 @@ def _services() -> str:
 
 
 def _judge() -> str:
-    settings = EvaluationSettings.current()
-    settings.check_floors(None, has_endpoint=has_endpoint())
-    topics = settings.chosen(None, has_endpoint=has_endpoint())
+    settings, is_saved = EvaluationSettings.current(), has_endpoint()
+    settings.check_floors(None, has_endpoint=is_saved)
+    topics = settings.chosen(None, has_endpoint=is_saved)
     judges = [current_judge(Topic.of(each)) for each in topics]
     endpoint = next((judge for judge in judges if isinstance(judge, RubricJudge)), None)
     if not endpoint:

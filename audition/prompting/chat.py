@@ -1,7 +1,7 @@
 """A chat request and its reply."""
 
 import unicodedata
-from difflib import SequenceMatcher
+from difflib import get_close_matches
 from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
@@ -46,14 +46,14 @@ class ChatRequest(Typed):
         senders, bot = {message.sender for message in request.chat_history}, request.bot_name
         # If several speak and none is the bot, a letter's difference is a slip too.
         likeness = 0.85 if len(senders) > 1 and bot not in senders else 1
-        for sender in senders - {bot, request.user_name}:
-            if SequenceMatcher(None, _letters(sender[:200]), _letters(bot)).ratio() >= likeness:
-                raise RefusedError(
-                    "file_ambiguous",
-                    f"The sender {sender!r:.80} is nearly the bot's name, {bot!r}, but would "
-                    "count as the user.",
-                    "Spell the sender exactly as bot_name or user_name.",
-                )
+        others = {_letters(sender[:200]): sender for sender in senders - {bot, request.user_name}}
+        if close := get_close_matches(_letters(bot), others, n=1, cutoff=likeness):
+            raise RefusedError(
+                "file_ambiguous",
+                f"The sender {others[close[0]]!r:.80} is nearly the bot's name, {bot!r}, but "
+                "would count as the user.",
+                "Spell the sender exactly as bot_name or user_name.",
+            )
         return request
 
     def followed_by(self, sender: str, message: str) -> "ChatRequest":
