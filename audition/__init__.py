@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from audition.errors import AuditionError
+from audition.base.errors import AuditionError
 
 if TYPE_CHECKING:
     from audition.client import Client

@@ -11,11 +11,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from audition.home import Home
+from audition.base.home import Home
+from audition.embedded.control import Stack
+from audition.operations.arena import import_votes
 from audition.records import Status
 from audition.registry import Database, Registry, tables
-from audition.stack.arena import import_votes
-from audition.stack.control import Stack
 from audition.submission import Submission
 
 COMMANDS = ("list", "list --json", "leaderboard", "reconcile --dry-run")

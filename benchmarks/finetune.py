@@ -16,17 +16,17 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 from finetune_rows import dialogues, preferences
 
 from audition.arena.exports import export_pairs
-from audition.checkpoint.preflight import preflight
-from audition.checkpoint.source import HubAccess
-from audition.home import Home
-from audition.policy import Policy
+from audition.base.home import Home
+from audition.checkpoint.checking.preflight import preflight
+from audition.checkpoint.reading.source import HubAccess
 from audition.prompting.chat import ChatRequest
 from audition.registry import Database, Registry
 from audition.runtime.launchers.local import LocalLauncher
-from audition.serving.spec import StoreAddress
 from audition.storage import FolderStore
+from audition.storage.address import StoreAddress
 from audition.storage.folder import folder_of
 from audition.submission import read_source
+from audition.submission.policy import Policy
 from audition.training.base import check_base
 from audition.training.output import refuse_occupied
 from audition.training.preparing import HELD_OUT_FILE, prepare

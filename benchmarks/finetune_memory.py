@@ -15,7 +15,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 from finetune_rows import dialogues
 
-from audition.checkpoint.source import HubAccess
+from audition.checkpoint.reading.source import HubAccess
 from audition.storage import FolderStore
 from audition.training.base import check_base
 from audition.training.preparing import prepare

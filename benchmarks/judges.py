@@ -15,7 +15,7 @@ from typing import NamedTuple
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 import audition.scoring
-from audition.checkpoint.source import HubAccess
+from audition.checkpoint.reading.source import HubAccess
 from audition.prompting.chat import ChatRequest
 from audition.prompting.files import read_requests
 from audition.scoring.embedded import Classifiers

@@ -16,8 +16,8 @@ import aiohttp
 import psutil
 
 from audition import Client
-from audition.home import OWNER_VARIABLE
-from audition.processes import marked
+from audition.base.home import OWNER_VARIABLE
+from audition.base.processes import marked
 
 RUNNING, QUEUED, BEST_OF, SPELLS = 4, 16, 16, 4
 CALLERS = 10 * (RUNNING + QUEUED)

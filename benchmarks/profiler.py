@@ -7,11 +7,11 @@ import threading
 
 import uvicorn
 
-from audition.processes import bind_loopback
+from audition.base.processes import bind_loopback
 from audition.prompting.chat import ChatRequest, Reply
+from audition.runtime.caller import ServiceCaller
 from audition.scoring.profiler import sweep, throughput_at
 from audition.serving.app import ChatApp
-from audition.serving.caller import ServiceCaller
 from audition.serving.spec import ServiceSpec, secret_digest
 from audition.submission import GenerationParams
 

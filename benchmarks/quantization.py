@@ -11,12 +11,12 @@ from pathlib import Path
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
-from audition.checkpoint.direct import DirectConversion
-from audition.checkpoint.preflight import preflight
-from audition.checkpoint.source import HubAccess
-from audition.errors import RefusedError
-from audition.policy import Policy
+from audition.base.errors import RefusedError
+from audition.checkpoint.checking.preflight import preflight
+from audition.checkpoint.quantizing.direct import DirectConversion
+from audition.checkpoint.reading.source import HubAccess
 from audition.submission import read_source
+from audition.submission.policy import Policy
 
 PROFILES = ("w8", "w4", "gptq-w4")
 

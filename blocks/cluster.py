@@ -11,7 +11,7 @@ from prefect.utilities.asyncutils import run_coro_as_sync
 from prefect_kubernetes.credentials import KubernetesCredentials
 from prefect_kubernetes.diagnostics import diagnose_k8s_pod
 
-from audition.errors import PlatformError, TransientError, summary
+from audition.base.errors import PlatformError, TransientError, summary
 from audition.runtime.cluster import Kind, Object
 
 _GROUPS = {

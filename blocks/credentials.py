@@ -7,7 +7,7 @@ from pydantic import Field, SecretStr
 
 from audition.blocks.current import current_bucket
 from audition.blocks.settings import Settings, load_if_saved
-from audition.checkpoint.source import HubAccess
+from audition.checkpoint.reading.source import HubAccess
 
 
 class HubCredentials(Settings, Block):

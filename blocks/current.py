@@ -7,12 +7,12 @@ from typing import Any, Protocol
 from audition.blocks.runtime import LocalServices
 from audition.blocks.settings import is_saved
 from audition.blocks.storage import FolderStorage
-from audition.checkpoint.source import Bucket
-from audition.placement import Footprint
+from audition.checkpoint.checking.placement import Footprint
+from audition.checkpoint.reading.source import Bucket
 from audition.records import Placement
 from audition.runtime import Jobs, Runtime
-from audition.serving.spec import StoreAddress
 from audition.storage import Store
+from audition.storage.address import StoreAddress
 from audition.submission import Submission
 
 

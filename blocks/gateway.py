@@ -1,7 +1,7 @@
 from prefect.blocks.core import Block
 
+from audition.base.limits import LIMITS_BLOCK, Limits
 from audition.blocks.settings import Settings
-from audition.limits import LIMITS_BLOCK, Limits
 
 
 class GatewayLimits(Settings, Block, Limits):

@@ -1,9 +1,9 @@
 """The launcher that a fine-tune asks for, with the operator's settings."""
 
+from audition.base.home import Home
 from audition.blocks.current import current_storage
 from audition.blocks.settings import is_saved
 from audition.blocks.slurm import SlurmJobs
-from audition.home import Home
 from audition.runtime.launchers.local import LocalLauncher
 from audition.runtime.launchers.protocol import Launcher, unavailable
 from audition.runtime.launchers.slurm import SlurmLauncher

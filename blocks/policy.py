@@ -1,7 +1,7 @@
 from prefect.blocks.core import Block
 
 from audition.blocks.settings import Settings
-from audition.policy import Policy
+from audition.submission.policy import Policy
 
 
 class DeployPolicy(Settings, Block, Policy):

@@ -4,9 +4,9 @@ from filelock import FileLock
 from prefect.blocks.core import Block
 from pydantic import Field
 
+from audition.base.home import Home
 from audition.blocks.settings import Settings
-from audition.home import Home
-from audition.placement import Footprint
+from audition.checkpoint.checking.placement import Footprint
 from audition.records import Placement
 from audition.runtime import Jobs, LocalJobs, LocalRuntime, Runtime
 from audition.serving.spec import OPERATORS_FIELDS, PREFIX_CACHE_MB

@@ -4,10 +4,10 @@ from prefect.blocks.core import Block
 from prefect_aws import AwsCredentials
 from pydantic import Field
 
+from audition.base.home import Home
+from audition.base.redaction import keep_secret
 from audition.blocks.settings import Settings, load_if_saved
-from audition.home import Home
-from audition.redaction import keep_secret
-from audition.serving.spec import StoreAddress
+from audition.storage.address import StoreAddress
 from audition.storage.s3 import S3Store, s3_client
 
 CREDENTIALS_BLOCK = "audition"

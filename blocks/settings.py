@@ -9,9 +9,9 @@ from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings
 from pydantic import ConfigDict, SecretStr, ValidationError
 
-from audition.block_values import invalid_block, refuse_unknown_fields
-from audition.errors import RefusedError
-from audition.redaction import keep_secret
+from audition.base.errors import RefusedError
+from audition.base.redaction import keep_secret
+from audition.inputs.block_values import invalid_block, refuse_unknown_fields
 
 DEFAULT = "default"
 

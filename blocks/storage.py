@@ -3,10 +3,10 @@ from pathlib import Path
 from prefect.blocks.core import Block
 from pydantic import Field
 
+from audition.base.home import Home
 from audition.blocks.settings import Settings
-from audition.home import Home
-from audition.serving.spec import StoreAddress
 from audition.storage import FolderStore, Store
+from audition.storage.address import StoreAddress
 
 
 class FolderStorage(Settings, Block):

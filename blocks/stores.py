@@ -3,8 +3,8 @@
 from typing import Any
 from urllib.parse import urlsplit
 
+from audition.base.errors import PlatformError
 from audition.blocks.current import Storage, current_services, current_storage
-from audition.errors import PlatformError
 from audition.registry import Build
 from audition.storage import FolderStore, Store
 from audition.storage.folder import folder_of

@@ -1,8 +1,8 @@
 from prefect import flow
 from pydantic.json_schema import SkipJsonSchema
 
+from audition.base.errors import PermanentError
 from audition.checkpoint.recipe import Role
-from audition.errors import PermanentError
 from audition.registry import Ticket
 from audition.submission import Submission
 from audition.tasks.abandon import abandon, abandon_interrupted

@@ -3,7 +3,7 @@ from typing import Annotated
 from prefect import flow
 from pydantic import Field
 
-from audition.errors import AuditionError
+from audition.base.errors import AuditionError
 from audition.flows.deactivate import deactivate
 from audition.tasks.evaluation import (
     check_floors,

@@ -9,8 +9,8 @@ from prefect import runtime, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import FlowRun, State
 
+from audition.base.errors import Failure, PlatformError, SupersededError, TransientError
 from audition.blocks.current import current_services
-from audition.errors import Failure, PlatformError, SupersededError, TransientError
 from audition.records import Status
 from audition.registry import Ticket
 from audition.tasks.conversion_run import stop_conversions

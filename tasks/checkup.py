@@ -9,11 +9,11 @@ from pathlib import Path
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
+from audition.base.errors import PermanentError, PlatformError, TransientError, listed
 from audition.blocks import BLOCK_TYPES, EvaluationSettings, HubCredentials
 from audition.blocks.current import current_services, current_storage
 from audition.blocks.judges import current_judge, has_endpoint
-from audition.checkpoint.hub import HubSource
-from audition.errors import PermanentError, PlatformError, TransientError, listed
+from audition.checkpoint.reading.hub import HubSource
 from audition.prompting.chat import ChatRequest
 from audition.records import Status, human_bytes
 from audition.records.upkeep import Diagnosis, Finding

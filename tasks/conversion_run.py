@@ -11,13 +11,13 @@ from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterTags
 from prefect.deployments import run_deployment
 from prefect.states import Cancelled, Cancelling
 
+from audition.base.errors import Failure, PermanentError, SupersededError, TransientError
 from audition.blocks import DeployPolicy
 from audition.blocks.current import current_services, current_storage
 from audition.checkpoint.recipe import Role
-from audition.errors import Failure, PermanentError, SupersededError, TransientError
 from audition.registry import Build, Ticket
 from audition.runtime import Jobs
-from audition.tasks.stage import Stage, log, registry
+from audition.tasks.stage import StageContext, log, registry
 from audition.tasks.watch import Watch
 
 _DEPLOYMENTS = {"model": "convert/convert", "reward": "convert/convert-reward"}
@@ -25,7 +25,7 @@ _POLLS_PER_RUN_CHECK = 8
 
 
 def have_built(
-    current: Stage, watch: Watch, role: Role, build: Build, pause: Callable[[], None]
+    current: StageContext, watch: Watch, role: Role, build: Build, pause: Callable[[], None]
 ) -> None:
     artifacts, submission_id = registry().artifacts, current.ticket.submission_id
     jobs, polls = current_services().jobs(), 0
@@ -85,20 +85,22 @@ def _fate(run: FlowRun, jobs: Jobs, watch: Watch) -> Failure | None:
     return failure or (_ended(run).failure if crashed else None)
 
 
-def _clear_away(current: Stage, run: FlowRun, jobs: Jobs, build: Build, failure: Failure) -> None:
+def _clear_away(
+    current: StageContext, run: FlowRun, jobs: Jobs, build: Build, failure: Failure
+) -> None:
     if lines := jobs.recent_log(str(run.id)):
         log(current.ticket, current.name, f"The conversion's last lines:\n{lines}", logging.WARNING)
     registry().artifacts.give_up(build, failure)
-    _stop(run, jobs, lifeless=True)
+    _stop(run, jobs, dead_runs=True)
     if registry().artifacts.state(build) != "ready":
         current_storage().store().delete(build.prefix)
 
 
-def _stop(run: FlowRun, jobs: Jobs, *, lifeless: bool = False) -> None:
+def _stop(run: FlowRun, jobs: Jobs, *, dead_runs: bool = False) -> None:
     if not run.state or run.state.is_final():
         return
     with get_client(sync_client=True) as client:
-        if not lifeless and run.state.type in (StateType.RUNNING, StateType.CANCELLING):
+        if not dead_runs and run.state.type in (StateType.RUNNING, StateType.CANCELLING):
             client.set_flow_run_state(run.id, Cancelling())
             return
         # Nobody is there to finish a cancelling, and its Job would wait for a node for ever.

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from audition.checkpoint.hub import open_source
+from audition.checkpoint.reading.hub import open_source
 from audition.checkpoint.recipe import SourceFile
-from audition.tasks.job import Job
+from audition.tasks.job import ConversionJob
 from audition.tasks.stage import MINUTE, retrying
 
 # Of weight files. The Hub's and S3's clients fetch each in parallel parts, so a second file keeps
@@ -22,7 +22,7 @@ AT_ONCE = 2
     timeout_seconds=240 * MINUTE,
     task_run_name="download-{file.name}",
 )
-def download(job: Job, file: SourceFile) -> None:
+def download(job: ConversionJob, file: SourceFile) -> None:
     sizes = {each.digest: each.size for each in job.recipe.files}
     total = sum(sizes.values())
     # A folder for each file: an adapter and its base have files of the same name.
@@ -36,7 +36,7 @@ def download(job: Job, file: SourceFile) -> None:
         current.log(f"Fetched and checked {file.name}.")
 
 
-def wait_for_files(job: Job, digests: Iterable[str] | None = None) -> None:
+def wait_for_files(job: ConversionJob, digests: Iterable[str] | None = None) -> None:
     """Return once these files, or all, are on disk. Meanwhile, keep the next ones coming."""
     files = {file.digest: file for file in job.recipe.files}
     weights = [file.digest for file in job.recipe.weight_files]

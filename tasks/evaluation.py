@@ -6,16 +6,16 @@ from contextlib import contextmanager
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from audition.base.errors import AuditionError
 from audition.blocks import EvaluationSettings
 from audition.blocks.current import current_services
 from audition.blocks.judges import current_judge, has_endpoint
-from audition.errors import AuditionError
 from audition.records import Score
-from audition.registry.follow_ups import Turn
+from audition.registry.follow_ups import FollowUpLease
+from audition.runtime.caller import ServiceCaller
 from audition.scoring.evaluation import Evaluator, Plan, unreadable
 from audition.scoring.settings import TopicSettings, passes
 from audition.scoring.topic import Topic
-from audition.serving.caller import ServiceCaller
 from audition.tasks.follow_ups import neighbours
 from audition.tasks.stage import MINUTE, log, registry, retrying
 
@@ -23,7 +23,7 @@ _SAMPLES_ON_ONE_MACHINE = 16
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
-def choose_topics(turn: Turn, names: list[str] | None, fresh: bool) -> list[TopicSettings]:
+def choose_topics(turn: FollowUpLease, names: list[str] | None, fresh: bool) -> list[TopicSettings]:
     """Refuses a topic that cannot be scored before anything is dropped or asked."""
     topics = EvaluationSettings.current().chosen(names, has_endpoint=has_endpoint())
     for topic in topics:
@@ -40,7 +40,7 @@ def choose_topics(turn: Turn, names: list[str] | None, fresh: bool) -> list[Topi
     timeout_seconds=6 * 60 * MINUTE,
     task_run_name="score-{chosen.name}",
 )
-def score_topic(turn: Turn, chosen: TopicSettings, samples: int | None) -> Score:
+def score_topic(turn: FollowUpLease, chosen: TopicSettings, samples: int | None) -> Score:
     registry().follow_ups.check(turn)
     settings, topic = EvaluationSettings.current(), Topic.of(chosen)
     usual = _SAMPLES_ON_ONE_MACHINE if current_services().shares_one_machine else None

@@ -9,7 +9,7 @@ import httpx
 from prefect import get_client
 from prefect.events import Event
 
-from audition.errors import TransientError
+from audition.base.errors import TransientError
 from audition.records import Status
 from audition.registry.announcements import announce
 from audition.tasks.stage import registry

@@ -3,19 +3,19 @@
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from audition.base.errors import PermanentError, Problem, RefusedError
 from audition.blocks import DeployPolicy, HubCredentials
 from audition.blocks.current import current_services, current_storage
 from audition.blocks.launching import current_launcher
-from audition.checkpoint.inspection import collecting, inspect
-from audition.checkpoint.preflight import preflight
-from audition.checkpoint.snapshot import pin
-from audition.errors import PermanentError, Problem, RefusedError
+from audition.checkpoint.checking.inspection import collecting, inspect
+from audition.checkpoint.checking.preflight import preflight
+from audition.checkpoint.reading.snapshot import pin
 from audition.prompting.rendering import Renderer
 from audition.submission import parse_submission
 from audition.submission.formatter import formatter_name
 from audition.submission.location import checked_location
 from audition.tasks.finetune_report import say
-from audition.tasks.finetune_run import Run
+from audition.tasks.finetune_run import FinetuneRun
 from audition.tasks.stage import MINUTE, retrying
 from audition.training.reading import read_finetune, refuse_without_extra
 from audition.training.settings import Finetune
@@ -23,7 +23,7 @@ from audition.training.spec import Base, TrainingSpec
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=60 * MINUTE)
-def check_finetune(run: Run) -> Base:
+def check_finetune(run: FinetuneRun) -> Base:
     refuse_without_extra()
     from audition.training.base import check_base
     from audition.training.output import refuse_occupied
@@ -58,7 +58,7 @@ def check_finetune(run: Run) -> Base:
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=60 * MINUTE)
-def check_result(run: Run, spec: TrainingSpec) -> None:
+def check_result(run: FinetuneRun, spec: TrainingSpec) -> None:
     location, access = checked_location(spec.output_uri), run.access()
     run.output_dir = location
     problems: list[Problem] = []

@@ -8,7 +8,7 @@ from prefect.cache_policies import NO_CACHE
 from audition.blocks.current import current_storage
 from audition.storage.folder import remove_folder
 from audition.tasks.finetune_report import say
-from audition.tasks.finetune_run import Run
+from audition.tasks.finetune_run import FinetuneRun
 from audition.tasks.stage import MINUTE, end_if_told_to, retrying
 from audition.training.preparing import prepare
 from audition.training.reports import Reports
@@ -21,7 +21,7 @@ _REPORT_SECONDS = 15
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=12 * 60 * MINUTE)
-def prepare_data(run: Run, base: Base) -> TrainingSpec:
+def prepare_data(run: FinetuneRun, base: Base) -> TrainingSpec:
     storage, saved = current_storage(), run.saved_spec()
     finetune = resumed_settings(run.finetune, saved) if saved else run.finetune
     run.may_have_data = True
@@ -37,7 +37,7 @@ def prepare_data(run: Run, base: Base) -> TrainingSpec:
     return spec
 
 
-def _left_over(run: Run, saved: TrainingSpec | None) -> Prepared | None:
+def _left_over(run: FinetuneRun, saved: TrainingSpec | None) -> Prepared | None:
     """A resumed run's data, unless it must be prepared again."""
     if not saved:
         return None
@@ -47,7 +47,9 @@ def _left_over(run: Run, saved: TrainingSpec | None) -> Prepared | None:
     return kept_data(saved.data, place, run.access(), run.scratch())
 
 
-def _prepared(run: Run, finetune: Finetune, base: Base, saved: TrainingSpec | None) -> Prepared:
+def _prepared(
+    run: FinetuneRun, finetune: Finetune, base: Base, saved: TrainingSpec | None
+) -> Prepared:
     said_at = time.monotonic()
 
     def on_rows(count: int) -> None:

@@ -18,7 +18,7 @@ from prefect.client.schemas.actions import ArtifactUpdate
 from prefect.logging.handlers import APILogHandler
 from prefect.logging.loggers import PrefectLogAdapter
 
-from audition.errors import TransientError, redact
+from audition.base.errors import TransientError, redact
 from audition.records.finetune import OUTCOME_ARTIFACT, PROGRESS_LOGGER, Finetuned
 from audition.records.plot import loss_plot
 from audition.tasks.report import publish_document

@@ -13,14 +13,14 @@ from audition.registry.submissions import caller
 from audition.submission import parse_submission
 from audition.submission.location import checked_location
 from audition.tasks.finetune_report import publish_outcome, say
-from audition.tasks.finetune_run import Run
+from audition.tasks.finetune_run import FinetuneRun
 from audition.tasks.stage import MINUTE, registry, retrying
 from audition.training.reports import Reports, Result
 from audition.training.spec import TrainingSpec
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=5 * MINUTE)
-def submit_result(run: Run, spec: TrainingSpec, follow_ups: bool, actor: str | None) -> str:
+def submit_result(run: FinetuneRun, spec: TrainingSpec, follow_ups: bool, actor: str | None) -> str:
     """Once for each fine-tune. The deploy is a run of its own, and is not waited for."""
     finetune = run.finetune.model_copy(update={"formatter": spec.formatter})
     submission = parse_submission(finetune.submission_fields(spec.output_uri)).submission
@@ -40,7 +40,9 @@ def submit_result(run: Run, spec: TrainingSpec, follow_ups: bool, actor: str | N
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=30 * MINUTE)
-def finish_finetune(run: Run, spec: TrainingSpec, result: Result, submission_id: str | None) -> str:
+def finish_finetune(
+    run: FinetuneRun, spec: TrainingSpec, result: Result, submission_id: str | None
+) -> str:
     measures = {
         f"{name}_{when}": value
         for when, measured in (("before", result.before), ("after", result.after))

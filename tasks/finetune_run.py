@@ -12,12 +12,12 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import FlowRun, State
 from pydantic import ValidationError
 
+from audition.base.errors import RefusedError
+from audition.base.naming import slug
 from audition.blocks import HubCredentials
 from audition.blocks.current import current_storage
 from audition.blocks.launching import current_launcher
-from audition.checkpoint.source import HubAccess
-from audition.errors import RefusedError
-from audition.naming import slug
+from audition.checkpoint.reading.source import HubAccess
 from audition.records.finetune import Finetuned
 from audition.storage.folder import remove_folder
 from audition.tasks.finetune_report import publish_outcome, say
@@ -29,7 +29,7 @@ from audition.training.settings import Finetune
 from audition.training.spec import SPEC_FILE, TrainingSpec, work_prefix
 
 
-class Run:
+class FinetuneRun:
     def __init__(self, finetune: Finetune, flow_run_id: str, resume: str | None) -> None:
         self.finetune, self.flow_run_id = finetune, flow_run_id
         self.resume = (resume or "").strip()
@@ -77,8 +77,8 @@ class Run:
 
 
 @contextmanager
-def finetuning(finetune: Finetune, resume: str | None) -> Iterator[Run]:
-    run = Run(finetune, str(runtime.flow_run.id), resume)
+def finetuning(finetune: Finetune, resume: str | None) -> Iterator[FinetuneRun]:
+    run = FinetuneRun(finetune, str(runtime.flow_run.id), resume)
     name_run(run.name, return_state=True)
     # Not `finally`: a run whose pod is deleted goes on in another, and finds its job at work.
     try:
@@ -98,7 +98,7 @@ def finetuning(finetune: Finetune, resume: str | None) -> Iterator[Run]:
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)
-def clear_finetune(run: Run) -> None:
+def clear_finetune(run: FinetuneRun) -> None:
     run.clear()
 
 
@@ -106,4 +106,4 @@ def clear_interrupted(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
     """The hook for a run that was cancelled or has crashed, and so cannot clean up itself."""
     with suppress(ValidationError):  # It never started.
         finetune = Finetune.model_validate(flow_run.parameters.get("settings"))
-        Run(finetune, str(flow_run.id), flow_run.parameters.get("resume")).clear()
+        FinetuneRun(finetune, str(flow_run.id), flow_run.parameters.get("resume")).clear()

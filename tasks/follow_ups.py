@@ -10,12 +10,12 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import FlowRun, State
 from prefect.client.schemas.filters import DeploymentFilter, DeploymentFilterTags
 
+from audition.base.errors import Failure, PermanentError, SupersededError
 from audition.blocks import EvaluationSettings, ProfilerSettings
 from audition.blocks.current import current_services
-from audition.errors import Failure, PermanentError, SupersededError
 from audition.records import FollowUpName, Record, Status
 from audition.registry import Ticket
-from audition.registry.follow_ups import Turn
+from audition.registry.follow_ups import FollowUpLease
 from audition.scoring.quiet import Neighbours
 from audition.tasks.stage import (
     MINUTE,
@@ -81,7 +81,7 @@ def _is_switched_off(kind: Any) -> bool:
 
 
 @contextmanager
-def following_up(submission_id: str, flow: FollowUpName) -> Iterator[Turn]:
+def following_up(submission_id: str, flow: FollowUpName) -> Iterator[FollowUpLease]:
     """Record how the run ends. One that has lost its service ends early, and has not failed."""
     with current_services().measuring_alone():
         turn = begin_follow_up(submission_id, flow)
@@ -98,12 +98,12 @@ def following_up(submission_id: str, flow: FollowUpName) -> Iterator[Turn]:
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
-def begin_follow_up(submission_id: str, flow: FollowUpName) -> Turn:
+def begin_follow_up(submission_id: str, flow: FollowUpName) -> FollowUpLease:
     return registry().follow_ups.begin(submission_id, flow, str(runtime.flow_run.id))
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
-def end_follow_up(turn: Turn, failure: Failure | None) -> None:
+def end_follow_up(turn: FollowUpLease, failure: Failure | None) -> None:
     _end(turn, failure)
 
 
@@ -113,7 +113,7 @@ def end_interrupted(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
         _end(turn, interruption(state, f"`{turn.flow}`", f"run `audition {turn.flow}` again"))
 
 
-def _end(turn: Turn, failure: Failure | None) -> None:
+def _end(turn: FollowUpLease, failure: Failure | None) -> None:
     if failure:
         level = logging.INFO if failure.code == "superseded" else logging.ERROR
         log(turn.ticket, turn.flow, str(failure.exception()), level)
@@ -121,7 +121,7 @@ def _end(turn: Turn, failure: Failure | None) -> None:
 
 
 @contextmanager
-def neighbours(turn: Turn) -> Iterator[Neighbours]:
+def neighbours(turn: FollowUpLease) -> Iterator[Neighbours]:
     shared = current_services().shares_one_machine
     with closing(Neighbours(registry(), turn, shared=shared)) as watched:
         yield watched

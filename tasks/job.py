@@ -10,17 +10,17 @@ from typing import Any
 
 from prefect.futures import PrefectFuture
 
+from audition.base.errors import PlatformError, SupersededError, TransientError
 from audition.blocks import HubCredentials
 from audition.blocks.current import current_storage
 from audition.blocks.stores import location_of
+from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.recipe import Role, Shard
-from audition.checkpoint.source import HubAccess
-from audition.errors import PlatformError, SupersededError, TransientError
 from audition.records import Quality
 from audition.registry import Build, Ticket
 from audition.storage import StoredFile
 from audition.storage.folder import remove_folder
-from audition.tasks.stage import Stage, end_if_told_to, explained, registry, stage
+from audition.tasks.stage import StageContext, end_if_told_to, explained, registry, stage
 
 _REPORT_SECONDS = 0.5
 
@@ -30,7 +30,7 @@ def stage_name(name: str, role: Role) -> str:
 
 
 # Not a dataclass: Prefect would walk the whole recipe each time that it is passed to a task.
-class Job:
+class ConversionJob:
     def __init__(self, ticket: Ticket, build: Build, role: Role) -> None:
         self.ticket, self.build, self.role = ticket, build, role
         self.recipe = registry().artifacts.recipe(ticket.submission_id, role)
@@ -56,7 +56,7 @@ class Job:
         return HubCredentials.current().access(block, remote=submissions.is_remote(submission_id))
 
     @contextmanager
-    def step(self, name: str, part: str = "", parts: int = 1) -> Iterator[Stage]:
+    def step(self, name: str, part: str = "", parts: int = 1) -> Iterator[StageContext]:
         """One task of a stage that has `parts` of them."""
         self.keep_lease()
         with stage(self.ticket, stage_name(name, self.role)) as current:
@@ -66,7 +66,7 @@ class Job:
                 current.finished = len(self._finished[name]) >= parts
 
     def advance(
-        self, current: Stage, part: str, done: int, total: int, *, now: bool = False
+        self, current: StageContext, part: str, done: int, total: int, *, now: bool = False
     ) -> None:
         """Note the bytes done of one part. This is also where a build that is not wanted stops."""
         with self._lock:
@@ -94,10 +94,10 @@ class Job:
 
 
 @contextmanager
-def building(submission_id: str, role: Role, build_id: str) -> Iterator[Job]:
+def building(submission_id: str, role: Role, build_id: str) -> Iterator[ConversionJob]:
     """A build that fails leaves nothing in the store, and its error where its deploy looks."""
     artifacts = registry().artifacts
-    job = Job(*artifacts.leased(submission_id, role, build_id), role)
+    job = ConversionJob(*artifacts.leased(submission_id, role, build_id), role)
     try:
         try:
             remove_folder(job.output)

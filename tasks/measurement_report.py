@@ -7,7 +7,7 @@ from prefect import task
 from prefect.artifacts import create_image_artifact, create_markdown_artifact, create_table_artifact
 from prefect.cache_policies import NO_CACHE
 
-from audition.naming import service_name
+from audition.base.naming import service_name
 from audition.tasks.stage import MINUTE, registry, retrying
 
 

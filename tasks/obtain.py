@@ -9,14 +9,14 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.futures import as_completed
 
+from audition.base.errors import PermanentError, SupersededError
 from audition.blocks import DeployPolicy
 from audition.blocks.current import current_storage
 from audition.blocks.stores import refuse_if_out_of_reach, store_of
 from audition.checkpoint.recipe import Role
-from audition.errors import PermanentError, SupersededError
-from audition.policy import MAX_CONVERT_SECONDS
 from audition.registry import Build, Ticket
 from audition.storage.manifest import is_complete
+from audition.submission.policy import MAX_CONVERT_SECONDS
 from audition.tasks.conversion_run import have_built
 from audition.tasks.job import stage_name
 from audition.tasks.stage import MINUTE, registry, retrying, stage

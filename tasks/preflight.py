@@ -12,14 +12,14 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from audition import checkpoint, prompting
+from audition.base.errors import RefusedError
 from audition.blocks import DeployPolicy, HubCredentials
 from audition.blocks.current import current_services, current_storage
-from audition.checkpoint import preflight as checks
-from audition.checkpoint.inspection import Inspection, inspect
+from audition.checkpoint.checking import preflight as checks
+from audition.checkpoint.checking.inspection import Inspection, inspect
+from audition.checkpoint.reading.snapshot import Snapshot
+from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.recipe import Role
-from audition.checkpoint.snapshot import Snapshot
-from audition.checkpoint.source import HubAccess
-from audition.errors import RefusedError
 from audition.registry import Ticket
 from audition.tasks.stage import MINUTE, registry, retrying, stage
 

@@ -9,17 +9,17 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import FlowRun, State
 
+from audition.base.errors import PlatformError
 from audition.blocks import DeployPolicy, ProfilerSettings
 from audition.blocks.current import current_services
-from audition.errors import PlatformError
-from audition.policy import MAX_READY_SECONDS
 from audition.records import Profile
-from audition.registry.follow_ups import Turn
+from audition.registry.follow_ups import FollowUpLease
+from audition.runtime.caller import ServiceCaller
 from audition.scoring.profiler import sweep, throughput_at
-from audition.serving.caller import ServiceCaller
+from audition.submission.policy import MAX_READY_SECONDS
 from audition.tasks.follow_ups import neighbours
 from audition.tasks.service import await_service, remove_services, service_spec, start_service
-from audition.tasks.stage import MINUTE, Stage, log, registry, retrying
+from audition.tasks.stage import MINUTE, StageContext, log, registry, retrying
 
 _POLL_SECONDS = 2
 # By whether services share one machine.
@@ -28,7 +28,7 @@ _REQUESTS = {True: 8, False: 64}
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)
-def delete_profiler(turn: Turn) -> None:
+def delete_profiler(turn: FollowUpLease) -> None:
     _delete(turn)
 
 
@@ -38,7 +38,7 @@ def delete_interrupted_profiler(flow: Any, flow_run: FlowRun, state: State[Any])
         _delete(turn)
 
 
-def _delete(turn: Turn) -> None:
+def _delete(turn: FollowUpLease) -> None:
     """Unless a later profile has begun: the service is then that one's."""
     latest = registry().records.get(turn.submission_id).follow_ups["profile"]
     if latest.flow_run_id == turn.run_id and remove_services(turn.ticket, "profiler"):
@@ -46,7 +46,7 @@ def _delete(turn: Turn) -> None:
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=2 * 60 * MINUTE + MINUTE)
-def reserve_profiler_gpus(turn: Turn) -> None:
+def reserve_profiler_gpus(turn: FollowUpLease) -> None:
     services, patience = current_services(), ProfilerSettings.current().gpu_wait_seconds
     placement, budget = registry().records.get(turn.submission_id).placement, services.gpu_budget
     gpus = placement.gpu_count if placement else 0
@@ -64,15 +64,15 @@ def reserve_profiler_gpus(turn: Turn) -> None:
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=5 * MINUTE)
-def create_profiler(turn: Turn) -> str:
+def create_profiler(turn: FollowUpLease) -> str:
     registry().follow_ups.report(turn, "starting its service")
     return start_service(service_spec(turn.ticket, current_services(), "profiler"))
 
 
 @task(retries=0, cache_policy=NO_CACHE, timeout_seconds=MAX_READY_SECONDS + MINUTE)
-def wait_for_profiler(turn: Turn, endpoint: str) -> None:
+def wait_for_profiler(turn: FollowUpLease, endpoint: str) -> None:
     try:
-        current = Stage(turn.ticket, turn.flow)
+        current = StageContext(turn.ticket, turn.flow)
         await_service(current, endpoint, "profiler", lambda: registry().follow_ups.check(turn))
     except Exception:
         runtime = current_services().runtime()
@@ -82,7 +82,7 @@ def wait_for_profiler(turn: Turn, endpoint: str) -> None:
 
 
 @task(**retrying(2), cache_policy=NO_CACHE, timeout_seconds=2 * 60 * MINUTE)
-def sweep_load(turn: Turn, endpoint: str) -> None:
+def sweep_load(turn: FollowUpLease, endpoint: str) -> None:
     settings, shared = ProfilerSettings.current(), current_services().shares_one_machine
     target, timeout = (
         settings.latency_target_seconds,

@@ -4,17 +4,17 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from audition.blocks import DeployPolicy
-from audition.policy import MAX_CONVERT_SECONDS
 from audition.records import Quality
 from audition.registry import Ticket
-from audition.tasks.job import Job
+from audition.submission.policy import MAX_CONVERT_SECONDS
+from audition.tasks.job import ConversionJob
 from audition.tasks.stage import MINUTE, registry, retrying, stage
 
 
 @task(**retrying(1), cache_policy=NO_CACHE, timeout_seconds=MAX_CONVERT_SECONDS)
-def measure_quality(job: Job) -> Quality:
+def measure_quality(job: ConversionJob) -> Quality:
     """Follows the shards as they are written, so its time includes the wait for them."""
-    from audition.checkpoint.quality import measure
+    from audition.checkpoint.quantizing.quality import measure
 
     with job.step("measure_quality") as current:
         quality = measure(job.recipe, job.paths, job.output, job.wait_for)

@@ -7,16 +7,16 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from audition.checkpoint.recipe import Planned
-from audition.tasks.job import Job
+from audition.tasks.job import ConversionJob
 from audition.tasks.stage import MINUTE, retrying
 
 if TYPE_CHECKING:
-    from audition.checkpoint.packing import Packed
+    from audition.checkpoint.quantizing.packing import Packed
 
 
 @task(**retrying(1), cache_policy=NO_CACHE, timeout_seconds=720 * MINUTE)
-def calibrate(job: Job) -> "Packed":
-    from audition.checkpoint import gptq
+def calibrate(job: ConversionJob) -> "Packed":
+    from audition.checkpoint.quantizing import gptq
 
     with job.step("calibrate") as current:
         current.log(f"Running GPTQ on {len(job.recipe.calibration)} conversations.")
@@ -29,8 +29,8 @@ def calibrate(job: Job) -> "Packed":
     timeout_seconds=120 * MINUTE,
     task_run_name="quantize-shard-{number}",
 )
-def quantize(job: Job, number: int, calibrated: "Packed | None") -> Path:
-    from audition.checkpoint.shards import write_shard
+def quantize(job: ConversionJob, number: int, calibrated: "Packed | None") -> Path:
+    from audition.checkpoint.quantizing.shards import write_shard
 
     recipe, shard = job.recipe, job.recipe.shards[number]
     total = sum(map(recipe.scheme.stored_bytes, recipe.tensors))
@@ -50,7 +50,7 @@ def quantize(job: Job, number: int, calibrated: "Packed | None") -> Path:
 
 
 @task(**retrying(1), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)
-def describe(job: Job) -> list[Path]:
-    from audition.checkpoint.shards import write_description
+def describe(job: ConversionJob) -> list[Path]:
+    from audition.checkpoint.quantizing.shards import write_description
 
     return write_description(job.recipe, job.paths, job.output)

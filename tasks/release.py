@@ -5,9 +5,9 @@ import logging
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from audition.base.errors import Failure
 from audition.blocks.current import current_storage
 from audition.blocks.stores import store_of
-from audition.errors import Failure
 from audition.registry import Build, Ticket
 from audition.storage.folder import remove_folder
 from audition.tasks.service import remove_services

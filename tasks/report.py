@@ -8,7 +8,7 @@ from prefect import get_client, runtime, task
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.cache_policies import NO_CACHE
 
-from audition.naming import service_name
+from audition.base.naming import service_name
 from audition.records import Data
 from audition.tasks.stage import MINUTE, registry, retrying
 

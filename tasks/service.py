@@ -9,15 +9,15 @@ from prefect import task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
+from audition.base.errors import PermanentError, SupersededError
+from audition.base.naming import Purpose, service_name
 from audition.blocks import DeployPolicy
 from audition.blocks.current import Services, current_services, current_storage
-from audition.errors import PermanentError, SupersededError
-from audition.naming import Purpose, service_name
-from audition.policy import MAX_READY_SECONDS
 from audition.registry import Ticket
-from audition.serving.caller import ServiceCaller
+from audition.runtime.caller import ServiceCaller
 from audition.serving.spec import ServiceSpec, secret_digest
-from audition.tasks.stage import MINUTE, Stage, registry, retrying, stage
+from audition.submission.policy import MAX_READY_SECONDS
+from audition.tasks.stage import MINUTE, StageContext, registry, retrying, stage
 from audition.tasks.watch import Watch
 
 _POLL_SECONDS = 0.2
@@ -98,7 +98,7 @@ def service_spec(ticket: Ticket, services: Services, purpose: Purpose) -> Servic
 
 
 def await_service(
-    current: Stage, endpoint: str, purpose: Purpose, check: Callable[[], None]
+    current: StageContext, endpoint: str, purpose: Purpose, check: Callable[[], None]
 ) -> None:
     """`check` raises once the service is no longer wanted."""
     ticket, runtime = current.ticket, current_services().runtime()

@@ -15,7 +15,7 @@ from prefect.client.schemas import State
 from prefect.exceptions import MissingContextError, TerminationSignal
 from prefect.logging import get_logger, get_run_logger
 
-from audition.errors import (
+from audition.base.errors import (
     AuditionError,
     Failure,
     PermanentError,
@@ -24,8 +24,8 @@ from audition.errors import (
     redact,
     summary,
 )
-from audition.home import Home
-from audition.redaction import redact_logs
+from audition.base.home import Home
+from audition.base.redaction import redact_logs
 from audition.registry import Database, Registry, Ticket
 
 MINUTE = 60
@@ -116,7 +116,7 @@ def log(ticket: Ticket, stage: str | None, message: str, level: int = logging.IN
 
 
 @dataclass
-class Stage:
+class StageContext:
     ticket: Ticket
     name: str
     cached: bool = False
@@ -131,12 +131,12 @@ class Stage:
 
 
 @contextmanager
-def stage(ticket: Ticket, name: str) -> Iterator[Stage]:
+def stage(ticket: Ticket, name: str) -> Iterator[StageContext]:
     """Time an attempt, and log its error if it fails."""
     end_if_told_to()
     journal, attempt = registry().journal, runtime.task_run.run_count or 1
     journal.begin_stage(ticket, name, attempt)
-    current = Stage(ticket, name)
+    current = StageContext(ticket, name)
     try:
         yield current
     except Exception as cause:

@@ -5,7 +5,7 @@ import time
 from prefect import runtime, task
 from prefect.cache_policies import NO_CACHE
 
-from audition.errors import RefusedError, SupersededError
+from audition.base.errors import RefusedError, SupersededError
 from audition.records import Status
 from audition.registry import Ticket
 from audition.registry.submissions import caller

@@ -4,11 +4,11 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from audition.blocks import DeployPolicy
-from audition.policy import MAX_STRESS_SECONDS
 from audition.prompting.chat import ChatRequest, Reply
 from audition.registry import Ticket
+from audition.runtime.caller import ServiceCaller
 from audition.scoring.stress import enforce, run_stress
-from audition.serving.caller import ServiceCaller
+from audition.submission.policy import MAX_STRESS_SECONDS
 from audition.tasks.stage import MINUTE, registry, retrying, stage
 
 

@@ -11,11 +11,11 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import FlowRun
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 
+from audition.base.declarations import declarations
 from audition.blocks import ReconcilePolicy
 from audition.blocks.current import current_services, current_storage
-from audition.declarations import declarations
 from audition.reconciling.plan import plan
-from audition.reconciling.world import UNFINISHED, Run, World, survey
+from audition.reconciling.world import UNFINISHED, ObservedRun, World, survey
 from audition.records.upkeep import Reconciliation
 from audition.tasks.report import publish_document
 from audition.tasks.stage import MINUTE, registry, retrying
@@ -51,7 +51,7 @@ def publish_reconciliation(outcome: Reconciliation, dry_run: bool) -> None:
         publish_document(outcome.model_copy(update={"dry_run": dry_run}), "reconcile", title)
 
 
-def _read_runs(ids: Collection[str], names: Collection[str]) -> list[Run]:
+def _read_runs(ids: Collection[str], names: Collection[str]) -> list[ObservedRun]:
     with get_client(sync_client=True) as client:
         deployments = _deployments(client)
         ours = {"deployment_id": {"any_": list(deployments)}}
@@ -62,7 +62,7 @@ def _read_runs(ids: Collection[str], names: Collection[str]) -> list[Run]:
         if rest := set(ids) - {str(run.id) for run in found}:
             found += _runs(client, id={"any_": list(rest)})
     return [
-        Run(
+        ObservedRun(
             str(run.id),
             run.name,
             deployments.get(run.deployment_id) if run.deployment_id else None,

@@ -8,14 +8,14 @@ from functools import cached_property, partial
 from prefect import runtime, task
 from prefect.cache_policies import NO_CACHE
 
+from audition.base.errors import Failure, PermanentError, TransientError
 from audition.blocks import DeployPolicy
 from audition.blocks.current import current_storage
 from audition.blocks.launching import current_launcher
-from audition.errors import Failure, PermanentError, TransientError
-from audition.policy import MAX_TRAIN_SECONDS
 from audition.runtime.launchers.protocol import Launcher
+from audition.submission.policy import MAX_TRAIN_SECONDS
 from audition.tasks.finetune_report import Board, say
-from audition.tasks.finetune_run import Run
+from audition.tasks.finetune_run import FinetuneRun
 from audition.tasks.stage import MINUTE, end_if_told_to, retrying
 from audition.tasks.watch import Watch
 from audition.training.reports import Reports, Result
@@ -27,7 +27,7 @@ _warn = partial(say, level=logging.WARNING)
 class Training:
     """What lasts from one attempt to the next."""
 
-    def __init__(self, run: Run, spec: TrainingSpec) -> None:
+    def __init__(self, run: FinetuneRun, spec: TrainingSpec) -> None:
         self.run, self.spec, self._began = run, spec, time.monotonic()
 
     @cached_property

@@ -9,7 +9,7 @@ from audition.checkpoint.recipe import FORMAT_VERSION
 from audition.records import Quality
 from audition.storage import Manifest, StoredFile
 from audition.storage.folder import remove_folder
-from audition.tasks.job import Job
+from audition.tasks.job import ConversionJob
 from audition.tasks.stage import MINUTE, registry, retrying
 
 
@@ -19,7 +19,7 @@ from audition.tasks.stage import MINUTE, registry, retrying
     timeout_seconds=120 * MINUTE,
     task_run_name="upload-{paths[0].name}",
 )
-def upload(job: Job, paths: list[Path]) -> list[StoredFile]:
+def upload(job: ConversionJob, paths: list[Path]) -> list[StoredFile]:
     with job.step("upload", paths[0].name, len(job.recipe.shards) + 1) as current:
         files = [StoredFile.of(path) for path in paths]
         for path in paths:
@@ -30,7 +30,7 @@ def upload(job: Job, paths: list[Path]) -> list[StoredFile]:
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)
-def publish(job: Job, files: list[StoredFile], quality: Quality | None) -> str:
+def publish(job: ConversionJob, files: list[StoredFile], quality: Quality | None) -> str:
     recipe, uri = job.recipe, job.store.uri(job.build.prefix)
     manifest = Manifest(
         format_version=FORMAT_VERSION,

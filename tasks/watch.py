@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from audition.errors import AuditionError, Failure, TransientError
-from audition.runtime import Trouble
+from audition.base.errors import AuditionError, Failure, TransientError
+from audition.runtime import ServiceFault
 
 
 class Watch:
@@ -12,14 +12,14 @@ class Watch:
         self._said: set[str] = set()
         self._latest: Failure | None = None
 
-    def look(self, ask: Callable[[], Trouble | None]) -> Failure | None:
+    def look(self, ask: Callable[[], ServiceFault | None]) -> Failure | None:
         """The failure, once it is final. One that may yet pass goes into the log, once."""
         try:
             trouble = ask()
         except (
             TransientError
         ) as error:  # What is watched may be well while the cluster's API is not.
-            trouble = Trouble(error.failure, final=False)
+            trouble = ServiceFault(error.failure, final=False)
         self._latest = failure = trouble.failure if trouble else None
         if trouble and trouble.final:
             return failure

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from pydantic import TypeAdapter
 
-from audition.errors import (
+from audition.base.errors import (
     Failure,
     PermanentError,
     PlatformError,

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from audition.home import OWNER_VARIABLE
-from audition.processes import marked
+from audition.base.home import OWNER_VARIABLE
+from audition.base.processes import marked
 from tests.support.models import save, tiny
 from tests.support.stack import run_cli
 

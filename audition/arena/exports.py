@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.records.arena import VoteExport
 from audition.registry import Registry
 

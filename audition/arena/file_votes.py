@@ -12,7 +12,7 @@ import numpy as np
 from audition.arena.imported_votes import VOTE, WINNERS, IdKind, Places, VoteArray, places_in
 from audition.arena.overlap import TwoWinnersError, first_rows
 from audition.arena.vote_files import VoteRow
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.registry.votes import Outcome, Votes
 
 # Rating takes memory by the square of this, and time by its cube.

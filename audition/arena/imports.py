@@ -24,7 +24,7 @@ from audition.arena.imported_votes import (
 from audition.arena.overlap import NEW, Overlap, TwoWinnersError, UnclearOverlapError
 from audition.arena.tallies import unpack
 from audition.arena.vote_files import read_votes
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.records.arena import ImportedFile, VoteImport, VoteRemoval
 from audition.registry import Registry
 from audition.registry.tables import now

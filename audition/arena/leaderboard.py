@@ -10,7 +10,7 @@ from audition.arena.tallies import Tallies
 from audition.records import Status
 from audition.records.arena import Standing, Standings
 from audition.registry import Registry
-from audition.registry.views import Card
+from audition.registry.views import ModelSummary
 
 _Z_95 = ndtri(0.975)
 
@@ -19,7 +19,7 @@ def leaderboard(registry: Registry) -> Standings:
     return standings(Tallies.of(registry), registry.records.cards())
 
 
-def standings(tallies: Tallies, cards: Mapping[str, Card]) -> Standings:
+def standings(tallies: Tallies, cards: Mapping[str, ModelSummary]) -> Standings:
     """Group by group, and then the deployed models that have had no battle."""
     groups = enumerate(tallies.groups(), 1)
     table = [standing for number, group in groups for standing in _ranked(group, number)]
@@ -54,5 +54,5 @@ def _ranked(group: Tallies, number: int) -> Iterator[Standing]:
         )
 
 
-def _described(standing: Standing, card: Card | None) -> Standing:
+def _described(standing: Standing, card: ModelSummary | None) -> Standing:
     return Standing.model_validate(standing.model_dump() | card._asdict()) if card else standing

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from audition.checkpoint.source import HubAccess
-from audition.errors import AuditionError
+from audition.base.errors import AuditionError
+from audition.checkpoint.reading.source import HubAccess
 from audition.registry import Registry
 from audition.submission.location import is_on_hub
 
@@ -16,7 +16,7 @@ def only_copy(registry: Registry, access_for: AccessFor, submission_id: str) -> 
 
     A folder or a fine-tune never counts as a second copy: it can be deleted at any time.
     """
-    from audition.checkpoint.snapshot import pin
+    from audition.checkpoint.reading.snapshot import pin
 
     record, submissions = registry.records.get(submission_id), registry.submissions
     submission, commits = record.submission, submissions.commits(submission_id)

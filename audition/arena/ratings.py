@@ -22,7 +22,7 @@ _DOUBTED_TIES = 4
 
 
 @dataclass(frozen=True)
-class Estimate:
+class RatingFit:
     strengths: Floats
     covariance: Floats
 
@@ -31,7 +31,7 @@ def elo(strengths: Floats) -> Floats:
     return MEAN_RATING + POINTS_PER_LOGIT * strengths
 
 
-def rate(group: Tallies) -> Estimate:
+def rate(group: Tallies) -> RatingFit:
     """The maximum-likelihood strengths, and their covariance."""
     group = bounded(group)
     return estimate_from(group, likeliest(group))
@@ -70,7 +70,7 @@ def likeliest(group: Tallies, *, spread: float = math.inf, start: Floats | None 
     raise ArithmeticError(f"the ratings did not settle in {_MAX_STEPS} steps")
 
 
-def estimate_from(group: Tallies, strengths: Floats) -> Estimate:
+def estimate_from(group: Tallies, strengths: Floats) -> RatingFit:
     """One Newton step on from `strengths`, with the sandwich covariance there.
 
     A tie is the outcome nearest to what was expected, so only decided battles add noise. A model's
@@ -81,7 +81,7 @@ def estimate_from(group: Tallies, strengths: Floats) -> Estimate:
     inverse = linalg.inv(information + 1, check_finite=False) - len(strengths) ** -2.0
     noise = _laplacian((group.wins + group.wins.T) * chances * chances.T)
     noise += np.diag(np.minimum(group.ties.sum(axis=1), _DOUBTED_TIES) / 4)
-    return Estimate(strengths + inverse @ slope, inverse @ noise @ inverse)
+    return RatingFit(strengths + inverse @ slope, inverse @ noise @ inverse)
 
 
 def _chances(strengths: Floats) -> Floats:

@@ -14,7 +14,7 @@ from scipy.special import log_ndtr
 
 from audition.arena.ratings import (
     POINTS_PER_LOGIT,
-    Estimate,
+    RatingFit,
     bounded,
     elo,
     estimate_from,
@@ -78,7 +78,7 @@ def _assess(group: Tallies, wanted: set[str], percentile: float) -> dict[str, As
     }
 
 
-def _shortfalls(estimate: Estimate, percentile: float) -> tuple[Floats, Floats]:
+def _shortfalls(estimate: RatingFit, percentile: float) -> tuple[Floats, Floats]:
     """With their standard errors. A percentile has no derivative, so those are bootstrapped."""
     strengths = estimate.strengths
     # The covariance is singular, which rules out Cholesky's root.

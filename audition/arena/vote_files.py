@@ -9,10 +9,8 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from audition.errors import RefusedError, listed
-from audition.records.arena import Winner
-from audition.registry.votes import Outcome
-from audition.submission.row_files import (
+from audition.base.errors import RefusedError, listed
+from audition.inputs.row_files import (
     Header,
     MalformedError,
     Row,
@@ -21,6 +19,8 @@ from audition.submission.row_files import (
     decoded,
     text_rows,
 )
+from audition.records.arena import Winner
+from audition.registry.votes import Outcome
 
 MAX_NAME_LENGTH = 200
 

@@ -53,7 +53,7 @@ class Stored(Plain):
     """Where only this much of it is meant, of the shape above."""
 
 
-class Lora(Plain):
+class LoraUpdate(Plain):
     """A low-rank update to add: `scale * b @ a`, transposed where the weight is."""
 
     a: Stored
@@ -92,7 +92,7 @@ class Planned(Plain):
     dtype: str
     source: Stored
     parameter: str | None = None
-    lora: Lora | None = None
+    lora: LoraUpdate | None = None
     repack: Repack | None = None
     zero_points: ZeroPoints | None = None
     quantize: bool = False

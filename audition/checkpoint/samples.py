@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.prompting.files import read_requests
 from audition.prompting.rendering import Conversation, Renderer
 from audition.submission import Formatter

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 import audition
+from audition.base.errors import RefusedError
 from audition.cli.options import Json, Verbose
 from audition.cli.output import print_json, print_table, say
-from audition.errors import RefusedError
 
 app = typer.Typer(rich_markup_mode=None)
 votes = typer.Typer(rich_markup_mode=None, help="Import votes, take them back, or export them.")

@@ -4,8 +4,8 @@ import contextlib
 import json
 from typing import Any
 
-from audition.errors import RefusedError
-from audition.submission.document import ESCAPE
+from audition.base.errors import RefusedError
+from audition.inputs.document import ESCAPE
 
 
 def parse_change(change: str) -> tuple[str, Any]:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import audition
+from audition.base.errors import RefusedError
 from audition.cli import arena, finetuning, keys, operating, output, scoring, upkeep
 from audition.cli.interrupting import cancelling
 from audition.cli.options import Id, Json, Verbose
 from audition.cli.output import print_json, print_table, say
-from audition.errors import RefusedError
 
 if TYPE_CHECKING:
     from audition.records import Record
@@ -133,8 +133,8 @@ def chat(
 ) -> int:
     """Get a reply with its ranked candidates, or hold a conversation."""
     from audition.cli.conversation import converse
+    from audition.inputs.document import read_fields
     from audition.prompting.chat import ChatRequest
-    from audition.submission.document import read_fields
 
     options = {"memory": memory, "bot_name": bot_name, "seed": seed}
     given = {name: value for name, value in options.items() if value is not None}
@@ -162,7 +162,7 @@ def list_(
     verbose: Verbose = False,
 ) -> int:
     """List the submissions, oldest first."""
-    from audition.processes import lasting_objects
+    from audition.base.processes import lasting_objects
 
     with lasting_objects():
         records = audition.Client().list(status, developer, error)

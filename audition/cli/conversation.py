@@ -3,9 +3,9 @@
 import contextlib
 import sys
 
+from audition.base.errors import AuditionError
 from audition.cli.output import print_problems, print_reply, say
 from audition.client import Client
-from audition.errors import AuditionError
 from audition.prompting.chat import ChatRequest, Reply
 from audition.records import Status
 

@@ -9,10 +9,10 @@ from dataclasses import asdict
 
 import typer
 
+from audition.base.errors import AuditionError, PermanentError, RefusedError, explain, redact
 from audition.cli.commands import app
 from audition.cli.interrupting import CancelledByUser
 from audition.cli.output import EXIT_INTERRUPTED, exit_status, print_json, print_problems
-from audition.errors import AuditionError, PermanentError, RefusedError, explain, redact
 
 _ANYWHERE = ("--json", "--verbose")
 _GROUPS = ("keys", "votes")

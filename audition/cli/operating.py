@@ -21,11 +21,11 @@ def setup(
     verbose: Verbose = False,
 ) -> int:
     """Set up S3, PostgreSQL and Kubernetes. Safe to repeat."""
-    from audition.stack.installation import read_installation
+    from audition.setup.installation import read_installation
 
     installation, done = read_installation(file), []
     if not dry_run:
-        from audition.stack.provisioning import provision
+        from audition.setup.provisioning import provision
 
         for step in provision(installation):
             done.append(step)

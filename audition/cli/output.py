@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from audition.errors import Failure, Problem
+from audition.base.errors import Failure, Problem
 
 if TYPE_CHECKING:
     from audition.prompting.chat import Reply

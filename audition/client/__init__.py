@@ -6,16 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
+from audition.inputs.document import read_fields
 from audition.prompting.chat import ChatRequest, Reply
 from audition.records import Cancellable, CheckReport, JudgedReply, LogEntry, Record, Records
 from audition.records.keys import Key, NewKey
 from audition.submission import Source
-from audition.submission.document import read_fields
 
 if TYPE_CHECKING:
     from audition.client.local import Local
     from audition.client.remote import Remote
+    from audition.embedded.control import StackInfo
+    from audition.operations.waiting import OnUpdate
     from audition.records.arena import (
         Decision,
         ImportedFile,
@@ -26,8 +28,6 @@ if TYPE_CHECKING:
     )
     from audition.records.finetune import Finetuned
     from audition.records.upkeep import Diagnosis, Reconciliation
-    from audition.stack.control import StackInfo
-    from audition.stack.waiting import OnUpdate
     from audition.training.reading import FinetuneSource
 
 Subject = str | Mapping[str, Any]

@@ -10,7 +10,7 @@ import httpx
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from audition.errors import Failure, RefusedError, TransientError, summary
+from audition.base.errors import Failure, RefusedError, TransientError, summary
 
 _TIMEOUT_SECONDS = 60
 _TRIES_WHEN_LIMITED = 3

@@ -7,8 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from audition.errors import RefusedError, TransientError
-from audition.home import Home
+from audition.base.errors import RefusedError, TransientError
+from audition.base.home import Home
+from audition.embedded.control import Stack, StackInfo
+from audition.operations.follow_ups import start_evaluation, start_profile
+from audition.operations.submitting import Submitter, checked_status
+from audition.operations.waiting import OnUpdate, Waiter
 from audition.prompting.chat import ChatRequest, Reply
 from audition.records import (
     Cancellable,
@@ -25,10 +29,6 @@ from audition.registry import Database, Registry
 from audition.registry.keys import checked_owner, key_not_found
 from audition.registry.ownership import not_found
 from audition.registry.submissions import caller
-from audition.stack.control import Stack, StackInfo
-from audition.stack.follow_ups import start_evaluation, start_profile
-from audition.stack.submitting import Submitter, checked_status
-from audition.stack.waiting import OnUpdate, Waiter
 from audition.submission import Source, read_source
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Local:
         self._stack = Stack(self._home, self._registry)
 
     def check(self, source: Source, changes: dict[str, Any]) -> CheckReport:
-        from audition.stack.checking import check
+        from audition.operations.checking import check
 
         return check(source, changes, self._home, self._stack)
 
@@ -135,18 +135,18 @@ class Local:
     def finetune(
         self, source: "FinetuneSource", follow_ups: bool, resume: str | None
     ) -> "Finetuned":
+        from audition.operations.finetuning import start_finetune
         from audition.records.finetune import Finetuned
-        from audition.stack.finetuning import start_finetune
 
         return Finetuned(flow_run_id=start_finetune(self._stack, source, follow_ups, resume))
 
     def follow_finetune(self, run_id: str, on_line: Callable[[str], None] | None) -> "Finetuned":
-        from audition.stack.finetuning import follow_finetune
+        from audition.operations.finetuning import follow_finetune
 
         return follow_finetune(self._stack, self._registry, run_id, on_line)
 
     def cancel_finetune(self, name: str) -> str:
-        from audition.stack.finetuning import cancel_finetune
+        from audition.operations.finetuning import cancel_finetune
 
         return cancel_finetune(self._stack, name.strip())
 
@@ -168,7 +168,7 @@ class Local:
         return self._registry.journal.entries(self.show(submission_id).submission_id)
 
     def chat(self, submission_id: str, request: ChatRequest, timeout: float) -> Reply:
-        from audition.serving.caller import ServiceCaller
+        from audition.runtime.caller import ServiceCaller
 
         with ServiceCaller(self.show(submission_id).serving_endpoint(), submission_id) as service:
             return service.chat(request, timeout)
@@ -180,7 +180,7 @@ class Local:
         return leaderboard(self._registry) if self._can_read() else Standings()
 
     def import_votes(self, path: Path) -> "VoteImport":
-        from audition.stack.arena import import_votes
+        from audition.operations.arena import import_votes
 
         return import_votes(self._created_registry(), path)
 
@@ -203,17 +203,17 @@ class Local:
         return export_pairs(registry, path.expanduser().resolve(), replace=replace)
 
     def auto_deactivate(self, dry_run: bool) -> "Decision":
-        from audition.stack.arena import auto_deactivate
+        from audition.operations.arena import auto_deactivate
 
         return auto_deactivate(self._stack, self._registry, dry_run=dry_run)
 
     def reconcile(self, dry_run: bool, wait: bool) -> "Reconciliation":
-        from audition.stack.reconciling import reconcile
+        from audition.operations.reconciling import reconcile
 
         return reconcile(self._home, self._stack, self._registry, dry_run=dry_run, wait=wait)
 
     def doctor(self) -> "Diagnosis":
-        from audition.stack.doctor import diagnose
+        from audition.operations.doctor import diagnose
 
         return diagnose(self._stack, self._registry)
 
@@ -233,7 +233,7 @@ class Local:
         return self._registry.keys.revoke(key_id)
 
     def up(self) -> StackInfo:
-        from audition.serving.caller import ServiceCaller
+        from audition.runtime.caller import ServiceCaller
 
         api = self._stack.start(reconcile=False)
         gateway_url = self._stack.start_gateway(api)

@@ -7,8 +7,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+from audition.base.errors import RefusedError, TransientError
 from audition.client.connection import Connection
-from audition.errors import RefusedError, TransientError
+from audition.prefect_api import RunState
 from audition.prompting.chat import ChatRequest, Reply
 from audition.records import (
     Cancellable,
@@ -19,12 +20,11 @@ from audition.records import (
     Records,
     Status,
 )
-from audition.stack.api import RunState
 from audition.submission import Source, read_source
 
 if TYPE_CHECKING:
+    from audition.operations.waiting import OnUpdate
     from audition.records.arena import Standings
-    from audition.stack.waiting import OnUpdate
 
 logger = logging.getLogger(__name__)
 

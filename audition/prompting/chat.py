@@ -6,9 +6,9 @@ from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from audition.errors import RefusedError, listed
+from audition.base.errors import RefusedError, listed
+from audition.inputs.fields import Text, Typed, mistake, validated
 from audition.records import Data, html_table
-from audition.submission.fields import Text, Typed, mistake, validated
 
 
 class Message(Typed):

@@ -3,10 +3,10 @@
 import io
 from pathlib import Path
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
+from audition.inputs.row_files import MalformedError, Row, Unreadable, text_rows
+from audition.inputs.text import read_text
 from audition.prompting.chat import ChatRequest
-from audition.submission.row_files import MalformedError, Row, Unreadable, text_rows
-from audition.submission.text import read_text
 
 MAX_BYTES = 8 << 20
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.prompting.chat import ChatRequest
 from audition.prompting.template import ASKED, ASKED_AGAIN, SAID, ChatTemplate, Turn
 from audition.prompting.thinking import MARKER, with_thought_unguarded

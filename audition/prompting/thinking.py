@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.prompting.guarding import MARK, unguarded
 from audition.prompting.template import ASKED, SAID, THOUGHT, ChatTemplate
 

@@ -7,7 +7,7 @@ goes only if it has this installation's label, and after the grace period.
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from audition.naming import Purpose
+from audition.base.naming import Purpose
 from audition.reconciling.policy import Reconciling
 from audition.reconciling.world import World
 from audition.records import Status

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from audition.errors import Failure, PermanentError, TransientError
+from audition.base.errors import Failure, PermanentError, TransientError
 from audition.reconciling.leftovers import leftovers
 from audition.reconciling.policy import Reconciling
-from audition.reconciling.world import Run, World
+from audition.reconciling.world import ObservedRun, World
 from audition.records import Status
 from audition.records.upkeep import Reconciliation, Repair
 from audition.registry.ledger import Entry
@@ -81,7 +81,7 @@ def _again_or_fail(entry: Entry, failure: Failure, policy: Reconciling) -> Repai
     return Repair(action="fail", reason=message, error=last, **own)
 
 
-def _ending(run: Run | None, remedy: str = "redeploy") -> Failure:
+def _ending(run: ObservedRun | None, remedy: str = "redeploy") -> Failure:
     if run is None:
         return _crashed("Its flow run was deleted.", remedy)
     if run.state in ("CANCELLING", "CANCELLED"):

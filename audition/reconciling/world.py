@@ -7,14 +7,14 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from audition.errors import Failure
+from audition.base.errors import Failure
 from audition.reconciling.policy import Reconciling
 from audition.records import Status
 from audition.registry import Registry
 from audition.registry.ledger import Ledger
 from audition.registry.tables import now
 from audition.runtime import Jobs, Runtime
-from audition.runtime.protocol import ListedService, UnderWay
+from audition.runtime.protocol import ActiveRun, ListedService
 from audition.storage import Store
 from audition.storage.folder import last_written
 from audition.training.run_data import runs_with_data
@@ -26,7 +26,7 @@ _BUILD = r"(?:[0-9a-f]{8}-)?[0-9a-f]{16}"
 
 
 @dataclass(frozen=True)
-class Run:
+class ObservedRun:
     id: str
     name: str
     deployment: str | None
@@ -43,7 +43,7 @@ class Run:
         return self.state in UNFINISHED and not self.death
 
 
-ReadRuns = Callable[[Collection[str], Collection[str]], Sequence[Run]]
+ReadRuns = Callable[[Collection[str], Collection[str]], Sequence[ObservedRun]]
 """The unfinished runs of Audition's deployments, and any with these ids or these names."""
 
 
@@ -51,7 +51,7 @@ ReadRuns = Callable[[Collection[str], Collection[str]], Sequence[Run]]
 class World:
     now: datetime
     ledger: Ledger
-    runs: Mapping[str, Run] = field(default_factory=dict)
+    runs: Mapping[str, ObservedRun] = field(default_factory=dict)
     services: Sequence[ListedService] = ()
     troubles: Mapping[str, Failure] = field(default_factory=dict)
     """By submission: why the service of one that is `deployed` is not running."""
@@ -77,11 +77,11 @@ def survey(
     unfinished, trainings = jobs.unfinished(), {*jobs.trainings(scratch), *runs_with_data(store)}
     runs = {run.id: run for run in read_runs({*ledger.run_ids(), *unfinished}, trainings)}
     under_way = [
-        UnderWay(run.id, run.deployment, run.state != "PENDING", run.since, run.pooled)
+        ActiveRun(run.id, run.deployment, run.state != "PENDING", run.since, run.pooled)
         for run in runs.values()
         if run.deployment and run.state in UNDER_WAY
     ]
-    for run_id, death in jobs.lifeless(under_way).items():
+    for run_id, death in jobs.dead_runs(under_way).items():
         runs[run_id] = replace(runs[run_id], death=death)
     deployed = (each for each in ledger.entries.values() if each.status == Status.DEPLOYED)
     troubles = {each.id: runtime.trouble(each.id, each.epoch) for each in deployed}

@@ -1,6 +1,6 @@
 """How a fine-tune has ended."""
 
-from audition.errors import Failure
+from audition.base.errors import Failure
 from audition.records.data import Data, html_table
 
 # A fine-tune has no row in the registry: a client reads these two from its flow run.

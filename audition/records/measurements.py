@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from audition.errors import Failure
+from audition.base.errors import Failure
 from audition.records.data import Data
 from audition.records.plot import latency_plot
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
-from audition.errors import Failure, Problem, RefusedError
+from audition.base.errors import Failure, Problem, RefusedError
 from audition.records.data import Data, html_table, human_bytes
 from audition.records.measurements import FollowUp, Profile, Score
 from audition.submission import Submission

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from audition.errors import AuditionError, Failure
-from audition.naming import Purpose
+from audition.base.errors import AuditionError, Failure
+from audition.base.naming import Purpose
 from audition.records.data import Data, html_table
 
 RepairName = Literal[

@@ -15,8 +15,8 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
+from audition.base.errors import Failure, SupersededError
 from audition.checkpoint.recipe import Recipe, Role
-from audition.errors import Failure, SupersededError
 from audition.records import Quality
 from audition.registry.database import Database
 from audition.registry.facts import Facts

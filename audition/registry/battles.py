@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import sqlalchemy as sa
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.prompting.chat import ChatRequest
 from audition.records.arena import Battle, Winner
 from audition.registry.arena_tables import battles, votes

@@ -10,8 +10,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from audition.errors import PermanentError, PlatformError, RefusedError, TransientError, summary
-from audition.home import Home
+from audition.base.errors import (
+    PermanentError,
+    PlatformError,
+    RefusedError,
+    TransientError,
+    summary,
+)
+from audition.base.home import Home
 
 # The newest migration, spelt out so that opening the registry need not import Alembic.
 REVISION = "0007"

@@ -8,7 +8,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
-from audition.naming import Purpose
+from audition.base.naming import Purpose
 from audition.registry.database import Database
 from audition.registry.tables import facts
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from audition.errors import Failure, SupersededError
+from audition.base.errors import Failure, SupersededError
 from audition.records import Data, FollowUpName, Status
 from audition.registry.database import Database
 from audition.registry.score_tables import follow_ups, measurements
@@ -16,7 +16,7 @@ _UNDER_WAY = follow_ups.c.state.in_(("queued", "running"))
 
 
 @dataclass(frozen=True)
-class Turn:
+class FollowUpLease:
     """A run's right to measure a service. It lapses with the service, or at a later run."""
 
     ticket: Ticket
@@ -39,32 +39,32 @@ class FollowUps:
             if not (row and (row.flow_run_id == run_id or row.state == "running")):
                 _replace(connection, submission_id, flow, run_id, "queued")
 
-    def begin(self, submission_id: str, flow: FollowUpName, run_id: str) -> Turn:
+    def begin(self, submission_id: str, flow: FollowUpName, run_id: str) -> FollowUpLease:
         with self._database.writing() as connection:
             epoch = existing(connection, submission_id).epoch
             _replace(connection, submission_id, flow, run_id, "running")
-        return Turn(Ticket(submission_id, epoch), flow, run_id)
+        return FollowUpLease(Ticket(submission_id, epoch), flow, run_id)
 
-    def turn_of_run(self, run_id: str) -> Turn | None:
+    def turn_of_run(self, run_id: str) -> FollowUpLease | None:
         """What this run was measuring, if it has not finished with it."""
         query = sa.select(submissions.c.id, submissions.c.epoch, follow_ups.c.flow).join(follow_ups)
         with self._database.reading() as connection:
             unfinished = query.where(follow_ups.c.flow_run_id == run_id, _UNDER_WAY)
             row = connection.execute(unfinished).first()
-        return Turn(Ticket(row.id, row.epoch), row.flow, run_id) if row else None
+        return FollowUpLease(Ticket(row.id, row.epoch), row.flow, run_id) if row else None
 
-    def check(self, turn: Turn) -> None:
+    def check(self, turn: FollowUpLease) -> None:
         with self._database.reading() as connection:
             held(connection, turn)
 
-    def report(self, turn: Turn, progress: str) -> None:
+    def report(self, turn: FollowUpLease, progress: str) -> None:
         with self._database.writing() as connection:
             held(connection, turn)
             connection.execute(
                 follow_ups.update().where(_own(turn)).values(progress=progress, changed_at=now())
             )
 
-    def save(self, turn: Turn, name: str, value: Data) -> None:
+    def save(self, turn: FollowUpLease, name: str, value: Data) -> None:
         """A topic's score, or the profile, in place of the last."""
         key = {"submission_id": turn.submission_id, "flow": turn.flow, "name": name}
         with self._database.writing() as connection:
@@ -89,7 +89,7 @@ class FollowUps:
             connection.execute(follow_ups.update().where(which, _UNDER_WAY).values(ended))
 
 
-def held(connection: sa.Connection, turn: Turn) -> None:
+def held(connection: sa.Connection, turn: FollowUpLease) -> None:
     row = existing(connection, turn.submission_id)
     if (row.status, row.epoch) != (Status.DEPLOYED, turn.ticket.epoch):
         raise SupersededError.of(turn.submission_id)
@@ -101,7 +101,7 @@ def _of(submission_id: str, flow: FollowUpName) -> sa.ColumnElement[bool]:
     return (follow_ups.c.submission_id == submission_id) & (follow_ups.c.flow == flow)
 
 
-def _own(turn: Turn) -> sa.ColumnElement[bool]:
+def _own(turn: FollowUpLease) -> sa.ColumnElement[bool]:
     return _of(turn.submission_id, turn.flow) & (follow_ups.c.flow_run_id == turn.run_id)
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from audition.errors import SupersededError
-from audition.naming import Purpose
+from audition.base.errors import SupersededError
+from audition.base.naming import Purpose
 from audition.records import Status
 from audition.registry.database import Database
 from audition.registry.submissions import Ticket, existing

@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from audition.errors import redact
+from audition.base.errors import redact
 from audition.records import LogEntry
 from audition.registry.database import Database
 from audition.registry.submissions import Ticket

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import sqlalchemy as sa
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.records.keys import Key, KeyRole, NewKey
 from audition.registry.database import Database
 from audition.registry.key_tables import api_keys, sessions

@@ -7,8 +7,8 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from audition.errors import Failure
-from audition.naming import Purpose
+from audition.base.errors import Failure
+from audition.base.naming import Purpose
 from audition.records import Status
 from audition.registry.artifacts import Build
 from audition.registry.database import Database

@@ -2,11 +2,11 @@
 
 import sqlalchemy as sa
 
-from audition.errors import RefusedError, listed
+from audition.base.errors import RefusedError, listed
+from audition.inputs.fields import nearest
 from audition.records import Status
 from audition.registry.database import Database
 from audition.registry.tables import submissions
-from audition.submission.fields import nearest
 
 
 def refuse_unless_owned(database: Database, submission_id: str, developer: str) -> None:

@@ -6,11 +6,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from audition.errors import RefusedError, listed
+from audition.base.errors import RefusedError, listed
 from audition.records import JudgedReply
 from audition.records.measurements import CLASSIFIER_TOPIC_OF
 from audition.registry.database import Database
-from audition.registry.follow_ups import Turn, held
+from audition.registry.follow_ups import FollowUpLease, held
 from audition.registry.score_tables import measurements, replies
 
 
@@ -31,7 +31,7 @@ class Replies:
             rows = connection.execute(query)
             return {row.conversation: Saved(_reply(row), row.judged_by) for row in rows}
 
-    def save(self, turn: Turn, conversation: str, saved: Saved) -> None:
+    def save(self, turn: FollowUpLease, conversation: str, saved: Saved) -> None:
         key = {"submission_id": turn.submission_id, "conversation": conversation}
         with self._database.writing() as connection:
             held(connection, turn)
@@ -39,7 +39,7 @@ class Replies:
             row = {**key, **saved.reply.to_dict(), "judged_by": saved.judged_by}
             connection.execute(replies.insert().values(row))
 
-    def forget(self, turn: Turn, topics: Collection[str]) -> None:
+    def forget(self, turn: FollowUpLease, topics: Collection[str]) -> None:
         """These topics' replies, and the scores that came of them."""
         with self._database.writing() as connection:
             held(connection, turn)

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from audition import naming
-from audition.errors import Failure, RefusedError, SupersededError, redact
-from audition.placement import Footprint
+from audition.base import naming
+from audition.base.errors import Failure, RefusedError, SupersededError, redact
+from audition.checkpoint.checking.placement import Footprint
 from audition.records import TRANSITIONS, Status
 from audition.registry import tables
 from audition.registry.database import Database

@@ -23,7 +23,7 @@ from audition.registry.tables import (
 _Rows = dict[str, list[dict[str, Any]]]
 
 
-class Card(NamedTuple):
+class ModelSummary(NamedTuple):
     """All that the leaderboard shows of a submission."""
 
     model_name: str
@@ -64,7 +64,7 @@ class Views:
             if not error or (record.error and error in {p.code for p in record.error.problems})
         )
 
-    def cards(self) -> dict[str, Card]:
+    def cards(self) -> dict[str, ModelSummary]:
         """Oldest first."""
         own = sa.select(*submissions.c["id", "status", "submitted"]).order_by(
             submissions.c.created_at
@@ -72,7 +72,7 @@ class Views:
         scores = measurements.select().filter_by(flow="evaluate").order_by(measurements.c.name)
         with self._database.reading() as connection:
             cards = {
-                name: Card(submitted["model_name"] or name, Status(status), {})
+                name: ModelSummary(submitted["model_name"] or name, Status(status), {})
                 for name, status, submitted in connection.execute(own)
             }
             for score in connection.execute(scores):

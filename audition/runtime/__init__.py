@@ -2,6 +2,6 @@
 
 from audition.runtime.local import LocalRuntime
 from audition.runtime.local_jobs import LocalJobs
-from audition.runtime.protocol import Jobs, Runtime, Trouble
+from audition.runtime.protocol import Jobs, Runtime, ServiceFault
 
-__all__ = ["Jobs", "LocalJobs", "LocalRuntime", "Runtime", "Trouble"]
+__all__ = ["Jobs", "LocalJobs", "LocalRuntime", "Runtime", "ServiceFault"]

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from audition.naming import kubernetes_name
+from audition.base.naming import kubernetes_name
 from audition.runtime import pods
 from audition.runtime.cluster import Object
 from audition.runtime.settings import ClusterSettings
@@ -77,7 +77,11 @@ def render(spec: ServiceSpec, settings: ClusterSettings) -> Object:
 
 def _container(spec: ServiceSpec, gpus: int, settings: ClusterSettings) -> dict[str, Any]:
     services = settings.services
-    environment = {**pods.ENVIRONMENT, "HF_HUB_OFFLINE": "1", SPEC_VARIABLE: pods.inert(spec)}
+    environment = {
+        **pods.ENVIRONMENT,
+        "HF_HUB_OFFLINE": "1",
+        SPEC_VARIABLE: pods.escaped_json(spec),
+    }
     token = {"secretKeyRef": {"name": _METRICS_SECRET, "key": "token", "optional": True}}
     # Where flows have keys and no role, so must services. Kubernetes then names a missing Secret,
     # and starts the pod once it is there.

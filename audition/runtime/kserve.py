@@ -8,8 +8,8 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter
 
-from audition.errors import Failure, PlatformError, SupersededError, TransientError
-from audition.naming import Purpose, kubernetes_name
+from audition.base.errors import Failure, PlatformError, SupersededError, TransientError
+from audition.base.naming import Purpose, kubernetes_name
 from audition.runtime import pods
 from audition.runtime.cluster import Cluster, Kind, Object
 from audition.runtime.inference_service import (
@@ -20,7 +20,7 @@ from audition.runtime.inference_service import (
     SUBMISSION_ANNOTATION,
     render,
 )
-from audition.runtime.protocol import ListedService, Trouble
+from audition.runtime.protocol import ListedService, ServiceFault
 from audition.runtime.settings import ClusterSettings
 from audition.serving.spec import ServiceSpec
 
@@ -68,10 +68,12 @@ class KServeRuntime:
         settings = self._settings
         return f"http://{name}-predictor.{settings.namespace}.svc.{settings.cluster_domain}"
 
-    def trouble(self, submission_id: str, epoch: int, purpose: Purpose = "chat") -> Trouble | None:
+    def trouble(
+        self, submission_id: str, epoch: int, purpose: Purpose = "chat"
+    ) -> ServiceFault | None:
         found = self._find(submission_id, purpose)
         if not (found and _epoch(found) == epoch and _is_wanted(found)):
-            return Trouble(_died(submission_id, "its InferenceService was stopped or deleted"))
+            return ServiceFault(_died(submission_id, "its InferenceService was stopped or deleted"))
         if not (running := self._pods(found)):
             return self._without_pods(found)
         # One replica that can start is enough.
@@ -135,7 +137,7 @@ class KServeRuntime:
     def _holds_gpus(self, found: Object) -> bool:
         return any(map(pods.is_running, self._pods(found)))
 
-    def _of_pod(self, submission_id: str, pod: Object) -> Trouble | None:
+    def _of_pod(self, submission_id: str, pod: Object) -> ServiceFault | None:
         if trouble := self._doctor.examine(pod, CONTAINER):
             return trouble
         ended, restarts = pods.last_exit(pod, CONTAINER)
@@ -143,15 +145,17 @@ class KServeRuntime:
         if (failure := _own_account(ended or pods.previous_exit(pod, CONTAINER))) and (
             ended or failure.kind != "transient"
         ):
-            return Trouble(failure, failure.kind != "transient" or restarts >= _MOST_RESTARTS)
+            return ServiceFault(failure, failure.kind != "transient" or restarts >= _MOST_RESTARTS)
         if ended:
             reason = (
                 f"its container ended with status {ended['exitCode']}. {ended.get('message', '')}"
             )
-            return Trouble(_died(submission_id, reason.strip(". ")), restarts >= _MOST_RESTARTS)
+            return ServiceFault(
+                _died(submission_id, reason.strip(". ")), restarts >= _MOST_RESTARTS
+            )
         return None
 
-    def _without_pods(self, found: Object) -> Trouble | None:
+    def _without_pods(self, found: Object) -> ServiceFault | None:
         conditions = found.get("status", {}).get("conditions")
         if not conditions and pods.age(found) > min(30, self._doctor.start_deadline_seconds):
             return self._doctor.cannot_start(found, "KServe's controller has not taken it up")

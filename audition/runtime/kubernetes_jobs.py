@@ -9,14 +9,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from audition.checkpoint.preflight import refuse_without_room
+from audition.base.errors import Failure
+from audition.checkpoint.checking.preflight import refuse_without_room
 from audition.checkpoint.recipe import Recipe
-from audition.errors import Failure
 from audition.runtime import pods
 from audition.runtime.cluster import Cluster, Kind, Object
 from audition.runtime.job_template import CONTAINER, CONVERT_ACCOUNT, scratch_volume
 from audition.runtime.launchers.indexed_job import RUN_LABEL
-from audition.runtime.protocol import Trouble, UnderWay, vanished
+from audition.runtime.protocol import ActiveRun, ServiceFault, vanished
 from audition.runtime.settings import ClusterSettings
 
 # Room to spare, since a pod that outgrows its scratch is evicted.
@@ -74,7 +74,7 @@ class KubernetesJobs:
         deadline = {"active_deadline_seconds": math.ceil(deadline_seconds) + 60}
         return job_variables(recipe, self._settings) | deadline
 
-    def trouble(self, run_id: str, *, ended: bool = False) -> Trouble | None:
+    def trouble(self, run_id: str, *, ended: bool = False) -> ServiceFault | None:
         found = self._find("pods", run_id)
         patience = time.monotonic() + _STATUS_SECONDS
         while ended and any(map(pods.is_running, found)) and time.monotonic() < patience:
@@ -95,7 +95,7 @@ class KubernetesJobs:
         for job in self._find("jobs", run_id):
             self._cluster.delete("jobs", job)
 
-    def lifeless(self, runs: Sequence[UnderWay]) -> dict[str, Failure]:
+    def dead_runs(self, runs: Sequence[ActiveRun]) -> dict[str, Failure]:
         doctor = replace(self._doctor, subject="The flow's pod", section="`flows`")
         jobs, found = self._by_run("jobs"), self._by_run("pods")
         deaths: dict[str, Failure] = {}

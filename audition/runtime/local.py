@@ -12,11 +12,11 @@ import psutil
 from filelock import FileLock
 from pydantic import TypeAdapter
 
-from audition.errors import Failure, TransientError
-from audition.home import OWNER_VARIABLE, Home
-from audition.naming import Purpose
-from audition.processes import Detached, bind_loopback, log_tail, marked, stop_all
-from audition.runtime.protocol import ListedService, Trouble
+from audition.base.errors import Failure, TransientError
+from audition.base.home import OWNER_VARIABLE, Home
+from audition.base.naming import Purpose
+from audition.base.processes import Detached, bind_loopback, log_tail, marked, stop_all
+from audition.runtime.protocol import ListedService, ServiceFault
 from audition.serving.spec import ServiceSpec
 from audition.storage.folder import remove_folder
 
@@ -49,19 +49,23 @@ class LocalRuntime:
         assert service.url
         return service.url
 
-    def trouble(self, submission_id: str, epoch: int, purpose: Purpose = "chat") -> Trouble | None:
+    def trouble(
+        self, submission_id: str, epoch: int, purpose: Purpose = "chat"
+    ) -> ServiceFault | None:
         folder = self._folder(submission_id, epoch, purpose)
         if (service := Detached.recorded(folder / "process.json")) and service.alive:
             return None
         with contextlib.suppress(FileNotFoundError, ValueError):
-            return Trouble(TypeAdapter(Failure).validate_json((folder / "error.json").read_bytes()))
+            return ServiceFault(
+                TypeAdapter(Failure).validate_json((folder / "error.json").read_bytes())
+            )
         error = TransientError(
             "service_died",
             f"The service of {submission_id} ended without saying why, as one does when the "
             "machine runs out of memory.",
             "Compare the free memory with the estimate of `audition check`, then redeploy.",
         )
-        return Trouble(error.failure)
+        return ServiceFault(error.failure)
 
     def recent_log(self, submission_id: str, epoch: int, purpose: Purpose = "chat") -> str:
         return log_tail(self._folder(submission_id, epoch, purpose) / "service.log")

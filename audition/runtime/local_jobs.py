@@ -7,12 +7,12 @@ from typing import Any
 
 import psutil
 
-from audition.checkpoint.preflight import refuse_without_room
+from audition.base.errors import Failure
+from audition.base.home import OWNER_VARIABLE, Home
+from audition.base.processes import Detached, flow_run_of, marked
+from audition.checkpoint.checking.preflight import refuse_without_room
 from audition.checkpoint.recipe import Recipe
-from audition.errors import Failure
-from audition.home import OWNER_VARIABLE, Home
-from audition.processes import Detached, flow_run_of, marked
-from audition.runtime.protocol import Trouble, UnderWay, vanished
+from audition.runtime.protocol import ActiveRun, ServiceFault, vanished
 
 # For a run that the runner has taken up to get its process.
 _START_SECONDS = 300
@@ -28,7 +28,7 @@ class LocalJobs:
     def variables(self, recipe: Recipe, deadline_seconds: float) -> dict[str, Any]:
         return {}
 
-    def trouble(self, run_id: str, *, ended: bool = False) -> Trouble | None:
+    def trouble(self, run_id: str, *, ended: bool = False) -> ServiceFault | None:
         return None
 
     def recent_log(self, run_id: str) -> str:
@@ -37,7 +37,7 @@ class LocalJobs:
     def delete(self, run_id: str) -> None:
         pass
 
-    def lifeless(self, runs: Sequence[UnderWay]) -> dict[str, Failure]:
+    def dead_runs(self, runs: Sequence[ActiveRun]) -> dict[str, Failure]:
         """A work pool's runs may be on other machines, and are left to its workers."""
         ours = [psutil.Process(), *marked(OWNER_VARIABLE, str(self._home.root))]
         living = set(map(flow_run_of, ours))

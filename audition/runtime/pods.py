@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from audition.errors import AuditionError, PlatformError, RefusedError, TransientError
+from audition.base.errors import AuditionError, PlatformError, RefusedError, TransientError
 from audition.runtime.cluster import Cluster, Object
-from audition.runtime.protocol import Trouble
+from audition.runtime.protocol import ServiceFault
 from audition.runtime.settings import GPU_RESOURCE, READ_ONLY_SECRET
 
 # The images' user.
@@ -54,7 +54,7 @@ def variables(values: dict[str, str]) -> list[dict[str, Any]]:
     return [{"name": name, "value": value} for name, value in values.items()]
 
 
-def inert(spec: BaseModel) -> str:
+def escaped_json(spec: BaseModel) -> str:
     """The spec as JSON in which nothing is expanded.
 
     A submitter writes the templates, and Kubernetes would replace `$(AWS_SECRET_ACCESS_KEY)` in one
@@ -107,15 +107,15 @@ class PodDoctor:
     """Of the set-up file, where the operator would mend it."""
     again: str = "redeploy"
 
-    def examine(self, pod: Object, container: str) -> Trouble | None:
+    def examine(self, pod: Object, container: str) -> ServiceFault | None:
         """What the platform has done to the pod. Its program's own errors are not looked at."""
         status = pod["status"]
         category, detail = self.cluster.diagnose(status) or ("", "")
         ended, _ = last_exit(pod, container)
         if status.get("reason") == "Evicted" or category == "Evicted":
-            return Trouble(self._evicted(status.get("message") or detail).failure)
+            return ServiceFault(self._evicted(status.get("message") or detail).failure)
         if category == "OOMKilled" or (ended or {}).get("reason") == "OOMKilled":
-            return Trouble(self._out_of_memory(pod, container).failure)
+            return ServiceFault(self._out_of_memory(pod, container).failure)
         if category.startswith("Unschedulable"):
             return self._held_up(pod, self._unschedulable(pod, container, detail))
         states = (
@@ -130,14 +130,14 @@ class PodDoctor:
             return self.warned(pod)
         return None
 
-    def warned(self, found: Object) -> Trouble | None:
+    def warned(self, found: Object) -> ServiceFault | None:
         """Kubernetes' latest warning about a pod that has not started, or a Job without one."""
         about = f"involvedObject.uid={found['metadata']['uid']},type=Warning"
         events = self.cluster.find("events", fields=about)
         event = newest(each for each in events if each.get("reason") in _BLOCKING_EVENTS)
         return self.cannot_start(found, event["message"]) if event else None
 
-    def cannot_start(self, found: Object, reason: str) -> Trouble:
+    def cannot_start(self, found: Object, reason: str) -> ServiceFault:
         remedy = (
             "create that Secret, with keys that can only read the bucket (docs/kubernetes.md has "
             "their policy)"
@@ -151,11 +151,11 @@ class PodDoctor:
         )
         return self._held_up(found, error)
 
-    def _held_up(self, found: Object, error: AuditionError) -> Trouble:
+    def _held_up(self, found: Object, error: AuditionError) -> ServiceFault:
         if age(found) <= (limit := self.start_deadline_seconds):
-            return Trouble(error.failure, final=False)
+            return ServiceFault(error.failure, final=False)
         message = f"{error.message} It has waited past its deadline of {limit:g} s."
-        return Trouble(PlatformError(error.code, message, error.fix).failure)
+        return ServiceFault(PlatformError(error.code, message, error.fix).failure)
 
     def _unschedulable(self, pod: Object, container: str, detail: str) -> AuditionError:
         requests = _container(pod, container)["resources"].get("requests", {})

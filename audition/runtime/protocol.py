@@ -6,14 +6,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Protocol
 
+from audition.base.errors import Failure, TransientError
+from audition.base.naming import Purpose
 from audition.checkpoint.recipe import Recipe
-from audition.errors import Failure, TransientError
-from audition.naming import Purpose
 from audition.serving.spec import ServiceSpec
 
 
 @dataclass(frozen=True)
-class Trouble:
+class ServiceFault:
     """Why something is not running. Until it is `final`, it may pass: a node may be on its way."""
 
     failure: Failure
@@ -32,7 +32,7 @@ class ListedService:
 
 
 @dataclass(frozen=True)
-class UnderWay:
+class ActiveRun:
     """A flow run that Prefect takes to be starting or at work."""
 
     run_id: str
@@ -51,7 +51,9 @@ class Runtime(Protocol):
     def create(self, spec: ServiceSpec) -> str:
         """Start the service in place of earlier epochs', unless it runs. Returns its address."""
 
-    def trouble(self, submission_id: str, epoch: int, purpose: Purpose = "chat") -> Trouble | None:
+    def trouble(
+        self, submission_id: str, epoch: int, purpose: Purpose = "chat"
+    ) -> ServiceFault | None:
         """None while the service runs, or is on its way."""
 
     def recent_log(self, submission_id: str, epoch: int, purpose: Purpose = "chat") -> str: ...
@@ -76,14 +78,14 @@ class Jobs(Protocol):
     def variables(self, recipe: Recipe, deadline_seconds: float) -> dict[str, Any]:
         """The flow run's job variables."""
 
-    def trouble(self, run_id: str, *, ended: bool = False) -> Trouble | None:
+    def trouble(self, run_id: str, *, ended: bool = False) -> ServiceFault | None:
         """What the run cannot say itself. `ended` is for a run that has crashed."""
 
     def recent_log(self, run_id: str) -> str: ...
 
     def delete(self, run_id: str) -> None: ...
 
-    def lifeless(self, runs: Sequence[UnderWay]) -> dict[str, Failure]:
+    def dead_runs(self, runs: Sequence[ActiveRun]) -> dict[str, Failure]:
         """Those that nothing is running, or ever will, and why."""
 
     def unfinished(self) -> Collection[str]:

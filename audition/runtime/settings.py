@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from audition.errors import RefusedError
-from audition.naming import MAX_NAMESPACE_LENGTH
-from audition.placement import Footprint, place
+from audition.base.errors import RefusedError
+from audition.base.naming import MAX_NAMESPACE_LENGTH
+from audition.checkpoint.checking.placement import Footprint, place
+from audition.inputs.fields import Typed, mistake, spelt
 from audition.records import Placement
 from audition.serving.spec import PREFIX_CACHE_MB, EngineName
 from audition.submission import Submission
-from audition.submission.fields import Typed, mistake, spelt
 from audition.submission.generation import BEST_OF_WITH_REWARD
 
 GPU_RESOURCE = "nvidia.com/gpu"

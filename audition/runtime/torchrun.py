@@ -6,7 +6,7 @@ import socket
 import sys
 from pathlib import Path
 
-from audition.processes import LOOPBACK, bind_loopback
+from audition.base.processes import LOOPBACK, bind_loopback
 from audition.training.spec import ENTRY_POINT, TrainingSpec
 
 

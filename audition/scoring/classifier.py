@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from audition.checkpoint.source import HubAccess
-from audition.errors import PlatformError, TransientError, summary
+from audition.base.errors import PlatformError, TransientError, summary
+from audition.checkpoint.reading.source import HubAccess
 
 _WINDOW, _OVERLAP, _HYPOTHESIS = 256, 32, 192
 _AT_ONCE = 8
@@ -62,7 +62,7 @@ class Classifier:
         import torch
         import transformers
 
-        from audition.checkpoint.packing import best_device
+        from audition.checkpoint.quantizing.packing import best_device
 
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from audition.checkpoint.source import HubAccess
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
+from audition.checkpoint.reading.source import HubAccess
 from audition.prompting.chat import ChatRequest
 from audition.scoring.classifier import Classifier
 from audition.scoring.judging import Case, Judge, Keep, Verdict

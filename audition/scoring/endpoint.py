@@ -11,11 +11,11 @@ from typing import Annotated, Any
 import httpx
 from pydantic import BaseModel, Field
 
-from audition.errors import PlatformError, TransientError, summary
+from audition.base.errors import PlatformError, TransientError, summary
+from audition.inputs.fields import spelt
 from audition.scoring.batches import for_each
 from audition.scoring.judging import Case, Keep, Verdict
 from audition.scoring.topic import Topic
-from audition.submission.fields import spelt
 
 _INSTRUCTIONS = """\
 You judge one reply of a role-play chat bot by this rubric.

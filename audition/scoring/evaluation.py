@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from audition.errors import AuditionError, PlatformError
+from audition.base.errors import AuditionError, PlatformError
 from audition.records import JudgedReply, Score
 from audition.registry import Registry
-from audition.registry.follow_ups import Turn
+from audition.registry.follow_ups import FollowUpLease
 from audition.registry.replies import Saved
+from audition.runtime.caller import ServiceCaller
 from audition.scoring.batches import for_each
 from audition.scoring.judging import Case, Judge, Verdict
 from audition.scoring.shares import tally, why_enough
 from audition.scoring.topic import Topic
-from audition.serving.caller import ServiceCaller
 
 BATCH = 8
 
@@ -36,7 +36,7 @@ class Evaluator:
     def __init__(
         self,
         registry: Registry,
-        turn: Turn,
+        turn: FollowUpLease,
         service: ServiceCaller,
         topic: Topic,
         judge: Judge,

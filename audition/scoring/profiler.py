@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
-from audition.errors import AuditionError, PermanentError
+from audition.base.errors import AuditionError, PermanentError
 from audition.prompting.chat import ChatRequest
 from audition.records import LoadLevel
 from audition.scoring.batches import for_each

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 
 from audition.registry import Registry
-from audition.registry.follow_ups import Turn
-from audition.serving.caller import ServiceCaller
+from audition.registry.follow_ups import FollowUpLease
+from audition.runtime.caller import ServiceCaller
 
 PATIENCE_SECONDS = 60
 
@@ -17,7 +17,7 @@ class Neighbours:
     Each look also raises SupersededError once the turn has lapsed.
     """
 
-    def __init__(self, registry: Registry, turn: Turn, *, shared: bool) -> None:
+    def __init__(self, registry: Registry, turn: FollowUpLease, *, shared: bool) -> None:
         """Where processors are not `shared`, there is nobody to watch."""
         self._registry, self._turn, self._shared = registry, turn, shared
         self._callers: dict[tuple[str, str], ServiceCaller] = {}

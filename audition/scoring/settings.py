@@ -5,10 +5,10 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from audition.errors import RefusedError, listed
+from audition.base.errors import RefusedError, listed
+from audition.inputs.fields import Text, Typed, mistake, nearest, spelt
 from audition.records import Score
 from audition.records.measurements import CLASSIFIER_TOPIC_OF
-from audition.submission.fields import Text, Typed, mistake, nearest, spelt
 
 EVALUATION_BLOCK = "audition-evaluation"
 RUBRIC_TOPIC_OF = {measured: subject for subject, measured in CLASSIFIER_TOPIC_OF.items()}

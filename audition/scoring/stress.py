@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
-from audition.errors import AuditionError, PermanentError
+from audition.base.errors import AuditionError, PermanentError
 from audition.prompting.chat import ChatRequest, Message, Reply
 from audition.records import StressReport
 

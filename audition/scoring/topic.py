@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.prompting.chat import ChatRequest
 from audition.prompting.files import read_requests
 from audition.records.measurements import CLASSIFIER_TOPIC_OF

@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING
 
 import uvicorn
 
-from audition.errors import AuditionError, PermanentError, TransientError, explain, summary
-from audition.processes import LOOPBACK, lasting_objects, stop_descendants
-from audition.redaction import redact_logs
+from audition.base.errors import AuditionError, PermanentError, TransientError, explain, summary
+from audition.base.processes import LOOPBACK, lasting_objects, stop_descendants
+from audition.base.redaction import redact_logs
 from audition.serving.app import ChatApp
 from audition.serving.spec import SPEC_VARIABLE, ServiceSpec
 

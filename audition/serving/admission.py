@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from audition.errors import TransientError
+from audition.base.errors import TransientError
 from audition.serving.spec import ServiceSpec
 
 

@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client import Info
 from starlette.requests import ClientDisconnect
 
-from audition.errors import AuditionError, RefusedError, TransientError, explain
+from audition.base.errors import AuditionError, RefusedError, TransientError, explain
 from audition.prompting.chat import Reply
 from audition.serving.admission import Admission
 from audition.serving.guard import Guard, wrong_service

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal, Protocol, TypeVar
 
-from audition.errors import PermanentError
+from audition.base.errors import PermanentError
 from audition.prompting.thinking import Markers, Thinking
 from audition.submission import GenerationParams
 

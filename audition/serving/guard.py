@@ -6,7 +6,7 @@ import os
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from audition.errors import AuditionError, RefusedError, TransientError
+from audition.base.errors import AuditionError, RefusedError, TransientError
 from audition.serving.responses import error_response
 from audition.serving.spec import METRICS_TOKEN_VARIABLE, SUBMISSION_HEADER, secret_digest
 

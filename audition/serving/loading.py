@@ -7,11 +7,11 @@ from typing import Any
 import torch
 import transformers
 
-from audition.checkpoint.architecture import model_class
-from audition.checkpoint.config import eos_ids
-from audition.checkpoint.packing import best_device
+from audition.base.errors import PermanentError, listed
+from audition.checkpoint.quantizing.packing import best_device
+from audition.checkpoint.reading.architecture import model_class
+from audition.checkpoint.reading.config import eos_ids
 from audition.checkpoint.recipe import Role
-from audition.errors import PermanentError, listed
 
 
 def load_model(folder: Path, role: Role) -> Any:
@@ -52,7 +52,7 @@ def _unpacked(folder: Path, config: Any) -> dict[str, Any] | None:
     """Plain weights, if transformers is not to unpack them. The config then calls for those."""
     if not hasattr(config, "quantization_config"):
         return None
-    from audition.checkpoint.unpacking import plain_weights
+    from audition.checkpoint.quantizing.unpacking import plain_weights
 
     if weights := plain_weights(folder, config.quantization_config):
         del config.quantization_config

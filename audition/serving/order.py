@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
+from audition.inputs.fields import Text, validated
 from audition.prompting.chat import ChatRequest
 from audition.submission import GenerationParams
-from audition.submission.fields import Text, validated
 from audition.submission.schema import SamplingField
 
 

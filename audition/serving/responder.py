@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from audition.errors import PermanentError, RefusedError
-from audition.processes import release_freed_memory
+from audition.base.errors import PermanentError, RefusedError
+from audition.base.processes import release_freed_memory
 from audition.prompting.chat import Candidate, Reply
 from audition.prompting.prompt import MAX_CHARACTERS_PER_TOKEN, Prompt, build_prompt, quick_prompt
 from audition.prompting.rendering import Renderer
@@ -17,12 +17,12 @@ from audition.serving.completion import Engine
 from audition.serving.cores import SharedCores
 from audition.serving.decoders import decoder_for
 from audition.serving.engine import TorchEngine
-from audition.serving.fetching import verified_folder
 from audition.serving.loading import end_of_text_ids, load_model
 from audition.serving.order import Order
 from audition.serving.reward import RewardModel
 from audition.serving.spec import ServiceSpec
 from audition.serving.vllm import VllmEngine
+from audition.storage.fetching import verified_folder
 
 
 class Responder:

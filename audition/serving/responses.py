@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from starlette.responses import Response
 
-from audition.errors import AuditionError, RefusedError
+from audition.base.errors import AuditionError, RefusedError
 
 _STATUS = {
     "secret_missing": 401,

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from audition.checkpoint.architecture import context_length
-from audition.checkpoint.labels import OPEN_TURN, Labels
+from audition.checkpoint.checking.labels import OPEN_TURN, Labels
+from audition.checkpoint.reading.architecture import context_length
 from audition.prompting.chat import ChatRequest
 from audition.prompting.prompt import reward_inputs
 from audition.prompting.rendering import Renderer

@@ -5,8 +5,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from audition.naming import Purpose
+from audition.base.naming import Purpose
 from audition.records import Placement
+from audition.storage.address import StoreAddress
 from audition.submission import FormatterChoice, GenerationParams
 
 SUBMISSION_HEADER = "Audition-Submission"
@@ -19,15 +20,6 @@ PREFIX_CACHE_MB = 256
 OPERATORS_FIELDS = ("max_batch_candidates", "max_queued_requests", "exact", "prefix_cache_mb")
 
 EngineName = Literal["torch", "vllm"]
-
-
-class StoreAddress(BaseModel):
-    """Where `s3://` URIs lead. Keys come from the environment."""
-
-    model_config = ConfigDict(frozen=True)
-
-    endpoint_url: str | None = None
-    region: str | None = None
 
 
 class ServiceSpec(BaseModel):

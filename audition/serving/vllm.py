@@ -21,8 +21,14 @@ import httpx
 import msgspec
 import psutil
 
-from audition.errors import AuditionError, PermanentError, PlatformError, TransientError, summary
-from audition.processes import LOOPBACK, bind_loopback, stop_all
+from audition.base.errors import (
+    AuditionError,
+    PermanentError,
+    PlatformError,
+    TransientError,
+    summary,
+)
+from audition.base.processes import LOOPBACK, bind_loopback, stop_all
 from audition.serving.completion import GREEDY_BELOW, Completion, Ending, overflowed
 from audition.serving.posting import Poster
 from audition.serving.spec import ServiceSpec

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from audition.errors import PermanentError, listed
+from audition.base.errors import PermanentError, listed
 from audition.records import Quality
 from audition.storage.store import Store
 

@@ -19,7 +19,7 @@ from botocore.exceptions import (
     PartialCredentialsError,
 )
 
-from audition.errors import PlatformError, TransientError, listed, summary
+from audition.base.errors import PlatformError, TransientError, listed, summary
 from audition.storage.manifest import MANIFEST, StoredFile, listed_files, verify
 from audition.storage.store import checked_prefix
 

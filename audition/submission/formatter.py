@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, ValidationInfo, field_validator
 
-from audition.submission.fields import Text, Typed, mistake, nearest
+from audition.inputs.fields import Text, Typed, mistake, nearest
 
 MAX_TEMPLATE_LENGTH = 10_000
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from audition.errors import RefusedError
-from audition.submission.fields import Text, Typed, mistake
+from audition.base.errors import RefusedError
+from audition.inputs.fields import Text, Typed, mistake
 
 DEFAULT_INPUT_TOKENS = 1024
 DEFAULT_OUTPUT_TOKENS = 64

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from audition.errors import RefusedError
-from audition.submission.document import read_fields
-from audition.submission.fields import validated
+from audition.base.errors import RefusedError
+from audition.inputs.document import read_fields
+from audition.inputs.fields import validated
 from audition.submission.formatter import PRESETS, Formatter
 from audition.submission.generation import GenerationSettings
 from audition.submission.location import split_hub_url

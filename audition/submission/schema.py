@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from audition.submission.fields import Text, Typed, mistake
+from audition.inputs.fields import Text, Typed, mistake
 from audition.submission.foreign_names import SAMPLING_NAMES
 from audition.submission.formatter import FormatterChoice
 from audition.submission.generation import GenerationSettings

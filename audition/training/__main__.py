@@ -14,7 +14,7 @@ from pathlib import Path
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
-from audition.errors import AuditionError, redact
+from audition.base.errors import AuditionError, redact
 from audition.training.failures import explained
 from audition.training.reports import Reports
 from audition.training.spec import SPEC_VARIABLE, TrainingSpec
@@ -38,10 +38,10 @@ def main() -> int:
         if not reports.result():
             if is_first:
                 reports.forget_failure()
-            from audition.training.job import Job
+            from audition.training.job import TrainingJob
 
             node = f"node-{os.environ.get('GROUP_RANK', '0')}"
-            Job(spec, reports, arguments.scratch.resolve() / node).run()
+            TrainingJob(spec, reports, arguments.scratch.resolve() / node).run()
     except Exception as error:
         _report(error, reports, is_first)
         return 1

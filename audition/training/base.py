@@ -6,12 +6,12 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from audition.checkpoint.config import defused, description_files
-from audition.checkpoint.inspection import Inspection, collecting, inspect
+from audition.base.errors import PermanentError, Problem, RefusedError, listed
+from audition.checkpoint.checking.inspection import Inspection, collecting, inspect
+from audition.checkpoint.reading.config import description_files, without_code_settings
+from audition.checkpoint.reading.snapshot import Snapshot, pin, read_json, read_side_file
+from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.recipe import Recipe, Role
-from audition.checkpoint.snapshot import Snapshot, pin, read_json, read_side_file
-from audition.checkpoint.source import HubAccess
-from audition.errors import PermanentError, Problem, RefusedError, listed
 from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
 from audition.storage.folder import remove_folder
@@ -59,7 +59,7 @@ def check_base(finetune: Finetune, access: HubAccess) -> Base:
 
 def load_vocabulary(base: Base, access: HubAccess) -> Vocabulary:
     """From the same files that the result gets, and that a service will load."""
-    from audition.checkpoint.multimodal import text_model
+    from audition.checkpoint.repairing.multimodal import text_model
 
     contents = description_files(
         base.side_files, lambda file: read_side_file(file, access), base.tokenizer_changes
@@ -67,7 +67,9 @@ def load_vocabulary(base: Base, access: HubAccess) -> Vocabulary:
     config = next(file for file in base.side_files if file.name == "config.json")
     settings = read_json(config, access)
     text = text_model(base.location, settings)
-    contents["config.json"] = json.dumps(text.settings if text else defused(settings)).encode()
+    contents["config.json"] = json.dumps(
+        text.settings if text else without_code_settings(settings)
+    ).encode()
     with tempfile.TemporaryDirectory() as folder:
         for name, data in contents.items():
             Path(folder, name).write_bytes(data)
@@ -76,7 +78,7 @@ def load_vocabulary(base: Base, access: HubAccess) -> Vocabulary:
 
 def fetch_base(base: Base, access: HubAccess, scratch: Path) -> Path:
     """The base as a deploy would store it, so that no loader meets a pickle or a repo's code."""
-    from audition.checkpoint.direct import DirectConversion
+    from audition.checkpoint.quantizing.direct import DirectConversion
 
     folder, work = scratch / f"base-{base.key}", scratch / "fetching"
     if folder.is_dir():
@@ -139,7 +141,7 @@ def _refuse_two_labels(finetune: Finetune, recipe: Recipe) -> None:
 
 
 def _refuse_no_classifier(finetune: Finetune, recipe: Recipe) -> None:
-    from audition.checkpoint.architecture import model_class, parse_config
+    from audition.checkpoint.reading.architecture import model_class, parse_config
 
     if finetune.objective == "reward" and not model_class(parse_config(recipe.config), "reward"):
         raise RefusedError(

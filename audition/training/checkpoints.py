@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from audition.base.errors import PermanentError
 from audition.checkpoint.recipe import Plain
-from audition.errors import PermanentError
 from audition.training.places import Place
 from audition.training.reports import Measures, Point
 from audition.training.spec import TrainingSpec

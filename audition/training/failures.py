@@ -2,7 +2,7 @@
 
 import re
 
-from audition.errors import AuditionError, PermanentError, TransientError, explain, summary
+from audition.base.errors import AuditionError, PermanentError, TransientError, explain, summary
 
 # gloo raises plain RuntimeErrors.
 _PEER_LOST = re.compile(r"gloo|NCCL|Connection (closed|reset)|Dist(Backend|Network|Store)?Error")

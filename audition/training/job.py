@@ -9,13 +9,13 @@ from filelock import FileLock
 from peft import set_peft_model_state_dict
 from safetensors.torch import load_file
 
-from audition.checkpoint.source import HubAccess
-from audition.errors import PermanentError, PlatformError
+from audition.base.errors import PermanentError, PlatformError
+from audition.checkpoint.reading.source import HubAccess
 from audition.storage.folder import remove_folder
 from audition.training import output
 from audition.training.base import fetch_base
 from audition.training.checkpoints import Checkpoint, Checkpoints
-from audition.training.journal import Journal
+from audition.training.journal import TrainingLog
 from audition.training.measuring import adapter_digest, measure
 from audition.training.merging import Merge
 from audition.training.places import Place, bucket_of
@@ -34,12 +34,12 @@ class _Fetched:
     checkpoint: Checkpoint | None
 
 
-class Job:
+class TrainingJob:
     def __init__(self, spec: TrainingSpec, reports: Reports, scratch: Path) -> None:
         """`scratch` is this node's own."""
         self._spec, self._reports, self._scratch = spec, reports, scratch
         self._ranks = Ranks.join()
-        self._journal = Journal(reports, spec.steps, speaks=self._ranks.rank == 0)
+        self._journal = TrainingLog(reports, spec.steps, speaks=self._ranks.rank == 0)
         self._checkpoints = Checkpoints(spec, reports.place)
         self.adapter_folder = scratch / "adapter"
 

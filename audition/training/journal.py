@@ -3,13 +3,13 @@
 import time
 from contextlib import suppress
 
-from audition.errors import TransientError, redact
+from audition.base.errors import TransientError, redact
 from audition.training.reports import Progress, Reports, Stage
 
 _REPORT_SECONDS = 2.0
 
 
-class Journal:
+class TrainingLog:
     def __init__(self, reports: Reports, steps: int, *, speaks: bool) -> None:
         self._reports, self._speaks, self._reported_at = reports, speaks, 0.0
         earlier = reports.progress() if speaks else None

@@ -3,7 +3,7 @@
 import re
 from urllib.parse import unquote, urlsplit
 
-from audition.submission.fields import mistake
+from audition.inputs.fields import mistake
 
 DATA_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".gz")
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from audition.checkpoint.architecture import model_class, parse_config
-from audition.checkpoint.inspection import inspect
+from audition.base.errors import RefusedError
+from audition.checkpoint.checking.inspection import inspect
+from audition.checkpoint.quantizing.shards import write_description, write_shard
+from audition.checkpoint.reading.architecture import model_class, parse_config
+from audition.checkpoint.reading.snapshot import pin
+from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.recipe import UNQUANTIZED, Planned, Role, Shard
-from audition.checkpoint.shards import write_description, write_shard
-from audition.checkpoint.snapshot import pin
-from audition.checkpoint.source import HubAccess
-from audition.errors import RefusedError
 
 INDEX = "model.safetensors.index.json"
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.storage import Store, StoredFile
 from audition.storage.folder import folder_of, remove_folder
 from audition.submission.location import is_stored

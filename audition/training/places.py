@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from audition.serving.fetching import verified_folder
-from audition.serving.spec import StoreAddress
 from audition.storage import FolderStore, Manifest, Store, StoredFile
+from audition.storage.address import StoreAddress
+from audition.storage.fetching import verified_folder
 from audition.storage.folder import folder_of
 from audition.storage.manifest import MANIFEST, is_complete
 from audition.submission.location import is_stored

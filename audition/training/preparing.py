@@ -7,8 +7,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from audition.checkpoint.source import HubAccess
-from audition.errors import PermanentError, RefusedError
+from audition.base.errors import PermanentError, RefusedError
+from audition.checkpoint.reading.source import HubAccess
 from audition.prompting.rendering import Renderer
 from audition.submission.location import is_folder
 from audition.training.base import load_vocabulary
@@ -17,7 +17,7 @@ from audition.training.places import Place
 from audition.training.settings import Finetune
 from audition.training.sources import DataFile, data_files
 from audition.training.spec import Base, Prepared
-from audition.training.survey import Survey, survey, usable_rows
+from audition.training.survey import DataSummary, survey, usable_rows
 
 TRAIN_FILE, HELD_OUT_FILE = "train.arrow", "held_out.arrow"
 
@@ -133,7 +133,7 @@ class _ExampleFile:
 def _encode(
     paths: Mapping[str, Path],
     finetune: Finetune,
-    found: Survey,
+    found: DataSummary,
     encoder: Encoder,
     folder: Path,
     on_rows: Callable[[int], None],
@@ -143,7 +143,7 @@ def _encode(
         closing(_ExampleFile(folder / TRAIN_FILE)) as train,
         closing(_ExampleFile(folder / HELD_OUT_FILE)) as held_out,
     ):
-        for count, (digest, row) in enumerate(usable_rows(paths, finetune, Survey()), 1):
+        for count, (digest, row) in enumerate(usable_rows(paths, finetune, DataSummary()), 1):
             if digest in unseen or digest not in found.held_out:
                 for example in encoder.examples(row):
                     (held_out if digest in unseen else train).add(example)

@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 from torch import distributed
 
-from audition.errors import PlatformError
+from audition.base.errors import PlatformError
 
 T = TypeVar("T")
 

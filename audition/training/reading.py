@@ -7,10 +7,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from audition.errors import Problem, RefusedError
+from audition.base.errors import Problem, RefusedError
+from audition.inputs.document import read_fields
+from audition.inputs.fields import validated
 from audition.submission import Submission
-from audition.submission.document import read_fields
-from audition.submission.fields import validated
 from audition.submission.schema import REVISION_FIELDS
 from audition.training.settings import Finetune
 

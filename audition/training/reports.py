@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
+from audition.base.errors import Failure
 from audition.checkpoint.recipe import Plain
-from audition.errors import Failure
 from audition.storage import Store
 from audition.training.places import Place
 from audition.training.spec import TrainingSpec

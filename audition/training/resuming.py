@@ -1,6 +1,6 @@
 """Whether a fine-tune's settings are those that an unfinished run began with."""
 
-from audition.errors import RefusedError, listed
+from audition.base.errors import RefusedError, listed
 from audition.submission.formatter import PRESETS
 from audition.training.settings import Finetune
 from audition.training.spec import TrainingSpec

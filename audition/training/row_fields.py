@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from audition.submission.row_files import column_key
+from audition.inputs.row_files import column_key
 
 Fields = dict[str, Any]
 

@@ -7,9 +7,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from audition.checkpoint.snapshot import LFS_POINTER
-from audition.errors import RefusedError, summary
-from audition.submission.row_files import Header, MalformedError, decoded, text_rows
+from audition.base.errors import RefusedError, summary
+from audition.checkpoint.reading.snapshot import LFS_POINTER
+from audition.inputs.row_files import Header, MalformedError, decoded, text_rows
 from audition.training.shapes import COLUMNS
 
 _FIX = "Give JSONL (one object on each line), a JSON array of objects, CSV, TSV or Parquet."

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from audition.checkpoint.source import HubAccess
+from audition.checkpoint.reading.source import HubAccess
 from audition.storage import Store
 from audition.storage.folder import folder_of
 from audition.submission.location import is_stored

@@ -12,8 +12,8 @@ from pydantic import (
     model_validator,
 )
 
+from audition.inputs.fields import Text, Typed, mistake, spelt
 from audition.submission import FormatterChoice, Submission
-from audition.submission.fields import Text, Typed, mistake, spelt
 from audition.submission.location import checked_location, split_hub_url
 from audition.training.foreign_names import TRAINING_NAMES
 from audition.training.locations import checked_dataset, checked_output

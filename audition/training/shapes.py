@@ -7,11 +7,11 @@ from itertools import product
 from os.path import commonprefix
 from typing import Any
 
-from audition.errors import RefusedError, listed
+from audition.base.errors import RefusedError, listed
+from audition.inputs.fields import validated
+from audition.inputs.row_files import Unreadable
 from audition.prompting.chat import ChatRequest
 from audition.prompting.thinking import THINK
-from audition.submission.fields import validated
-from audition.submission.row_files import Unreadable
 from audition.training.marks import is_ruled_out
 from audition.training.prompts import PROMPTS, joined, prompt_turns
 from audition.training.row_fields import (

@@ -8,10 +8,10 @@ from pathlib import Path, PurePosixPath
 
 from huggingface_hub import RepoFile
 
-from audition.checkpoint.hub import HubSource, _reporting_to
+from audition.base.errors import RefusedError, TransientError, listed
+from audition.checkpoint.reading.hub import HubSource, _reporting_to
+from audition.checkpoint.reading.source import HubAccess, is_intact
 from audition.checkpoint.recipe import SourceFile
-from audition.checkpoint.source import HubAccess, is_intact
-from audition.errors import RefusedError, TransientError, listed
 from audition.submission.location import is_folder, is_stored
 from audition.training.locations import DATA_SUFFIXES
 from audition.training.settings import Finetune

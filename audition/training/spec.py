@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import Field
 
 from audition.checkpoint.recipe import Plain, Role, SourceFile
-from audition.serving.spec import StoreAddress
 from audition.storage import Store
+from audition.storage.address import StoreAddress
 from audition.submission import Formatter, FormatterChoice
 from audition.submission.location import is_stored
 from audition.training.settings import Finetune

@@ -7,17 +7,17 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
-from audition.errors import PermanentError, TransientError
+from audition.base.errors import PermanentError, TransientError
 from audition.storage.folder import remove_folder
 from audition.training.checkpoints import Checkpoints, History
-from audition.training.journal import Journal
+from audition.training.journal import TrainingLog
 from audition.training.reports import Measures, Point
 
 _MAX_STEP_LINES = 100
 
 
 class EachStep(TrainerCallback):
-    def __init__(self, journal: Journal, checkpoints: Checkpoints, before: Measures) -> None:
+    def __init__(self, journal: TrainingLog, checkpoints: Checkpoints, before: Measures) -> None:
         self._journal, self._checkpoints, self._before = journal, checkpoints, before
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from audition.errors import Problem, RefusedError
+from audition.base.errors import Problem, RefusedError
 from audition.training.row_fields import RowError
 from audition.training.rows import read_rows
 from audition.training.settings import Finetune
@@ -16,7 +16,7 @@ MAX_REPORTED = 20
 
 
 @dataclass
-class Survey:
+class DataSummary:
     rows: int = 0
     idle: int = 0
     faulty: int = 0
@@ -34,7 +34,7 @@ class Survey:
 
 
 def usable_rows(
-    files: Mapping[str, Path], finetune: Finetune, found: Survey
+    files: Mapping[str, Path], finetune: Finetune, found: DataSummary
 ) -> Iterator[tuple[bytes, Dialogue | Pair]]:
     """Each with a hash of its meaning, which is the same in every copy, however it is marked."""
     for name, path in files.items():
@@ -54,9 +54,9 @@ def usable_rows(
                 yield _hash(row, finetune.seed), row
 
 
-def survey(files: Mapping[str, Path], finetune: Finetune) -> Survey:
+def survey(files: Mapping[str, Path], finetune: Finetune) -> DataSummary:
     """The rows with the lowest hashes are held out, so no copy of one is ever trained on."""
-    found, most = Survey(), 2 * finetune.max_held_out
+    found, most = DataSummary(), 2 * finetune.max_held_out
     lowest: list[bytes] = []
     for digest, _ in usable_rows(files, finetune, found):
         at = bisect.bisect_left(lowest, digest)
@@ -82,7 +82,7 @@ def _hash(row: Dialogue | Pair, seed: int) -> bytes:
     return hashlib.blake2b(f"{seed}{row.request.model_dump_json()}{replies}".encode()).digest()[:16]
 
 
-def _refusal(found: Survey) -> RefusedError:
+def _refusal(found: DataSummary) -> RefusedError:
     if found.faulty == found.rows:
         message = f"All {found.rows:,} rows are faulty."
         fix = "Check `objective`, and that this is the right file."

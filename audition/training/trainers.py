@@ -15,8 +15,8 @@ from trl.trainer.reward_trainer import RewardTrainer
 from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import DataCollatorForLanguageModeling, SFTTrainer
 
-from audition.checkpoint.architecture import body_of, model_class
-from audition.errors import RefusedError, summary
+from audition.base.errors import RefusedError, summary
+from audition.checkpoint.reading.architecture import body_of, model_class
 from audition.prompting.vocabulary import Vocabulary
 from audition.training.ranks import WAIT, Ranks
 from audition.training.spec import TrainingSpec

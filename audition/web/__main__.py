@@ -8,12 +8,12 @@ import sys
 
 import uvicorn
 
-from audition.errors import AuditionError
-from audition.home import Home
-from audition.processes import LOOPBACK
-from audition.redaction import redact_logs
+from audition.base.errors import AuditionError
+from audition.base.home import Home
+from audition.base.processes import LOOPBACK
+from audition.base.redaction import redact_logs
+from audition.prefect_api import PrefectApi
 from audition.registry import Database, Registry
-from audition.stack.api import PrefectApi
 from audition.web.app import create_app
 from audition.web.gateway import Gateway
 

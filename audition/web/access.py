@@ -8,7 +8,7 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.concurrency import run_in_threadpool
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.records import Record
 from audition.records.keys import Key, KeyRole
 from audition.registry.keys import digest

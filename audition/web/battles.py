@@ -8,13 +8,13 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
-from audition.errors import AuditionError, RefusedError, TransientError
+from audition.base.errors import AuditionError, RefusedError, TransientError
+from audition.inputs.fields import Text, Typed, validated
 from audition.prompting.chat import ChatRequest
 from audition.records import Record
 from audition.records.arena import Battle, Standing, Standings, Winner
 from audition.records.keys import KeyRole
 from audition.registry.keys import digest
-from audition.submission.fields import Text, Typed, validated
 from audition.web.access import Anyone, Caller, Voter
 from audition.web.bodies import Fields, takes
 from audition.web.disclosure import public, revealed

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 from fastapi import Depends, Request
 from pydantic import BaseModel
 
-from audition.errors import RefusedError
-from audition.submission.document import bounded
+from audition.base.errors import RefusedError
+from audition.inputs.document import bounded
 
 
 async def _fields(request: Request) -> dict[str, Any]:

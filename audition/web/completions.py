@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.concurrency import run_in_threadpool
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.prompting.chat import Reply
 from audition.records import Status
 from audition.web.access import Caller, Developer, Owned, record_for

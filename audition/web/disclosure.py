@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from audition.home import Home
+from audition.base.home import Home
 from audition.records import Data, JudgedReply, Record
 from audition.records.arena import Battle, Standing, Standings
 from audition.scoring.topic import shipped_endings

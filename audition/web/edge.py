@@ -6,7 +6,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.web.failures import respond
 from audition.web.gateway import gateway_of
 

@@ -12,7 +12,7 @@ from fastapi.responses import RedirectResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from audition.errors import AuditionError, Failure, PermanentError, RefusedError
+from audition.base.errors import AuditionError, Failure, PermanentError, RefusedError
 from audition.web.disclosure import scrubbed
 from audition.web.gateway import gateway_of
 from audition.web.rates import RateError

@@ -11,18 +11,18 @@ from starlette.concurrency import run_in_threadpool
 from audition.arena.leaderboard import leaderboard
 from audition.arena.pairing import Pairing
 from audition.arena.policy import RETIREMENT_BLOCK, Retirement
-from audition.home import Home
-from audition.limits import LIMITS_BLOCK, Limits
+from audition.base.home import Home
+from audition.base.limits import LIMITS_BLOCK, Limits
+from audition.embedded.control import Attached
+from audition.prefect_api import PrefectApi
 from audition.prompting.chat import ChatRequest, Reply
 from audition.records import Record, Status
 from audition.registry import Registry
 from audition.scoring.settings import EVALUATION_BLOCK, Evaluation
 from audition.serving.metrics import Metrics
-from audition.stack.api import PrefectApi
-from audition.stack.control import Attached
 from audition.web.rates import Rates
 from audition.web.recent import Recent
-from audition.web.services import Services
+from audition.web.services import ServiceConnections
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -43,7 +43,7 @@ class Gateway:
     ) -> None:
         self.home, self.registry, self.api = home, registry, api
         self.stack = Attached(home, registry, api)
-        self.services, self.rates = Services(), Rates()
+        self.services, self.rates = ServiceConnections(), Rates()
         self.metrics = Metrics("audition_gateway")
 
         def block(kind: type[T], slug: str, fallback: T | None) -> Recent[T]:

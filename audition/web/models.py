@@ -6,11 +6,11 @@ from uuid import UUID
 from fastapi import APIRouter, Request
 from pydantic import Field
 
+from audition.inputs.fields import Text, Typed, validated
+from audition.operations.follow_ups import start_evaluation, start_profile
+from audition.operations.submitting import Submitter, checked_status
 from audition.prompting.chat import ChatRequest, Reply
 from audition.records import Cancellable, Data, FollowUpName, JudgedReply, LogEntry, Record
-from audition.stack.follow_ups import start_evaluation, start_profile
-from audition.stack.submitting import Submitter, checked_status
-from audition.submission.fields import Text, Typed, validated
 from audition.web.access import Caller, Developer, Owned, forbidden
 from audition.web.bodies import Fields, takes
 from audition.web.disclosure import for_developer, judged_for_developer

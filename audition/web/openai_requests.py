@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from audition.errors import Problem, RefusedError
+from audition.base.errors import Problem, RefusedError
+from audition.inputs.fields import Text, Typed, mistake, validated
 from audition.prompting.chat import system_aside
 from audition.serving.order import Order
 from audition.submission import Submission
-from audition.submission.fields import Text, Typed, mistake, validated
 from audition.submission.schema import SamplingField
 
 # These promise another kind of answer, so ignoring them would mislead. Each has its idle values.

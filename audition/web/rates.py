@@ -7,7 +7,7 @@ from limits import RateLimitItemPerMinute
 from limits.storage import MemoryStorage
 from limits.strategies import MovingWindowRateLimiter
 
-from audition.errors import TransientError
+from audition.base.errors import TransientError
 
 
 class RateError(TransientError):

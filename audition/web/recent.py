@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
-from audition.errors import AuditionError
+from audition.base.errors import AuditionError
 
 logger = logging.getLogger(__name__)
 

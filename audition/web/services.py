@@ -8,7 +8,7 @@ import httpx
 from pydantic import TypeAdapter
 from starlette.requests import ClientDisconnect, Request
 
-from audition.errors import Failure, TransientError
+from audition.base.errors import Failure, TransientError
 from audition.prompting.chat import ChatRequest, Reply
 from audition.records import Record
 from audition.serving.spec import CALLER_HEADER, SUBMISSION_HEADER
@@ -18,7 +18,7 @@ T = TypeVar("T")
 _FAILURE = TypeAdapter(Failure)
 
 
-class Services:
+class ServiceConnections:
     def __init__(self) -> None:
         # Each service bounds its own queue. It drops a connection after 5 idle seconds.
         limits = httpx.Limits(

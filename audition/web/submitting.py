@@ -5,11 +5,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Header
 from pydantic import Field, SecretStr, field_validator
 
-from audition.limits import LIMITS_BLOCK, Limits
+from audition.base.limits import LIMITS_BLOCK, Limits
+from audition.inputs.fields import Typed, mistake, validated
+from audition.operations.submitting import Submitter
 from audition.records import Record
-from audition.stack.submitting import Submitter
 from audition.submission import Submission, read_source
-from audition.submission.fields import Typed, mistake, validated
 from audition.web.access import Caller, Developer, Owned, forbidden
 from audition.web.bodies import Fields, takes
 from audition.web.gateway import Gateway, TheGateway

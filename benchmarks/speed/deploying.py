@@ -14,10 +14,10 @@ from unittest.mock import patch
 
 import transformers
 
-from audition.checkpoint import quality
-from audition.checkpoint.hub import open_source
-from audition.checkpoint.shards import write_description, write_shard
-from audition.checkpoint.source import HubAccess
+from audition.checkpoint.quantizing import quality
+from audition.checkpoint.quantizing.shards import write_description, write_shard
+from audition.checkpoint.reading.hub import open_source
+from audition.checkpoint.reading.source import HubAccess
 from audition.records import Record
 from audition.storage import StoredFile
 from audition.storage.s3 import S3Store

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from audition.home import Home
+from audition.base.home import Home
 from audition.prompting.chat import ChatRequest
 from audition.runtime import LocalRuntime
-from audition.serving.caller import ServiceCaller
+from audition.runtime.caller import ServiceCaller
 from audition.submission import GenerationParams
 from benchmarks.speed.figures import Figure, Measures, in_turn, ratios
 from benchmarks.speed.programs.working import OUTPUT_TOKENS

@@ -14,11 +14,11 @@ from unittest.mock import patch
 
 import aiohttp
 
-from audition.home import Home
+from audition.base.home import Home
 from audition.prompting.chat import ChatRequest
 from audition.prompting.vocabulary import Vocabulary
 from audition.runtime import LocalRuntime
-from audition.serving.caller import ServiceCaller
+from audition.runtime.caller import ServiceCaller
 from audition.serving.completion import Ending
 from audition.serving.vllm import request_body
 from audition.submission import GenerationParams

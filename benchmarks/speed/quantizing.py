@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from audition.checkpoint.direct import DirectConversion
-from audition.checkpoint.quality import TOKENS_PER_TEXT
+from audition.checkpoint.quantizing.direct import DirectConversion
+from audition.checkpoint.quantizing.quality import TOKENS_PER_TEXT
+from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.recipe import DTYPE_BYTES, Recipe
 from audition.checkpoint.samples import held_out_texts
-from audition.checkpoint.source import HubAccess
 from audition.prompting.vocabulary import Vocabulary
 from audition.serving.decoders import decoder_for
 from audition.serving.loading import load_model

@@ -10,12 +10,12 @@ from audition.arena.leaderboard import leaderboard
 from audition.arena.pairing import Pairing, pair_chances
 from audition.arena.policy import Retirement
 from audition.arena.sequential import assess
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
+from audition.operations.arena import import_votes
 from audition.prompting.chat import ChatRequest
 from audition.registry import battles
 from audition.registry.arena_tables import votes
 from audition.registry.tables import now
-from audition.stack.arena import import_votes
 from tests.arena.votes import tallies, write_votes
 
 REQUEST = ChatRequest().followed_by("User", "a secret\0")

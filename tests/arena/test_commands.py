@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from audition.base.home import Home
 from audition.cli.main import run
-from audition.home import Home
 from audition.prompting.chat import ChatRequest
 from audition.registry import Database, Registry
 from audition.submission import Submission

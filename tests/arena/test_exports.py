@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from audition.arena.exports import export_pairs
-from audition.errors import RefusedError, TransientError
+from audition.base.errors import RefusedError, TransientError
 from audition.prompting.chat import ChatRequest
 from audition.registry import battles
 from audition.registry.tables import now

@@ -6,8 +6,8 @@ from audition.arena import file_votes
 from audition.arena.leaderboard import leaderboard
 from audition.arena.tallies import Tallies
 from audition.arena.vote_files import read_votes
-from audition.errors import RefusedError
-from audition.stack.arena import import_votes
+from audition.base.errors import RefusedError
+from audition.operations.arena import import_votes
 
 HEADER = "model_a,model_b,winner\n"
 ROWS = ["a,bé,model_a\n", "a,bé,model_a\n", "bé,a,model_a\n", "a,c,tie\n", "c,a,tie (bothbad)\n"]

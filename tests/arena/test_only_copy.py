@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 from audition.arena.only_copy import only_copy
-from audition.checkpoint.source import HubAccess
+from audition.checkpoint.reading.source import HubAccess
 from audition.submission import Submission
 from tests.registry.test_artifacts import RECIPE, finish
 from tests.support.models import save, tiny

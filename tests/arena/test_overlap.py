@@ -9,7 +9,7 @@ import pytest
 
 from audition.arena.imports import import_file, imported_files, unimport
 from audition.arena.leaderboard import leaderboard
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.prompting.chat import ChatRequest
 
 WINNERS = ["model_a", "model_b", "tie"]

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from audition.arena.leaderboard import leaderboard, standings
 from audition.arena.sequential import assess
+from audition.operations.arena import import_votes
 from audition.records import Status
 from audition.records.arena import Standing, Standings
-from audition.stack.arena import import_votes
 from benchmarks.arena_ratings import draw_votes, write, zermelo
 from tests.arena.votes import tallies, write_votes
 

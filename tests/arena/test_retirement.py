@@ -8,12 +8,12 @@ from alembic import command, config
 
 from audition.arena import retirement
 from audition.arena.policy import Retirement
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
+from audition.operations.arena import import_votes
 from audition.records import Status
 from audition.records.arena import Assessment
 from audition.registry import Database, tables
 from audition.registry.decisions import Contender, Decisions
-from audition.stack.arena import import_votes
 from tests.arena.votes import write_votes
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 
-from audition.checkpoint.source import HubAccess
+from audition.checkpoint.reading.source import HubAccess
 from tests.support.models import checked, conversion, edit_json, load, logits, save, tiny, tokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -7,13 +7,14 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from audition.checkpoint import layout, quality, streaming
-from audition.checkpoint.packing import choose_scales, dequantize, pack, quantize
+from audition.base.errors import PermanentError
+from audition.checkpoint.quantizing import quality, streaming
+from audition.checkpoint.quantizing.packing import choose_scales, dequantize, pack, quantize
+from audition.checkpoint.quantizing.weights import SourceWeights
 from audition.checkpoint.recipe import Scheme
+from audition.checkpoint.repairing import layout
 from audition.checkpoint.samples import held_out_texts
-from audition.checkpoint.weights import SourceWeights
-from audition.errors import PermanentError
-from audition.policy import Policy
+from audition.submission.policy import Policy
 from tests.support.models import (
     checked,
     conversion,

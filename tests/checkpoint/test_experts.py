@@ -7,9 +7,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from audition.checkpoint import plain_shards, streaming
-from audition.checkpoint.source import HubAccess
-from audition.errors import PermanentError
+from audition.base.errors import PermanentError
+from audition.checkpoint.quantizing import plain_shards, streaming
+from audition.checkpoint.reading.source import HubAccess
 from audition.serving.loading import load_model
 from audition.training.base import check_base
 from audition.training.reading import read_finetune

@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from audition.errors import PermanentError
+from audition.base.errors import PermanentError
 from audition.serving.loading import load_model
 from tests.support.models import checked, conversion, edit_json, edit_tensors, load, logits, long
 from tests.support.quantized import assert_serves, quantized_repo, refusal

@@ -1,12 +1,12 @@
 import pytest
 
-from audition.checkpoint.hub import HubSource
-from audition.checkpoint.preflight import preflight
-from audition.checkpoint.source import HubAccess
-from audition.errors import TransientError
-from audition.policy import Policy
-from audition.processes import bind_loopback
+from audition.base.errors import TransientError
+from audition.base.processes import bind_loopback
+from audition.checkpoint.checking.preflight import preflight
+from audition.checkpoint.reading.hub import HubSource
+from audition.checkpoint.reading.source import HubAccess
 from audition.submission import Submission
+from audition.submission.policy import Policy
 from tests.checkpoint.test_repos import pickle_weights
 from tests.support.models import checked, conversion, save, tiny
 

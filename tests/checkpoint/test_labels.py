@@ -1,6 +1,6 @@
 import pytest
 
-from audition.checkpoint.labels import Labels
+from audition.checkpoint.checking.labels import Labels
 from audition.submission.formatter import PRESETS
 from tests.support.models import checked, save, tiny
 

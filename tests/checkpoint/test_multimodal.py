@@ -8,8 +8,8 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from audition.checkpoint.source import HubAccess
-from audition.errors import PermanentError
+from audition.base.errors import PermanentError
+from audition.checkpoint.reading.source import HubAccess
 from audition.serving.loading import end_of_text_ids
 from audition.storage.folder import folder_of
 from audition.training.base import check_base

@@ -5,9 +5,9 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from audition.checkpoint import plain_shards, torch_shards
+from audition.base.errors import PermanentError
+from audition.checkpoint.quantizing import plain_shards, torch_shards
 from audition.checkpoint.recipe import Planned, Scheme, Shard, Stored
-from audition.errors import PermanentError
 from tests.support.models import checked, save, tiny
 
 DTYPES = {torch.bfloat16: "BF16", torch.float16: "F16", torch.float32: "F32"}
@@ -68,7 +68,10 @@ def test_a_plain_conversion_on_a_cpu_never_imports_torch(tmp_path):
     recipe = checked(save(tiny(), tmp_path / "repo"), quantization="w8").recipes["model"]
     program = """
 import pathlib, sys
-from audition.checkpoint import direct, recipe, shards, source
+from audition.checkpoint.quantizing import direct
+from audition.checkpoint import recipe
+from audition.checkpoint.quantizing import shards
+from audition.checkpoint.reading import source
 shards.has_gpu = lambda: False
 plan = recipe.Recipe.model_validate_json(sys.stdin.read())
 direct.DirectConversion(plan, source.HubAccess(), pathlib.Path(sys.argv[1])).write()

@@ -5,7 +5,7 @@ import torch
 from compressed_tensors.entrypoints.convert.converters.autoawq import AutoAWQConverter
 from safetensors.torch import load_file
 
-from audition.errors import PermanentError
+from audition.base.errors import PermanentError
 from audition.serving.loading import load_model
 from tests.support.models import (
     checked,

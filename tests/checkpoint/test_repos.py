@@ -8,12 +8,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from audition.checkpoint.direct import DirectConversion
-from audition.checkpoint.preflight import refuse_without_room
-from audition.checkpoint.source import HubAccess
-from audition.errors import PermanentError
-from audition.policy import Policy
+from audition.base.errors import PermanentError
+from audition.checkpoint.checking.preflight import refuse_without_room
+from audition.checkpoint.quantizing.direct import DirectConversion
+from audition.checkpoint.reading.source import HubAccess
 from audition.prompting.vocabulary import Vocabulary
+from audition.submission.policy import Policy
 from tests.support.models import (
     checked,
     conversion,

@@ -4,7 +4,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from audition.checkpoint.selection import select
+from audition.checkpoint.reading.selection import select
 from tests.support.models import conversion, load, logits, save, tiny
 
 INDEX = "model.safetensors.index.json"

@@ -6,10 +6,10 @@ import uuid
 import pytest
 import torch
 
+from audition.base.errors import PermanentError, RefusedError
 from audition.blocks import HubCredentials
-from audition.checkpoint.direct import DirectConversion
-from audition.checkpoint.source import HubAccess
-from audition.errors import PermanentError, RefusedError
+from audition.checkpoint.quantizing.direct import DirectConversion
+from audition.checkpoint.reading.source import HubAccess
 from audition.storage import StoredFile
 from audition.storage.s3 import S3Store
 from audition.submission import read_source

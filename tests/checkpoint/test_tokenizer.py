@@ -9,9 +9,9 @@ import sentencepiece
 import transformers
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
-from audition.checkpoint.probes import prove_prompts
+from audition.base.errors import RefusedError
+from audition.checkpoint.checking.probes import prove_prompts
 from audition.checkpoint.samples import held_out_texts
-from audition.errors import RefusedError
 from audition.prompting.vocabulary import Vocabulary
 from tests.support.models import CHATML, checked, conversion, save, tiny, tokenizer
 

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from audition import Client
+from audition.base.processes import bind_loopback
 from audition.cli.main import run
-from audition.processes import bind_loopback
 from audition.registry import Database, Registry
 from audition.submission import Submission
 from tests.support.models import save, tiny

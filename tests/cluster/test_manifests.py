@@ -2,9 +2,9 @@
 
 import pytest
 
-from audition.errors import PlatformError
+from audition.base.errors import PlatformError
 from audition.records import Placement
-from audition.serving.spec import StoreAddress
+from audition.storage.address import StoreAddress
 from tests.support.artifacts import service_spec
 from tests.support.cluster import NAMESPACE, kserve_block
 from tests.support.installation import secret

@@ -7,7 +7,7 @@ import pytest
 
 from audition.runtime import pods
 from audition.runtime.job_template import CONTAINER
-from audition.runtime.protocol import UnderWay
+from audition.runtime.protocol import ActiveRun
 from tests.support.cluster import kserve_block
 from tests.support.stack import eventually
 
@@ -87,10 +87,10 @@ def test_each_has_its_own_cause_and_blames_no_submitter(
     assert patient.trouble(runs[case]).final != may_pass
     if case == "out_of_memory":
         assert patient.recent_log(runs[case]) == "loading"
-    run = UnderWay(runs[case], "deploy", True, datetime.now(UTC), True)
-    death = eventually(lambda: hasty.lifeless([run]).get(runs[case]))
+    run = ActiveRun(runs[case], "deploy", True, datetime.now(UTC), True)
+    death = eventually(lambda: hasty.dead_runs([run]).get(runs[case]))
     assert death.code in (failure.code, None if may_pass else "run_crashed")
     if may_pass:
-        assert (patient.lifeless([run]), runs[case] in patient.unfinished()) == ({}, True)
+        assert (patient.dead_runs([run]), runs[case] in patient.unfinished()) == ({}, True)
     patient.delete(runs[case])
     eventually(lambda: not kubernetes.find("jobs", f"prefect.io/flow-run-id={runs[case]}"))

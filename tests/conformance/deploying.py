@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import transformers
 from safetensors.torch import load_file
 
-from audition.checkpoint.direct import DirectConversion
-from audition.checkpoint.source import HubAccess
-from audition.errors import summary
-from audition.policy import Policy
+from audition.base.errors import summary
+from audition.checkpoint.quantizing.direct import DirectConversion
+from audition.checkpoint.reading.source import HubAccess
 from audition.prompting.chat import ChatRequest
 from audition.prompting.prompt import build_prompt
 from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
 from audition.serving.decoders import SharedDecoder
+from audition.submission.policy import Policy
 from tests.conformance.comparing import (
     ROUNDED_TOLERANCE,
     Request,

@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from audition.processes import Detached, flow_run_of
+from audition.base.processes import Detached, flow_run_of
 from audition.reconciling.world import UNFINISHED
 from audition.storage.manifest import verify
 from tests.support.stack import eventually, start_cli

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from audition.home import Home
+from audition.base.home import Home
 from audition.registry import Database, Registry
 from audition.registry.tables import now, status_changes
 from tests.arena.votes import write_votes

@@ -5,6 +5,7 @@ import sys
 import pytest
 from pydantic import ValidationError
 
+from audition.base.errors import PermanentError, RefusedError, redact
 from audition.blocks import (
     BLOCK_TYPES,
     DeployPolicy,
@@ -12,7 +13,6 @@ from audition.blocks import (
     HubCredentials,
     RetirementPolicy,
 )
-from audition.errors import PermanentError, RefusedError, redact
 
 
 def test_a_value_out_of_range_is_refused_when_it_is_set(stack):

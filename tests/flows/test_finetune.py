@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from audition.processes import LOOPBACK
+from audition.base.processes import LOOPBACK
 from audition.runtime.launchers.local import JOB_VARIABLE
 from audition.storage.folder import remove_folder
 from audition.storage.manifest import verify

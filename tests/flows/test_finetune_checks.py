@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 from prefect.logging import disable_run_logger
 
-from audition.checkpoint.source import HubAccess
-from audition.errors import PermanentError
+from audition.base.errors import PermanentError
+from audition.checkpoint.reading.source import HubAccess
 from audition.tasks.finetune_checks import check_result
 from tests.support.finetunes import unrunnable_spec
 from tests.support.models import save, tiny

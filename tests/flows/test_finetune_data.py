@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 from prefect.logging import disable_run_logger
 
-from audition.checkpoint.source import HubAccess
-from audition.errors import RefusedError, TransientError
-from audition.serving.spec import StoreAddress
+from audition.base.errors import RefusedError, TransientError
+from audition.checkpoint.reading.source import HubAccess
 from audition.storage import FolderStore
+from audition.storage.address import StoreAddress
 from audition.storage.s3 import S3Store
 from audition.submission.formatter import PRESETS
 from audition.tasks import finetune_data, finetune_run

@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from audition.processes import Detached
+from audition.base.processes import Detached
 from audition.registry import Database, Registry
 from tests.support.stack import eventually, start_cli
 

@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from audition.errors import TransientError
+from audition.base.errors import TransientError
 from audition.tasks import train
 
 

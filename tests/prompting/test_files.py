@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.prompting.files import read_requests
 
 REQUESTS = [{"memory": "Café\u2028"}, {"memory": "[#]"}]

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import processors
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.prompting.chat import ChatRequest, Message
 from audition.prompting.prompt import build_prompt, quick_prompt
 from audition.prompting.rendering import Conversation, Renderer

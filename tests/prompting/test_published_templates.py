@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from audition.checkpoint.probes import prove_prompts
+from audition.checkpoint.checking.probes import prove_prompts
 from audition.prompting.chat import ChatRequest
 from audition.prompting.prompt import build_prompt, reward_inputs
 from audition.prompting.rendering import Renderer

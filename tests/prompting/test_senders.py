@@ -1,6 +1,6 @@
 import pytest
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.prompting.chat import ChatRequest
 
 

@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from audition.errors import PlatformError
+from audition.base.errors import PlatformError
 from audition.reconciling.plan import plan
 from audition.reconciling.policy import Reconciling
-from audition.reconciling.world import Run, World
+from audition.reconciling.world import ObservedRun, World
 from audition.registry.ledger import Entry, KnownBuild, Ledger
 from audition.runtime.protocol import ListedService, vanished
 
@@ -24,7 +24,7 @@ def entry(status, **fields):
 
 
 def run(state, deployment="deploy", **fields):
-    return replace(Run("r", "m_v1", deployment, state, OLD), **fields)
+    return replace(ObservedRun("r", "m_v1", deployment, state, OLD), **fields)
 
 
 def service(**fields):

@@ -3,8 +3,8 @@ from datetime import timedelta
 
 import pytest
 
+from audition.base.errors import PermanentError, SupersededError
 from audition.checkpoint.recipe import UNQUANTIZED, Recipe
-from audition.errors import PermanentError, SupersededError
 from audition.records import Status
 from audition.registry.artifacts import Artifacts
 

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from audition.errors import PlatformError, RefusedError, TransientError
+from audition.base.errors import PlatformError, RefusedError, TransientError
 from audition.registry import Database
 from audition.registry.database import REVISION
 from tests.support.servers import free_port

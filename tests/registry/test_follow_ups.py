@@ -1,6 +1,6 @@
 import pytest
 
-from audition.errors import PermanentError, RefusedError, SupersededError
+from audition.base.errors import PermanentError, RefusedError, SupersededError
 from audition.records import JudgedReply, Status
 from audition.registry.replies import Saved
 from audition.scoring.shares import tally

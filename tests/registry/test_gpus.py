@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from audition.errors import SupersededError
+from audition.base.errors import SupersededError
 from audition.records import Status
 from audition.registry import gpus
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import pytest
 
-from audition.errors import RefusedError, SupersededError, TransientError
+from audition.base.errors import RefusedError, SupersededError, TransientError
 from audition.records import TRANSITIONS, Status
 from audition.registry import Ticket
 from audition.registry.artifacts import Artifacts

@@ -9,7 +9,7 @@ from alembic import command, config
 from scipy.stats import binomtest
 
 import audition.registry
-from audition.checkpoint.source import HubAccess
+from audition.checkpoint.reading.source import HubAccess
 from audition.registry import Database, Registry
 from audition.scoring.embedded import Classifiers
 from audition.scoring.endpoint import RubricJudge

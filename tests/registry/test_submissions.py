@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from audition.errors import PermanentError, RefusedError, SupersededError
+from audition.base.errors import PermanentError, RefusedError, SupersededError
 from audition.records import Status
 from audition.registry import tables
 from audition.registry.database import REVISION

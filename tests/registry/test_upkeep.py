@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from audition.errors import TransientError
+from audition.base.errors import TransientError
 from audition.records import Status
 from audition.registry import Database, Registry, announcements, gpus, views
 from audition.registry.tables import now

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.records import Placement
 from audition.runtime.inference_service import render
 from audition.runtime.job_template import CPU_POOL, GPU_POOL, pool_templates

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from audition.errors import PlatformError, RefusedError, TransientError
+from audition.base.errors import PlatformError, RefusedError, TransientError
 from audition.runtime.launchers.slurm import SlurmLauncher, SlurmSettings
 from audition.training.spec import TrainingSpec
 from tests.support.finetunes import NAME, unrunnable_spec

@@ -4,11 +4,11 @@ import sys
 import uuid
 
 from audition.registry import Database, Registry
+from audition.runtime.caller import ServiceCaller
 from audition.scoring.endpoint import Endpoint, RubricJudge
 from audition.scoring.evaluation import Evaluator, Plan
 from audition.scoring.settings import TopicSettings
 from audition.scoring.topic import Topic
-from audition.serving.caller import ServiceCaller
 
 ID = "a-m_v1"
 AT_ONCE = 3

@@ -4,16 +4,16 @@ from dataclasses import replace
 import pytest
 import torch
 
-from audition.checkpoint.source import HubAccess
-from audition.errors import PlatformError, RefusedError, TransientError
+from audition.base.errors import PlatformError, RefusedError, TransientError
+from audition.checkpoint.reading.source import HubAccess
 from audition.prompting.chat import ChatRequest
+from audition.runtime.caller import ServiceCaller
 from audition.scoring.classifier import Classifier
 from audition.scoring.embedded import Classifiers
 from audition.scoring.evaluation import Evaluator, Plan
 from audition.scoring.judging import Case
 from audition.scoring.settings import RUBRIC_TOPIC_OF, TopicSettings
 from audition.scoring.topic import Topic
-from audition.serving.caller import ServiceCaller
 from benchmarks.judges import labelled
 from tests.support.models import save, tiny
 from tests.support.scripted import ScriptedService

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from audition.errors import (
+from audition.base.errors import (
     PlatformError,
     RefusedError,
     SupersededError,
@@ -15,8 +15,8 @@ from audition.errors import (
 )
 from audition.prompting.chat import ChatRequest
 from audition.records import Status
+from audition.runtime.caller import ServiceCaller
 from audition.scoring.settings import Evaluation, TopicSettings
-from audition.serving.caller import ServiceCaller
 from audition.tasks.evaluation import shortfall
 from tests.scoring.evaluating import AT_ONCE, ID, evaluate
 from tests.support.scripted import ScriptedJudge, ScriptedService, served

@@ -7,12 +7,12 @@ from xml.etree import ElementTree
 
 import pytest
 
-from audition.errors import PermanentError, TransientError
+from audition.base.errors import PermanentError, TransientError
 from audition.prompting.chat import ChatRequest
 from audition.records import LoadLevel, Profile
+from audition.runtime.caller import ServiceCaller
 from audition.scoring import profiler, quiet
 from audition.scoring.profiler import sweep, throughput_at
-from audition.serving.caller import ServiceCaller
 from audition.submission import Submission
 from tests.support.scripted import ScriptedService
 

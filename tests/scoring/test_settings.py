@@ -2,7 +2,7 @@
 
 import pytest
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.records import JudgedReply
 from audition.scoring.settings import Evaluation, TopicSettings
 from audition.scoring.shares import tally

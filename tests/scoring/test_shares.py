@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 from scipy.stats import binomtest
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.records import JudgedReply
 from audition.scoring.endpoint import read_verdict
 from audition.scoring.settings import SHIPPED_TOPICS, Evaluation, TopicSettings

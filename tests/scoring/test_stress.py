@@ -1,6 +1,6 @@
 import pytest
 
-from audition.errors import PermanentError, TransientError
+from audition.base.errors import PermanentError, TransientError
 from audition.prompting.chat import Reply
 from audition.scoring.stress import enforce, run_stress, stress_report
 

@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from audition.errors import TransientError
+from audition.base.errors import TransientError
 from audition.serving.admission import Admission
 from tests.support.scripted import spec_of
 

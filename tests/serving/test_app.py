@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from audition.errors import TransientError
+from audition.base.errors import TransientError
 from audition.prompting.chat import ChatRequest, Reply
+from audition.runtime.caller import ServiceCaller
 from audition.serving.app import ChatApp
-from audition.serving.caller import ServiceCaller
 from tests.support.scripted import SECRET, served, spec_of
 from tests.support.stack import eventually
 

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 
-from audition.errors import PermanentError
+from audition.base.errors import PermanentError
 from audition.serving.completion import Ending
 from audition.serving.decoders import PlainDecoder, SharedDecoder, decoder_for
 from audition.serving.engine import TorchEngine

@@ -11,14 +11,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from audition.errors import AuditionError, TransientError
-from audition.home import Home
-from audition.processes import Detached
+from audition.base.errors import AuditionError, TransientError
+from audition.base.home import Home
+from audition.base.processes import Detached
 from audition.prompting.chat import ChatRequest
 from audition.prompting.thinking import THINK, Thinking
 from audition.records import Placement
 from audition.runtime import LocalRuntime
-from audition.serving.caller import ServiceCaller
+from audition.runtime.caller import ServiceCaller
 from audition.serving.completion import Ending
 from audition.serving.vllm import VllmEngine
 from audition.submission import GenerationParams

@@ -2,12 +2,12 @@
 
 import pytest
 
-from audition.errors import PlatformError
-from audition.home import Home
+from audition.base.errors import PlatformError
+from audition.base.home import Home
 from audition.prompting.chat import ChatRequest
 from audition.runtime import LocalRuntime
-from audition.serving.caller import ServiceCaller
-from audition.serving.spec import StoreAddress
+from audition.runtime.caller import ServiceCaller
+from audition.storage.address import StoreAddress
 from audition.storage.folder import folder_of
 from audition.storage.s3 import S3Store
 from tests.support.artifacts import service_spec, stored

@@ -7,7 +7,7 @@ import boto3
 import pytest
 from botocore.config import Config
 
-from audition.errors import PlatformError, TransientError
+from audition.base.errors import PlatformError, TransientError
 from audition.storage.s3 import PART_BYTES, S3Store, s3_client
 from tests.support.artifacts import write_manifest
 from tests.support.servers import free_port

@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from audition.errors import PermanentError
-from audition.serving.fetching import verified_folder
-from audition.serving.spec import StoreAddress
+from audition.base.errors import PermanentError
 from audition.storage import FolderStore
+from audition.storage.address import StoreAddress
+from audition.storage.fetching import verified_folder
 from audition.storage.folder import folder_of
 from audition.storage.manifest import is_complete
 from audition.storage.s3 import S3Store

@@ -3,8 +3,8 @@
 import pytest
 from prefect_aws import AwsCredentials
 
+from audition.base.errors import PlatformError
 from audition.blocks import FolderStorage, LocalServices, S3Storage, stores
-from audition.errors import PlatformError
 from audition.registry import Build
 
 

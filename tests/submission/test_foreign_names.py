@@ -7,7 +7,7 @@ import pytest
 from openai.types import completion_create_params
 from openai.types.chat import completion_create_params as chat_create_params
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.submission import GenerationParams, read_source
 from audition.training.reading import read_finetune
 

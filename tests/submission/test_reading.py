@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from audition.base.errors import RefusedError
 from audition.cli.changes import parse_change
-from audition.errors import RefusedError
 from audition.submission import Formatter, read_source
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -2,8 +2,8 @@
 
 import json
 
-from audition.serving.spec import StoreAddress
 from audition.storage import FolderStore
+from audition.storage.address import StoreAddress
 from audition.training.settings import Finetune
 from audition.training.spec import Base, Prepared, TrainingSpec
 

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 
 import httpx
 
-from audition.errors import TransientError
-from audition.home import Home
-from audition.stack.api import PrefectApi, RunState
+from audition.base.errors import TransientError
+from audition.base.home import Home
+from audition.prefect_api import PrefectApi, RunState
 from audition.submission import Submission
 from audition.web.app import create_app
 from audition.web.gateway import Gateway

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import yaml
 
+from audition.prefect_api import PrefectApi
 from audition.registry import Database, Registry
-from audition.stack.api import PrefectApi
 from tests.support.cluster import NAMESPACE, cluster_settings
 from tests.support.stack import eventually, run_cli
 

@@ -9,13 +9,13 @@ import transformers
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from audition.checkpoint.direct import DirectConversion
-from audition.checkpoint.preflight import preflight
-from audition.checkpoint.quality import TOKENS_PER_TEXT
+from audition.checkpoint.checking.preflight import preflight
+from audition.checkpoint.quantizing.direct import DirectConversion
+from audition.checkpoint.quantizing.quality import TOKENS_PER_TEXT
+from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.samples import held_out_texts
-from audition.checkpoint.source import HubAccess
-from audition.policy import Policy
 from audition.submission import read_source
+from audition.submission.policy import Policy
 
 VOCABULARY_SIZE = 512
 CHATML = (

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import uvicorn
 from fastapi import FastAPI, Request, Response
 
-from audition.processes import bind_loopback
+from audition.base.processes import bind_loopback
 from audition.prompting.chat import Reply
 from audition.serving.app import ChatApp
 from audition.serving.spec import ServiceSpec, secret_digest

@@ -13,9 +13,9 @@ from pathlib import Path
 import httpx
 
 from audition import Client
-from audition.home import OWNER_VARIABLE, Home
-from audition.processes import FORK_NAME, marked
-from audition.stack.api import PrefectApi
+from audition.base.home import OWNER_VARIABLE, Home
+from audition.base.processes import FORK_NAME, marked
+from audition.prefect_api import PrefectApi
 
 
 def run_cli(*arguments, home, program=None, env=None, **options):

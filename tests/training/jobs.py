@@ -9,11 +9,11 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from audition.checkpoint.source import HubAccess
-from audition.processes import bind_loopback
+from audition.base.processes import bind_loopback
+from audition.checkpoint.reading.source import HubAccess
 from audition.runtime.torchrun import node_arguments
-from audition.serving.spec import StoreAddress
 from audition.storage import FolderStore
+from audition.storage.address import StoreAddress
 from audition.training.base import check_base
 from audition.training.preparing import prepare
 from audition.training.reading import read_finetune
@@ -64,10 +64,10 @@ def specified(folder, base, rows, store=None, address=None, access=None, **field
 
 
 def run_here(spec, scratch):
-    from audition.training.job import Job
+    from audition.training.job import TrainingJob
 
     reports = Reports.of(spec)
-    Job(spec, reports, scratch).run()
+    TrainingJob(spec, reports, scratch).run()
     return reports.result()
 
 

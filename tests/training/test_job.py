@@ -9,8 +9,8 @@ import transformers
 from datasets import Dataset
 from safetensors.torch import load_file
 
-from audition.checkpoint.source import HubAccess
-from audition.errors import AuditionError
+from audition.base.errors import AuditionError
+from audition.checkpoint.reading.source import HubAccess
 from audition.prompting.chat import ChatRequest
 from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary

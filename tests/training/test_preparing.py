@@ -4,8 +4,8 @@ import pyarrow
 import pytest
 from pyarrow.parquet import write_table
 
-from audition.checkpoint.source import HubAccess
-from audition.errors import AuditionError, RefusedError
+from audition.base.errors import AuditionError, RefusedError
+from audition.checkpoint.reading.source import HubAccess
 from audition.storage import FolderStore
 from audition.storage.folder import folder_of
 from audition.storage.s3 import S3Store

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from audition.errors import RefusedError
+from audition.base.errors import RefusedError
 from audition.storage import FolderStore
 from audition.submission import parse_submission
 from audition.submission.formatter import PRESETS

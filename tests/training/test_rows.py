@@ -6,12 +6,12 @@ import pytest
 from pandas import DataFrame
 from pyarrow.parquet import write_table
 
-from audition.errors import RefusedError
-from audition.submission import row_files
+from audition.base.errors import RefusedError
+from audition.inputs import row_files
 from audition.training.reading import read_finetune
 from audition.training.rows import read_rows
 from audition.training.shapes import understood
-from audition.training.survey import MAX_REPORTED, Survey, survey, usable_rows
+from audition.training.survey import MAX_REPORTED, DataSummary, survey, usable_rows
 from tests.training.jobs import dialogues, jsonl
 
 ROWS = [{"id": "1", "data": ["Café?", "Yes\u2028😀\n"]}, {"id": "2", "data": ["[a]", "```"]}]
@@ -147,6 +147,6 @@ def test_copies_of_a_dialogue_are_held_out_together_however_they_are_marked(tmp_
     alpaca = {"history": [["Hi", "Yes"]], "instruction": "Hi", "output": "Yes"}
     path = jsonl(tmp_path / "rows.jsonl", [marked(0, 1), marked(1, 0), alpaca, marked(1)])
     finetune = read_finetune({"base_model": "o/m", "dataset": path})
-    digests, rows = zip(*usable_rows({"it": path}, finetune, Survey()), strict=True)
+    digests, rows = zip(*usable_rows({"it": path}, finetune, DataSummary()), strict=True)
     assert [row.learnt for row in rows] == [(3,), (1,), (1, 3), (1,)]
     assert digests[0] == digests[1] == digests[2] != digests[3]

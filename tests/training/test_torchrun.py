@@ -8,9 +8,9 @@ from collections import Counter
 import psutil
 import pytest
 
-from audition.checkpoint.source import HubAccess
-from audition.errors import RefusedError
-from audition.serving.spec import StoreAddress
+from audition.base.errors import RefusedError
+from audition.checkpoint.reading.source import HubAccess
+from audition.storage.address import StoreAddress
 from audition.storage.manifest import verify
 from audition.storage.s3 import S3Store
 from audition.training.output import refuse_occupied

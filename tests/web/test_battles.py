@@ -4,7 +4,7 @@ import io
 import httpx
 import pytest
 
-from audition.errors import TransientError
+from audition.base.errors import TransientError
 from audition.records import JudgedReply
 from audition.scoring.shares import tally
 from tests.arena.test_battles import at_once

@@ -1,8 +1,8 @@
 import pytest
 
-from audition.errors import TransientError
+from audition.base.errors import TransientError
+from audition.operations import submitting
 from audition.records import Status
-from audition.stack import submitting
 from audition.submission import Submission
 from tests.arena.test_battles import at_once
 from tests.support.gateway import refusal

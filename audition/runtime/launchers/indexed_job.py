@@ -106,7 +106,7 @@ def _container(spec: TrainingSpec, settings: ClusterSettings) -> dict[str, Any]:
     environment = {
         **pods.ENVIRONMENT,
         "OMP_NUM_THREADS": str(math.ceil(training.cpu)),
-        SPEC_VARIABLE: pods.inert(spec),
+        SPEC_VARIABLE: pods.escaped_json(spec),
     }
     token = {"secretKeyRef": {"name": training.hub_secret, "key": "token", "optional": True}}
     return {

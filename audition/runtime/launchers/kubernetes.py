@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 
-from audition.errors import TransientError
+from audition.base.errors import TransientError
 from audition.runtime import pods
 from audition.runtime.cluster import Cluster, Kind, Object
 from audition.runtime.launchers.indexed_job import (
@@ -14,7 +14,7 @@ from audition.runtime.launchers.indexed_job import (
     render_service,
 )
 from audition.runtime.launchers.protocol import ended, unavailable
-from audition.runtime.protocol import Trouble
+from audition.runtime.protocol import ServiceFault
 from audition.runtime.settings import ClusterSettings
 from audition.submission.location import is_folder
 from audition.training.settings import Finetune
@@ -51,7 +51,7 @@ class KubernetesLauncher:
         if job:
             self._cluster.create("services", render_service(job, self._settings))
 
-    def trouble(self, run_id: str) -> Trouble | None:
+    def trouble(self, run_id: str) -> ServiceFault | None:
         if not (job := self._cluster.get("jobs", job_name(run_id))):
             return ended("its Job was deleted")
         found = self._pods(run_id)

@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from audition.home import Home
-from audition.processes import LOOPBACK, Detached, bind_loopback, log_tail, marked, stop_all
+from audition.base.home import Home
+from audition.base.processes import LOOPBACK, Detached, bind_loopback, log_tail, marked, stop_all
 from audition.runtime.launchers.protocol import TORCHRUN, ended, inherited, unavailable
-from audition.runtime.protocol import Trouble
+from audition.runtime.protocol import ServiceFault
 from audition.runtime.torchrun import finished_file, node_arguments
 from audition.storage.folder import remove_folder
 from audition.training.settings import Finetune
@@ -57,7 +57,7 @@ class LocalLauncher:
                     listener=None if rank else listener,
                 )
 
-    def trouble(self, run_id: str) -> Trouble | None:
+    def trouble(self, run_id: str) -> ServiceFault | None:
         if not (nodes := self._nodes(run_id)):
             return ended("its files were deleted")
         for rank, node in nodes.items():

@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import Protocol
 
-from audition.errors import RefusedError, TransientError
-from audition.runtime.protocol import Trouble
+from audition.base.errors import RefusedError, TransientError
+from audition.runtime.protocol import ServiceFault
 from audition.training.settings import Finetune
 from audition.training.spec import TrainingSpec
 
@@ -25,7 +25,7 @@ class Launcher(Protocol):
         `secrets` are variables for a job that inherits this process's. A pod has its own.
         """
 
-    def trouble(self, run_id: str) -> Trouble | None:
+    def trouble(self, run_id: str) -> ServiceFault | None:
         """None while it runs. Final once it has ended, however well: its reports say how."""
 
     def recent_log(self, run_id: str) -> str: ...
@@ -37,14 +37,14 @@ class Launcher(Protocol):
         """Stop it, and delete its scratch, which the next attempt would have used."""
 
 
-def ended(how: str) -> Trouble:
+def ended(how: str) -> ServiceFault:
     error = TransientError(
         "training_died",
         f"The training job ended without a result: {how}.",
         "Read its last lines in the run's log. A rank that is killed has usually run out of "
         "memory: lower `optimizer.batch_size` or `max_length`.",
     )
-    return Trouble(error.failure)
+    return ServiceFault(error.failure)
 
 
 def unavailable(reason: str, fix: str) -> RefusedError:

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from audition.errors import PlatformError, TransientError
-from audition.home import OWNER_VARIABLE
-from audition.processes import log_tail
+from audition.base.errors import PlatformError, TransientError
+from audition.base.home import OWNER_VARIABLE
+from audition.base.processes import log_tail
 from audition.runtime.launchers.protocol import TORCHRUN, ended, inherited, unavailable
-from audition.runtime.protocol import Trouble
+from audition.runtime.protocol import ServiceFault
 from audition.runtime.torchrun import node_arguments
 from audition.storage.folder import remove_folder
 from audition.training.settings import Finetune
@@ -111,7 +111,7 @@ class SlurmLauncher:
         options += ["--export=ALL", "--no-requeue"]
         _call("sbatch", *options, str(script), secrets=secrets)
 
-    def trouble(self, run_id: str) -> Trouble | None:
+    def trouble(self, run_id: str) -> ServiceFault | None:
         if not (queued := self._queued(run_id)):
             return ended("it has left Slurm's queue")
         job, state, reason = queued[0]
@@ -122,7 +122,7 @@ class SlurmLauncher:
             f"The Slurm job {job} is pending ({reason}).",
             "Wait, or ask for less in the Slurm block. `squeue --start` has an estimate.",
         )
-        return Trouble(error.failure, final=False)
+        return ServiceFault(error.failure, final=False)
 
     def recent_log(self, run_id: str) -> str:
         return log_tail(self._folder(run_id) / _LOG, 30)

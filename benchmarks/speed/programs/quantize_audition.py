@@ -6,15 +6,15 @@ from pathlib import Path
 
 from working import megabytes, setup
 
+from audition.base.processes import lasting_objects
+from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.recipe import Recipe
-from audition.checkpoint.source import HubAccess
-from audition.processes import lasting_objects
 
 
 def planned(source: str, profile: str) -> Recipe:
-    from audition.checkpoint.preflight import preflight
-    from audition.policy import Policy
+    from audition.checkpoint.checking.preflight import preflight
     from audition.submission import read_source
+    from audition.submission.policy import Policy
 
     submission = read_source(source, {"quantization": profile}).submission
     return preflight(submission, HubAccess(), Policy()).recipes["model"]
@@ -22,7 +22,7 @@ def planned(source: str, profile: str) -> Recipe:
 
 def main(output: str, recipe: str | None = None, **submission: str) -> None:
     with lasting_objects():
-        from audition.checkpoint.direct import DirectConversion
+        from audition.checkpoint.quantizing.direct import DirectConversion
 
         plan = (
             Recipe.model_validate_json(Path(recipe).read_bytes())

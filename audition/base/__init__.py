@@ -1,0 +1,1 @@
+"""What any room may use: errors, redaction, the home folder, names, limits and processes."""

@@ -1,0 +1,1 @@
+"""Judges a submission from its metadata, before any weights are downloaded."""

@@ -1,0 +1,1 @@
+"""Follows a recipe: writes the artifact's weights, and measures what they lost."""

@@ -1,0 +1,148 @@
+"""Runs models that are never in memory whole.
+
+Each block's weights are read in just before it runs and dropped just after. Several models take
+turns, so they keep up with weights that are still arriving, and only one block is ever held.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from accelerate import init_empty_weights
+
+from audition.checkpoint.quantizing.packing import Tensor
+from audition.checkpoint.reading.architecture import body_of, model_class, parse_config
+from audition.checkpoint.reading.experts import Experts
+from audition.checkpoint.reading.renaming import Renamer
+from audition.checkpoint.recipe import Planned, Recipe, Shard
+
+Reader = Callable[[Planned], Tensor]
+
+
+class Turns:
+    def __init__(self, recipe: Recipe, wait_for: Callable[[Shard], None]) -> None:
+        self.over = False
+        self._shard_of = {t.name: shard for shard in recipe.shards for t in shard.tensors}
+        # Re-entrant, since one block may call another.
+        self._wait_for, self._lock = wait_for, threading.RLock()
+
+    @contextmanager
+    def one(self, needed: Iterable[Planned]) -> Iterator[None]:
+        for tensor in needed:
+            self._wait_for(self._shard_of[tensor.name])
+        with self._lock:
+            if self.over:
+                raise CancelledError
+            yield
+
+
+class Parameters:
+    """A model's parameters, each read from the one tensor or the experts' slices that hold it."""
+
+    def __init__(self, model: Any, recipe: Recipe, read: Reader, device: torch.device) -> None:
+        planned = {tensor.loads_as: tensor for tensor in recipe.tensors}
+        for target, origin in model.all_tied_weights_keys.items():
+            shared = planned.get(origin) or planned[target]
+            planned = {origin: shared, target: shared} | planned
+        self._planned, self._read, self._device = planned, read, device
+        self.experts = Experts(model, Renamer(model))
+        self._slices = {s.parameter: found for s, found in self.experts.gathered(planned).items()}
+
+    def tensors(self, name: str) -> list[Planned]:
+        names = self._slices[name].values() if name in self._slices else [name]
+        return [self._planned[each] for each in names if each in self._planned]
+
+    def value(self, name: str) -> Tensor:
+        if name not in self._slices:
+            return self._read(self._planned[name])
+        found, stack = self._slices[name], self.experts.stacks[name]
+        return stack.assembled(lambda each: self._read(self._planned[found[each]]), self._device)
+
+
+class StreamedModel:
+    def __init__(self, recipe: Recipe, read: Reader, device: torch.device, turns: Turns) -> None:
+        config = parse_config(recipe.config)
+        with init_empty_weights(include_buffers=False):
+            self._model = model = model_class(config, "model")(config).eval()
+        self._parameters, self._turns = Parameters(model, recipe, read, device), turns
+        for name, buffer in model.named_buffers():
+            with turns.one(stored := self._parameters.tensors(name)):
+                _assign(model, name, read(stored[0]) if stored else buffer.to(device))
+        # Not on `meta`: some models move their inputs to a weight's device before they use it.
+        blank = torch.tensor(torch.nan, device=device)
+        for name, weight in list(model.named_parameters(remove_duplicate=False)):
+            _assign(model, name, torch.nn.Parameter(blank.expand(weight.shape), False))
+        for name, unit in _units(model, "", set(model._no_split_modules or ())):
+            self._stream(name, unit)
+
+    @property
+    def width(self) -> int:
+        return int(self._hidden.shape[-1])
+
+    @torch.no_grad()
+    def run_blocks(self, ids: Tensor) -> None:
+        """Once, over all the texts."""
+        _, body = body_of(self._model)
+        self._output = output = body(input_ids=ids, use_cache=False)
+        self._hidden = output.last_hidden_state
+        # The head is more than a matrix in some models (scaling, soft caps), so the model's own
+        # forward runs, with the body's result handed back to it.
+        body.forward = lambda *args, **kwargs: output
+
+    @torch.no_grad()
+    def logits(self, ids: Tensor, texts: slice) -> Tensor:
+        self._output.last_hidden_state = self._hidden[texts]
+        logits: Tensor = self._model(input_ids=ids[texts], use_cache=False).logits
+        return logits.flatten(0, 1).float()
+
+    def _stream(self, prefix: str, unit: torch.nn.Module) -> None:
+        empty, turn = dict(unit.named_parameters(prefix, remove_duplicate=False)), ExitStack()
+
+        def load(*_: object) -> None:
+            needed = [tensor for name in empty for tensor in self._parameters.tensors(name)]
+            turn.enter_context(self._turns.one(needed))
+            for name in empty:
+                weight = self._parameters.value(name).float()
+                _assign(self._model, name, torch.nn.Parameter(weight, False))
+
+        def drop(*_: object) -> None:
+            for name, parameter in empty.items():
+                _assign(self._model, name, parameter)
+            turn.close()
+
+        unit.register_forward_pre_hook(load)
+        unit.register_forward_hook(drop, always_call=True)
+
+
+def logits_in_step(
+    models: Sequence[StreamedModel], ids: Tensor, turns: Turns
+) -> Iterator[list[Tensor]]:
+    """Each model's logits, a row for each token, for a few texts at a time."""
+    with ThreadPoolExecutor(len(models)) as pool:
+        try:
+            for running in [pool.submit(model.run_blocks, ids) for model in models]:
+                running.result()
+        except BaseException:
+            turns.over = True
+            raise
+    # Each time, the head is read again. These many texts' logits are no larger than it is.
+    count = max(1, models[0].width // ids.shape[1])
+    for start in range(0, len(ids), count):
+        yield [model.logits(ids, slice(start, start + count)) for model in models]
+
+
+def _units(module: torch.nn.Module, name: str, blocks: set[str]) -> Iterator[tuple[str, Any]]:
+    """The blocks, and the modules outside them that have weights."""
+    if type(module).__name__ in blocks or list(module.parameters(recurse=False)):
+        yield name, module
+    else:
+        for child_name, child in module.named_children():
+            yield from _units(child, f"{name}.{child_name}".lstrip("."), blocks)
+
+
+def _assign(model: torch.nn.Module, name: str, value: Tensor) -> None:
+    module, _, attribute = name.rpartition(".")
+    setattr(model.get_submodule(module), attribute, value)

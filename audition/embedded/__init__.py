@@ -1,0 +1,1 @@
+"""The local Prefect server, runner and gateway, as background processes of a home."""

@@ -1,0 +1,54 @@
+"""What a home's background processes inherit."""
+
+import hashlib
+import os
+import sys
+
+from sqlalchemy import URL
+
+from audition.base.home import Home
+from audition.base.processes import LOOPBACK
+
+
+def environment(home: Home, database: URL, api_url: str, *, external: bool) -> dict[str, str]:
+    inherited = dict(os.environ)
+    if not external:
+        # The user's own Prefect settings and profiles are not meant for this server.
+        inherited = {k: v for k, v in inherited.items() if not k.startswith("PREFECT_")}
+        for name in ("PREFECT_API_AUTH_STRING", "PREFECT_SERVER_API_AUTH_STRING"):
+            inherited[name] = home.prefect_auth()
+    folder, origin = home.root / "prefect", api_url.removesuffix("/api")
+    no_proxy = ",".join(
+        filter(None, (os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), LOOPBACK))
+    )
+    if database.get_backend_name() == "sqlite":  # The runner has another working directory.
+        database = database.set(database=os.path.abspath(database.database or ""))  # noqa: PTH100
+    return {
+        **inherited,
+        **home.environment,
+        "AUDITION_DATABASE_URL": database.render_as_string(hide_password=False),
+        "NO_PROXY": no_proxy,
+        "no_proxy": no_proxy,
+        "PREFECT_API_URL": api_url,
+        "PREFECT_HOME": str(folder),
+        "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+        "PREFECT_LOGGING_COLORS": "false",
+        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": origin,
+        # In memory, the lease of a run that died with the server would never expire.
+        "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": (
+            "prefect.server.concurrency.lease_storage.filesystem"
+        ),
+        "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "2",
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
+    }
+
+
+def settings_digest() -> str:
+    """What the runner inherits once, and a later command may want otherwise."""
+    hub = [
+        os.environ.get(name) for name in ("HF_ENDPOINT", "HF_TOKEN", "HF_HOME", "HF_HUB_OFFLINE")
+    ]
+    return hashlib.sha256(repr((hub, sys.prefix)).encode()).hexdigest()

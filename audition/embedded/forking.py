@@ -1,0 +1,69 @@
+"""Starts each flow run as a fork of a process that has done its imports.
+
+A new interpreter spends longer importing Prefect, torch and transformers than a small model takes
+to convert. A fork is still a process of its own, to be cancelled or killed alone.
+"""
+
+import atexit
+import logging
+import multiprocessing
+import os
+import runpy
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+from anyio.abc import TaskStatus
+from prefect.runner import _starter_engine
+from prefect.utilities.processutils import run_process
+
+from audition.base.processes import FORK_NAME
+
+logger = logging.getLogger(__name__)
+
+
+def fork_flow_runs() -> None:
+    """On Linux only: macOS's own libraries do not survive a fork."""
+    if sys.platform == "linux":
+        multiprocessing.set_forkserver_preload(["audition.embedded.preload"])
+        # Prefect's runner has no option for it, and names this as the place to override.
+        vars(_starter_engine)["run_process"] = _run_forked
+
+
+async def _run_forked(
+    *,
+    env: Mapping[str, str],
+    task_status: TaskStatus[Any],
+    task_status_handler: Callable[[Any], Any],
+    **options: Any,
+) -> None:
+    process = multiprocessing.get_context("forkserver").Process(target=_run_engine, args=(env,))
+    try:
+        await anyio.to_thread.run_sync(process.start)
+    except (OSError, EOFError) as error:  # As when a cleaner of /tmp has taken its socket.
+        logger.warning("The fork server has failed (%r), so this run starts afresh", error)
+        await run_process(
+            env=env, task_status=task_status, task_status_handler=task_status_handler, **options
+        )
+        return
+    task_status.started(task_status_handler(process))
+    await anyio.wait_readable(process.sentinel)
+    process.join()
+
+
+def _run_engine(env: Mapping[str, str]) -> None:
+    os.environ.update(env)
+    with suppress(OSError):
+        Path("/proc/self/comm").write_text(FORK_NAME + env["PREFECT__FLOW_RUN_ID"][-8:])
+    sys.argv = ["prefect.engine"]
+    sys.modules.pop("prefect.engine", None)
+    try:
+        runpy.run_module("prefect.engine", run_name="__main__")
+    finally:
+        # As an interpreter ends, which a fork does not: Prefect sends its last logs from these.
+        vars(threading)["_shutdown"]()
+        atexit._run_exitfuncs()

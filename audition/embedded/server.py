@@ -1,0 +1,86 @@
+"""Runs Prefect's server for one home: `python -m audition.embedded.server --fd N`."""
+
+import argparse
+import base64
+import hmac
+import json
+import os
+import socket
+from collections.abc import Mapping
+
+import uvicorn
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from audition.base.redaction import redact_logs
+
+_LOCAL_NAMES = ("127.0.0.1", "localhost", "[::1]")
+
+
+class LocalOnly:
+    """Turns away other sites' pages, which a browser would otherwise let drive this API.
+
+    CORS only hides the answer from them: a plain POST still runs, a WebSocket is exempt, and a
+    name that is re-pointed at loopback makes a page same-origin.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = {k.decode("latin-1"): v.decode("latin-1") for k, v in scope.get("headers", ())}
+        if scope["type"] == "lifespan" or is_local(headers):
+            await self._app(scope, receive, send)
+        elif scope["type"] == "websocket":
+            await send({"type": "websocket.close", "code": 1008})
+        else:
+            refusal = PlainTextResponse("This server answers only its own pages.", 403)
+            await refusal(scope, receive, send)
+
+
+class PasswordInUrl:
+    """Lets a client open an event stream with only the password in its PREFECT_API_URL.
+
+    Such a client sends it as a header, and Prefect looks for it in the stream's first message.
+    """
+
+    def __init__(self, app: ASGIApp, auth: str) -> None:
+        self._app, self._greeting = app, json.dumps({"type": "auth", "token": auth})
+        self._header = b"Basic " + base64.b64encode(auth.encode())
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        sent = dict(scope.get("headers", ())).get(b"authorization", b"")
+        is_due = scope["type"] == "websocket" and hmac.compare_digest(sent, self._header)
+
+        async def with_greeting() -> Message:
+            nonlocal is_due
+            message = await receive()
+            if is_due and message["type"] == "websocket.receive":
+                is_due, message = False, {"type": "websocket.receive", "text": self._greeting}
+            return message
+
+        await self._app(scope, with_greeting, send)
+
+
+def is_local(headers: Mapping[str, str]) -> bool:
+    host = headers.get("host", "")
+    own_origin = f"http://{host}"
+    return (
+        host.rpartition(":")[0] in _LOCAL_NAMES and headers.get("origin", own_origin) == own_origin
+    )
+
+
+def main() -> None:
+    from prefect.server.api.server import create_app
+
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--fd", type=int, required=True)
+    listener = socket.socket(fileno=parser.parse_args().fd)
+    redact_logs()
+    app = PasswordInUrl(create_app(final=True), os.environ["PREFECT_SERVER_API_AUTH_STRING"])
+    config = uvicorn.Config(LocalOnly(app), log_level="warning", timeout_graceful_shutdown=2)
+    uvicorn.Server(config).run([listener])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""How any user's file or typed record is read."""

@@ -1,0 +1,40 @@
+"""Checks on a block's values, for the flows and for callers that do not import Prefect."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from audition.base.errors import PermanentError, Problem, RefusedError, listed
+from audition.inputs.fields import nearest
+
+T = TypeVar("T", bound=BaseModel)
+
+
+def block_settings(kind: type[T], slug: str, values: Mapping[str, Any]) -> T:
+    """The saved values of a default block, with the built-in defaults for the rest."""
+    refuse_unknown_fields(slug, values, kind.model_fields)
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise invalid_block(f"{slug}/default", error) from None
+
+
+def refuse_unknown_fields(slug: str, given: Iterable[str], known: Iterable[str]) -> None:
+    """Prefect takes any name, and the setting that was meant would keep its old value."""
+    names, problems = list(known), []
+    for name in sorted(set(given) - {*names, "block_type_slug"}):
+        guess = nearest(name, names)
+        fix = f"Did you mean `{guess}`?" if guess else f"Use one of {listed(names, 20)}."
+        problems.append(Problem("unknown_field", f"The block {slug} has no field `{name}`.", fix))
+    if problems:
+        raise RefusedError.of(problems)
+
+
+def invalid_block(name: str, error: ValidationError) -> PermanentError:
+    faults = "; ".join(f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in error.errors())
+    return PermanentError(
+        "block_invalid",
+        f"The block {name} holds a value that cannot be used ({faults}).",
+        "Correct it under Blocks in the Prefect UI, or delete the block to use the defaults.",
+    )

@@ -1,0 +1,135 @@
+"""Records that people type, and their mistakes as problems with a fix."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, ClassVar, TypeVar, get_origin
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from audition.base.errors import Problem, RefusedError, listed
+
+
+def mistake(message: str, fix: str, code: str = "invalid_field") -> PydanticCustomError:
+    """A validator's complaint, carrying its own code and fix."""
+    return PydanticCustomError("mistake", "{said}", {"said": message, "fix": fix, "code": code})
+
+
+def spelt(pattern: str, what: str, fix: str) -> AfterValidator:
+    """Holds text to a pattern, and says in words what that is. The text is not repeated."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise mistake(f"is not {what}", fix)
+        return text
+
+    return AfterValidator(check)
+
+
+def _encodable(text: str) -> str:
+    # JSON and YAML both let "\ud83d\ude00" through as two halves; a lone half is not text.
+    try:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeError:
+        raise mistake(
+            "holds bytes or escapes that are not Unicode text", "Send it as UTF-8."
+        ) from None
+
+
+Text = Annotated[str, AfterValidator(_encodable)]
+
+
+class Typed(BaseModel):
+    """A frozen record that refuses unknown fields. A field left blank takes its default."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=()
+    )
+    foreign_names: ClassVar[Mapping[str, str]] = {}
+    """Other tools' names for settings, each with the fix to show for it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
+
+
+T = TypeVar("T", bound=Typed)
+
+
+def validated(model: type[T], data: Any) -> T:
+    """Build `model` from `data`, or refuse with every problem at once."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise RefusedError.of([_problem(model, item) for item in error.errors()]) from None
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(word.lower(), list(known), n=1)), None)
+
+
+def _problem(model: type[Typed], error: ErrorDetails) -> Problem:
+    # Tags such as <templates> name a union's branch, which is not something the user wrote.
+    parts = [str(part) for part in error["loc"] if not str(part).startswith("<")]
+    field = ".".join(parts) or "the document"
+    if error["type"] == "mistake":
+        context = error["ctx"]
+        subject = f"`{field}`" if parts else "The document"
+        return Problem(context["code"], f"{subject} {context['said']}.", context["fix"])
+    if error["type"] == "missing":
+        return Problem("missing_field", f"`{field}` is required.", f"Add `{field}`.")
+    if error["type"] == "extra_forbidden":
+        return Problem("unknown_field", f"`{field}` is not a known field.", _rename(model, parts))
+    reason = error["msg"].removeprefix("Input ").removeprefix("String ").removeprefix("List ")
+    if error["type"] == "model_type":
+        reason = "should be a mapping of fields"
+    # Unquoted, YAML reads `User:` and `{bot_name}` as mappings.
+    fix = (
+        "Put the text in double quotes."
+        if error["type"] == "string_type"
+        else f"Correct `{field}`."
+    )
+    return Problem("invalid_field", f"`{field}` {reason}; it is {error['input']!r:.80}.", fix)
+
+
+def _rename(model: type[Typed], parts: list[str]) -> str:
+    """The fix for another tool's name, or else the nearest field, beside the unknown one first."""
+    *parents, word = (part for part in parts if not part.isdigit() or part is parts[-1])
+    siblings = {p[-1]: p for p in _paths(model, into_lists=True) if p[:-1] == parents}
+    anywhere = {p[-1]: p for p in reversed(list(_paths(model, into_lists=False)))}
+    # A strict cutoff: this is for slips, and a name that only looks alike means something else.
+    spelling = difflib.get_close_matches(
+        word.lower(), [*model.foreign_names, *anywhere], n=1, cutoff=0.85
+    )
+    is_short_for_sibling = parents and any(name.startswith(f"{word}_") for name in siblings)
+    if spelling and spelling[0] not in anywhere and not is_short_for_sibling:
+        return model.foreign_names[spelling[0]]
+    begun = (path for name, path in anywhere.items() if len(word) > 3 and name.startswith(word))
+    guess = (
+        anywhere.get(word)
+        or siblings.get(nearest(word, siblings) or "")
+        or next(begun, None)
+        or anywhere.get(nearest(word, anywhere) or "")
+    )
+    if guess:
+        return f"Did you mean `{'.'.join(guess)}`?"
+    return f"Remove it. The fields here are {listed(siblings, 20)}."
+
+
+def _paths(model: type[Typed], *, into_lists: bool) -> Iterable[list[str]]:
+    for name, field in model.model_fields.items():
+        yield [name]
+        if into_lists or get_origin(field.annotation) is not list:
+            for inner in _records_in(field.annotation):
+                yield from ([name, *path] for path in _paths(inner, into_lists=into_lists))
+
+
+def _records_in(annotation: Any) -> Iterable[type[Typed]]:
+    if isinstance(annotation, type) and issubclass(annotation, Typed):
+        yield annotation
+    for argument in getattr(annotation, "__args__", ()):
+        yield from _records_in(argument)

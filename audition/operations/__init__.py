@@ -1,0 +1,1 @@
+"""Each verb once. The local client and the gateway both call these."""

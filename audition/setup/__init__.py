@@ -1,0 +1,1 @@
+"""Provisioning: the blocks, work pools and deployments that a set-up file asks for."""

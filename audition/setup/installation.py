@@ -1,0 +1,101 @@
+"""The set-up file: all that tells one installation from another, and no secret."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from audition.arena.policy import Retirement
+from audition.base.limits import Limits
+from audition.inputs.document import read_fields
+from audition.inputs.fields import Typed, spelt, validated
+from audition.reconciling.policy import Reconciling
+from audition.runtime.settings import ClusterSettings
+from audition.scoring.endpoint import Endpoint
+from audition.scoring.settings import Evaluation, Profiling
+from audition.submission.policy import Policy
+
+_Url = Annotated[
+    str,
+    spelt(
+        r"https?://[^\s@]+",
+        "an address without a password",
+        "Write it as https://HOST, and put keys into the Secret or the environment.",
+    ),
+]
+_Bucket = Annotated[
+    str,
+    spelt(
+        r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]",
+        "a bucket's name",
+        "Give 3 to 63 lower-case letters, digits, dots and dashes, without s3://.",
+    ),
+]
+_Prefix = Annotated[
+    str,
+    spelt(r"/?[\w-][\w.-]*(/[\w-][\w.-]*)*/?", "a plain path", "Write it as team/audition."),
+    AfterValidator(lambda prefix: prefix.strip("/")),
+]
+
+
+class StorageSection(Typed):
+    bucket: _Bucket
+    prefix: _Prefix | None = None
+    endpoint_url: _Url | None = None
+    region: Annotated[str, spelt(r"[\w-]+", "a region", "Write it as us-east-1.")] | None = None
+
+    def under(self, folder: str) -> str:
+        return f"{self.prefix}/{folder}" if self.prefix else folder
+
+
+class KubernetesSection(Typed, ClusterSettings):
+    pass
+
+
+class PolicySection(Typed, Policy):
+    pass
+
+
+class EvaluationSection(Typed, Evaluation):
+    pass
+
+
+class ProfilerSection(Typed, Profiling):
+    pass
+
+
+class JudgeSection(Typed, Endpoint):
+    pass
+
+
+class RetirementSection(Typed, Retirement):
+    pass
+
+
+class ReconcileSection(Typed, Reconciling):
+    pass
+
+
+class GatewaySection(Typed, Limits):
+    pass
+
+
+class HubSection(Typed):
+    endpoint: _Url | None = None
+
+
+class Installation(Typed):
+    storage: StorageSection
+    kubernetes: KubernetesSection | None = None
+    policy: PolicySection = Field(default_factory=PolicySection)
+    evaluation: EvaluationSection = Field(default_factory=EvaluationSection)
+    profiler: ProfilerSection = Field(default_factory=ProfilerSection)
+    judge: JudgeSection | None = None
+    retirement: RetirementSection = Field(default_factory=RetirementSection)
+    reconcile: ReconcileSection = Field(default_factory=ReconcileSection)
+    gateway: GatewaySection = Field(default_factory=GatewaySection)
+    hub: HubSection = Field(default_factory=HubSection)
+
+
+def read_installation(path: Path) -> Installation:
+    return validated(Installation, read_fields(path))

@@ -1,0 +1,172 @@
+"""`audition setup`: brings the registry, the bucket and Prefect into line with a set-up file."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from importlib import resources
+from typing import Any
+
+import httpx
+from prefect import get_client
+from prefect.client.schemas.actions import WorkPoolCreate, WorkPoolUpdate
+from prefect.exceptions import ObjectNotFound
+from prefect_aws import AwsCredentials, S3Bucket
+from pydantic import BaseModel
+
+from audition.base.errors import PlatformError, RefusedError
+from audition.base.home import Home
+from audition.blocks import (
+    DeployPolicy,
+    EmbeddedJudges,
+    EndpointJudge,
+    EvaluationSettings,
+    GatewayLimits,
+    HubCredentials,
+    KServeServices,
+    ProfilerSettings,
+    ReconcilePolicy,
+    RetirementPolicy,
+    S3Storage,
+)
+from audition.blocks.s3 import CREDENTIALS_BLOCK
+from audition.blocks.settings import DEFAULT, load_if_saved
+from audition.prefect_api import PrefectApi
+from audition.registry import Registry
+from audition.registry.database import REVISION, Database
+from audition.runtime.job_template import GPU_POOL, RESULTS_BLOCK, pool_templates
+from audition.runtime.settings import ClusterSettings
+from audition.setup.installation import Installation, StorageSection
+from audition.tasks.stage import explained
+
+
+def provision(installation: Installation) -> Iterator[str]:
+    """Says what it has done, step by step. Every step can be repeated."""
+    home, cluster = Home.locate(), installation.kubernetes
+    database = Database.of(home)
+    _refuse_without_servers(database, cluster)
+    if database.is_file:
+        home.create()
+    database.migrate()
+    if cluster:
+        Registry(database).facts.set("namespace", cluster.namespace)
+    yield f"The registry {database.url} is at revision {REVISION}."
+    try:
+        yield _set_up_storage(installation.storage)
+        yield _save_settings(installation)
+        if cluster:
+            yield from _set_up_pools(cluster)
+            yield _deploy_flows()
+    except httpx.HTTPError as error:
+        raise explained(error) from error
+
+
+def _refuse_without_servers(database: Database, cluster: ClusterSettings | None) -> None:
+    if cluster and (here := os.environ.get("AUDITION_NAMESPACE", "")) not in (
+        "",
+        cluster.namespace,
+    ):
+        raise RefusedError(
+            "invalid_field",
+            f"`kubernetes.namespace` is {cluster.namespace}, and the workers are in the "
+            f"namespace {here}.",
+            "Give the same one in setup.yaml and in kustomization.yaml.",
+        )
+    if not (url := os.environ.get("PREFECT_API_URL")):
+        raise RefusedError(
+            "prefect_unavailable",
+            "Setting up needs a Prefect server, and PREFECT_API_URL is not set.",
+            "Set it to your server's, or to `prefect_api_url` from `audition up --json`.",
+        )
+    if cluster and database.is_file:
+        raise RefusedError(
+            "registry_unavailable",
+            "Pods cannot share an SQLite registry.",
+            "Set AUDITION_DATABASE_URL to postgresql://USER:PASSWORD@HOST/DATABASE.",
+        )
+    # Not /health, which answers without the password.
+    PrefectApi(url).call("POST", "/work_pools/count", {})
+
+
+def _set_up_storage(section: StorageSection) -> str:
+    # Keys that the operator has put into the block stay there.
+    credentials = load_if_saved(AwsCredentials, CREDENTIALS_BLOCK) or AwsCredentials()
+    assert isinstance(credentials, AwsCredentials)
+    credentials.region_name = section.region
+    credentials.aws_client_parameters.endpoint_url = section.endpoint_url
+    fields = {"bucket": section.bucket, "prefix": section.under("artifacts")}
+    # Before anything is saved: a bucket that cannot be used must not replace one that can.
+    created = S3Storage(**fields, credentials=credentials).store().create_bucket()
+    credentials.save(CREDENTIALS_BLOCK, overwrite=True)
+    S3Storage(**fields, credentials=credentials).save(DEFAULT, overwrite=True)
+    results = S3Bucket(
+        bucket_name=section.bucket, bucket_folder=section.under("results"), credentials=credentials
+    )
+    results.save(RESULTS_BLOCK, overwrite=True)
+    return f"Artifacts go to the {'new ' if created else ''}bucket {section.bucket}."
+
+
+def _save_settings(installation: Installation) -> str:
+    """A setting that the file leaves out keeps its value, unless it is one of `kubernetes`."""
+    sections: dict[Any, BaseModel | None] = {
+        DeployPolicy: installation.policy,
+        EvaluationSettings: installation.evaluation,
+        ProfilerSettings: installation.profiler,
+        EndpointJudge: installation.judge,
+        RetirementPolicy: installation.retirement,
+        ReconcilePolicy: installation.reconcile,
+        GatewayLimits: installation.gateway,
+        HubCredentials: installation.hub,
+    }
+    for kind, section in sections.items():
+        kind.register_type_and_schema()
+        if section:
+            given = {name: getattr(section, name) for name in section.model_fields_set}
+            kept = {name: value for name, value in kind.saved() or () if name in kind.model_fields}
+            kind(**kept | given).save(DEFAULT, overwrite=True)
+    if not EmbeddedJudges.saved():
+        EmbeddedJudges().save(DEFAULT)
+    if installation.kubernetes:
+        KServeServices(**installation.kubernetes.model_dump()).save(DEFAULT, overwrite=True)
+    return "The blocks are saved."
+
+
+def _set_up_pools(cluster: ClusterSettings) -> Iterator[str]:
+    with get_client(sync_client=True) as client:
+        for name, template in pool_templates(cluster).items():
+            # None on the CPU pool: its deploys would fill it, waiting for its other runs.
+            limit = cluster.convert.at_once if name == GPU_POOL else None
+            try:
+                kind = client.read_work_pool(name).type
+            except ObjectNotFound:
+                kind = client.create_work_pool(WorkPoolCreate(name=name, type="kubernetes")).type
+            if kind != "kubernetes":
+                raise PlatformError(
+                    "setup_failed",
+                    f"The work pool {name} exists, and is of type {kind}.",
+                    f"Run `prefect work-pool delete {name}`, then set up again.",
+                )
+            changes = WorkPoolUpdate(base_job_template=template, concurrency_limit=limit)
+            client.update_work_pool(name, changes)
+            yield f"The work pool {name} is ready."
+
+
+def _deploy_flows() -> str:
+    declared = resources.files("audition").joinpath("prefect.yaml")
+    command = [sys.executable, "-P", "-m", "prefect", "--no-prompt", "deploy", "--all"]
+    with tempfile.TemporaryDirectory() as empty:
+        done = subprocess.run(
+            [*command, "--prefect-file", str(declared)],
+            cwd=empty,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+    if done.returncode:
+        raise PlatformError(
+            "setup_failed",
+            f"`prefect deploy --all` failed: {done.stdout.strip()[-600:]}",
+            "Mend what it names, then set up again.",
+        )
+    return "The flows are deployed."

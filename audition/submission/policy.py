@@ -1,0 +1,70 @@
+"""The operator's limits. The policy block stores them, and shows these descriptions in the UI."""
+
+from pydantic import BaseModel, Field
+
+from audition.base.errors import PermanentError
+
+# The tasks' own deadlines, which a setting has to stay within.
+MAX_CONVERT_SECONDS = 24 * 3600
+MAX_READY_SECONDS = 2 * 3600
+MAX_STRESS_SECONDS = 2 * 3600
+MAX_TRAIN_SECONDS = 30 * 24 * 3600
+
+
+class Policy(BaseModel):
+    max_download_gb: float = Field(
+        default=300, gt=0, description="Refuse a submission whose files are larger than this."
+    )
+    convert_deadline_seconds: float = Field(
+        default=4 * 3600,
+        gt=0,
+        le=MAX_CONVERT_SECONDS,
+        description="How long a deploy waits for a conversion, time in the queue included.",
+    )
+    ready_deadline_seconds: float = Field(
+        default=900,
+        gt=0,
+        le=MAX_READY_SECONDS,
+        description="How long a service may take to load its models.",
+    )
+    train_deadline_seconds: float = Field(
+        default=48 * 3600,
+        gt=0,
+        le=MAX_TRAIN_SECONDS,
+        description="How long a fine-tune may train, its retries and time in a queue included.",
+    )
+    stress_requests: int = Field(
+        default=5, ge=1, le=1000, description="Chat requests in the stress check, after a warm-up."
+    )
+    max_latency_seconds: float = Field(
+        default=60,
+        gt=0,
+        description="Fail a deploy whose mean latency in the stress check is over this.",
+    )
+    max_kl_w8: float = Field(
+        default=0.02, ge=0, description="The quality gate for w8: the most mean KL from the source."
+    )
+    max_kl_w4: float = Field(default=0.5, ge=0, description="The quality gate for w4.")
+    max_kl_gptq_w4: float = Field(default=0.35, ge=0, description="The quality gate for gptq-w4.")
+    calibration_file: str | None = Field(
+        default=None,
+        description="For gptq-w4: the full path of a JSONL file with a chat request on each line. "
+        "Left out: the set that ships with Audition.",
+    )
+    calibration_tokens: int = Field(
+        default=512, ge=16, description="For gptq-w4: the most tokens used of each conversation."
+    )
+
+    def enforce_quality(self, profile: str, mean_kl: float) -> None:
+        limit, gentler = {
+            "w8": (self.max_kl_w8, "`none`"),
+            "w4": (self.max_kl_w4, "`gptq-w4` or `w8`"),
+            "gptq-w4": (self.max_kl_gptq_w4, "`w8`"),
+        }[profile]
+        if mean_kl > limit:
+            raise PermanentError(
+                "quality_too_low",
+                f"Quantized to {profile}, the model's mean KL from its source is {mean_kl:.3g}, "
+                f"and the limit is {limit:g}.",
+                f"Resubmit with a gentler quantization: {gentler}.",
+            )
