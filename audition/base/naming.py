@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from dataclasses import dataclass
 from typing import Literal
 
 MAX_ID_LENGTH = 32
@@ -12,6 +13,15 @@ Purpose = Literal["chat", "profiler"]
 _NAME_AND_NAMESPACE = 63 - len("-predictor-")
 _HASH_LENGTH = 8
 MAX_NAMESPACE_LENGTH = _NAME_AND_NAMESPACE - len("m-") - _HASH_LENGTH
+
+
+@dataclass(frozen=True)
+class ServiceId:
+    """The identity of a service. Each deploy of a submission has an epoch of its own."""
+
+    submission_id: str
+    epoch: int
+    purpose: Purpose = "chat"
 
 
 def slug(repo_name: str) -> str:

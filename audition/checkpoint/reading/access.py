@@ -1,0 +1,25 @@
+"""Decides which token reads the Hub for a submission."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from audition.checkpoint.reading.source import HubAccess
+
+
+def hub_access(
+    endpoint: str | None,
+    operator_token: str | None,
+    token_block: str | None,
+    read_secret: Callable[[str], object],
+    *,
+    remote: bool,
+) -> HubAccess:
+    """Use the token in the named Secret block, or else the operator's.
+
+    A `remote` submitter, who came through the gateway, never gets the operator's token.
+    """
+    if token_block:
+        return HubAccess.of(endpoint, read_secret(token_block), token_block)
+    if remote:
+        return replace(HubAccess.of(endpoint, None), token=False)
+    return HubAccess.of(endpoint, operator_token)
