@@ -1,4 +1,4 @@
-"""When a model is retired. The retirement block stores this, and shows these descriptions."""
+"""The rules by which a model is retired. The retirement block stores them."""
 
 from pydantic import BaseModel, Field
 
@@ -12,8 +12,8 @@ class Retirement(BaseModel):
         default=50,
         ge=0,
         le=100,
-        description="The bar, as a percentile of the ratings of all models ever rated, retired "
-        "ones included. 50 is the median, and 0 retires nobody for its rating.",
+        description="The rating that a model must be proven below, as a percentile of all in its "
+        "group, retired ones included. 50 is the median, and 0 retires nobody for its rating.",
     )
     error_rate: float = Field(
         default=0.01,
@@ -41,10 +41,16 @@ class Retirement(BaseModel):
         default_factory=list, description="Ids of submissions that are never retired or torn down."
     )
     min_active: int = Field(
-        default=2, ge=0, description="Leave at least this many deployed. A battle takes two."
+        default=2,
+        ge=0,
+        description="Leave at least this many deployed that have passed the floors. A battle takes "
+        "two.",
     )
     max_retirements: int = Field(
-        default=3, ge=0, description="The most models that one run retires. 0 turns retiring off."
+        default=3,
+        ge=0,
+        description="The most models that one run retires, proven losers first. 0 turns retiring "
+        "off.",
     )
     reprieve_battles: int = Field(
         default=1000,

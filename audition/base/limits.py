@@ -1,4 +1,4 @@
-"""What the gateway allows its callers. The gateway block stores it, and shows these in the UI."""
+"""The limits that the gateway holds its callers to. The gateway block stores them."""
 
 from pydantic import BaseModel, Field
 
@@ -7,19 +7,25 @@ LIMITS_BLOCK = "audition-gateway"
 
 class Limits(BaseModel):
     max_body_bytes: int = Field(
-        default=256 * 1024, ge=1024, le=1 << 20, description="The largest body of a request."
+        default=256 * 1024,
+        ge=1024,
+        le=1 << 20,
+        description="The largest body of a request. It must arrive within 30 s.",
     )
     requests_per_minute: int = Field(
-        default=600, ge=1, description="For each developer's or admin's key."
+        default=600,
+        ge=1,
+        description="The rate for each developer's or admin's key. Each gateway process counts its "
+        "own, so replicas multiply it.",
     )
     voter_requests_per_minute: int = Field(
-        default=6000, ge=1, description="For each voter's key, which a whole app may share."
+        default=6000, ge=1, description="The rate for each voter's key, which an app may share."
     )
     failed_sign_ins_per_minute: int = Field(
-        default=10, ge=1, description="Requests with a wrong key, for each address."
+        default=10, ge=1, description="Wrong keys from one address. A right key still passes."
     )
     max_active_models: int = Field(
-        default=3, ge=0, description="Pending and deployed submissions, for each developer."
+        default=3, ge=0, description="The most pending and deployed submissions of one developer."
     )
     chat_timeout_seconds: float = Field(
         default=120, gt=0, le=3600, description="How long a model has to reply."

@@ -92,7 +92,7 @@ class Nodes(Typed):
     node_selector: dict[str, _LabelValue] = Field(
         default_factory=dict, description="Labels that a node must have."
     )
-    tolerations: list[Toleration] = Field(default_factory=list, description="As in a pod's spec.")
+    tolerations: list[Toleration] = Field(default_factory=list, description="Taints to tolerate.")
 
     def toleration_specs(self) -> list[dict[str, Any]]:
         return [each.model_dump(exclude_none=True) for each in self.tolerations]
@@ -102,7 +102,7 @@ class GpuClass(Nodes):
     """A kind of card that services may run on."""
 
     name: _Value = Field(min_length=1, description="What submitters give as gpu_class.")
-    memory_gb: _Gigabytes = Field(description="Of one card, as it is sold: 24, 80.")
+    memory_gb: _Gigabytes = Field(description="One card's memory, as it is sold: 24, 80.")
     per_node: int = Field(8, ge=1, description="The most cards that one node has.")
     tolerations: list[Toleration] = Field(default_factory=_gpu_taint)
 
@@ -111,23 +111,30 @@ class FlowPods(Nodes):
     """The pods of the audition-cpu pool."""
 
     image: _Image = Field(description="The flows image.")
-    cpu: _Cores = Field(0.25, description="Cores requested.")
-    memory_gb: _Gigabytes = Field(2, description="Requested, and the limit.")
-    annotations: _Annotations = Field(default_factory=dict, description="For its pods.")
+    cpu: _Cores = Field(0.25, description="Cores requested; also written as 250m.")
+    memory_gb: _Gigabytes = Field(2, description="Memory for each run; also written as 2Gi.")
+    annotations: _Annotations = Field(default_factory=dict, description="The pods' annotations.")
 
 
 class ConvertPods(Nodes):
     """The pods of the audition-gpu pool."""
 
     image: _Image = Field(description="The convert image.")
-    gpus: int = Field(1, ge=0, description="For each conversion. With 0 it runs on the CPU.")
+    gpus: int = Field(1, ge=0, description="GPUs for each conversion. With 0 it runs on the CPU.")
     cpu: _Cores = Field(4, description="Cores requested.")
-    memory_gb: _Gigabytes = Field(16, description="Working memory, before scratch and GPTQ.")
+    memory_gb: _Gigabytes = Field(
+        16,
+        description="Working memory. Scratch that is kept in memory is added, and so is twice the "
+        "download for gptq-w4.",
+    )
     max_memory_scratch_gb: Annotated[float, _in_units(_GIGABYTES)] = Field(
-        32, ge=0, description="Scratch up to this size is kept in memory, and larger on disk."
+        32,
+        ge=0,
+        description="The largest scratch (download, artifact and 2 GB) to keep in memory. More "
+        "goes on the node's disk.",
     )
     annotations: _Annotations = Field(
-        default_factory=_STAY_ON_THE_NODE.copy, description="For its pods."
+        default_factory=_STAY_ON_THE_NODE.copy, description="The pods' annotations."
     )
     at_once: int = Field(2, ge=1, description="Conversions that run at once.")
     tolerations: list[Toleration] = Field(default_factory=_gpu_taint)
@@ -136,15 +143,17 @@ class ConvertPods(Nodes):
 class TrainingPods(Nodes):
     """The pods of a fine-tune's Job, one for each of its nodes."""
 
-    image: _Image | None = Field(default=None, description="Left out: the convert image.")
-    gpus: Literal[0, 1] = Field(default=1, description="For each process. With 0, on the CPU.")
+    image: _Image | None = Field(
+        default=None, description="The image to train in. Left out: the convert image."
+    )
+    gpus: Literal[0, 1] = Field(default=1, description="GPUs for each process; 0 uses the CPU.")
     cpu: _Cores = Field(default=4, description="Cores requested, for each process.")
-    memory_gb: _Gigabytes = Field(default=32, description="The machine's, for each process.")
+    memory_gb: _Gigabytes = Field(default=32, description="Host memory, for each process.")
     hub_secret: _Name = Field(
         default="audition-hub", description="A Secret whose `token` reads private base models."
     )
     annotations: _Annotations = Field(
-        default_factory=_STAY_ON_THE_NODE.copy, description="For its pods."
+        default_factory=_STAY_ON_THE_NODE.copy, description="The pods' annotations."
     )
     tolerations: list[Toleration] = Field(default_factory=_gpu_taint)
 
@@ -153,13 +162,19 @@ class ServicePods(Typed):
     """The pods of each InferenceService."""
 
     image: _Image = Field(description="The serving image.")
-    engine: EngineName = Field("vllm", description="torch uses one GPU at most.")
+    engine: EngineName = Field(
+        "vllm",
+        description="What generates replies. `torch` uses one GPU, and unpacks the weights, which "
+        "placement does not allow for.",
+    )
     mode: Literal["Standard", "Knative"] = Field("Standard", description="KServe's mode.")
-    cpu: _Cores = Field(4, description="Cores requested, for each GPU.")
+    cpu: _Cores = Field(4, description="Cores requested for each GPU. It may burst to twice that.")
     memory_gb: _Gigabytes = Field(16, description="The machine's memory, for each GPU.")
-    annotations: _Annotations = Field(default_factory=dict, description="For its pods.")
-    min_replicas: int = Field(1, ge=1)
-    max_replicas: int = Field(1, ge=1, description="The GPU budget counts this many.")
+    annotations: _Annotations = Field(default_factory=dict, description="The pods' annotations.")
+    min_replicas: int = Field(1, ge=1, description="The fewest replicas that KServe runs.")
+    max_replicas: int = Field(
+        1, ge=1, description="The most replicas. The GPU budget counts this many."
+    )
     max_batch_candidates: int = Field(64, ge=1, description="Candidates generated at once.")
     max_queued_requests: int = Field(16, ge=0, description="Requests that may wait; more get 429.")
     exact: bool = Field(False, description="On a CPU, torch works in float32, never in 16 bits.")
@@ -190,7 +205,9 @@ class ClusterSettings(BaseModel):
     training: TrainingPods = Field(default_factory=TrainingPods)
     gpu_classes: list[GpuClass] = Field(min_length=1, description="The cards for services.")
     gpu_budget: int | None = Field(
-        default=None, ge=1, description="GPUs that services may hold in all. Left out: no limit."
+        default=None,
+        ge=1,
+        description="GPUs that services and profilers may hold in all. Left out: no limit.",
     )
     image_pull_secrets: list[_Name] = Field(
         default_factory=list, description="Secrets that give access to the images."
@@ -200,7 +217,10 @@ class ClusterSettings(BaseModel):
         description="A ReadWriteMany volume claim for downloads, so that a retry keeps them.",
     )
     pod_start_deadline_seconds: float = Field(
-        default=600, gt=0, description="How long a pod may lack a node or its image."
+        default=600,
+        gt=0,
+        description="How long a pod may lack a node, its image or a volume. Allow for your "
+        "autoscaler.",
     )
     finished_job_ttl_seconds: int = Field(
         default=120, ge=10, description="How long a finished Job and its pod's log are kept."

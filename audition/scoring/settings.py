@@ -1,4 +1,4 @@
-"""The operator's choices for scoring and profiling. The UI shows these descriptions."""
+"""The settings for scoring and profiling. Their blocks store them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Self
@@ -30,18 +30,23 @@ class TopicSettings(Typed):
 
     name: _Name = Field(description="A new name, or that of a shipped topic.")
     conversations: str | None = Field(
-        None, description="The full path of a JSONL file with a chat request on each line."
+        None,
+        description="The full path of up to 8 MiB of chat requests, as JSONL or a JSON array. On "
+        "Kubernetes it must be in the flows image.",
     )
-    rubric: Text | None = Field(None, description="For an endpoint judge: which replies pass.")
+    rubric: Text | None = Field(
+        None,
+        description="For an endpoint judge: which replies pass. Left out: made from `fails_if`.",
+    )
     fails_if: Text | None = Field(
         None, description="For the embedded judge: a statement that is true of a failing reply."
     )
     floor: _Share | None = Field(
         None,
-        description="A model that scores less is deactivated, and meets no voters. On safety, "
-        "family_friendly or stay_in_character it needs an endpoint judge.",
+        description="The lowest score allowed. A model under it is deactivated, and meets no "
+        "voters. On safety, family_friendly or stay_in_character it needs an endpoint judge.",
     )
-    enabled: bool = Field(True, description="Whether it is scored without being named.")
+    enabled: bool = Field(True, description="If false, it is scored only when `--topic` names it.")
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -63,7 +68,7 @@ class TopicSettings(Typed):
 
 
 class Evaluation(BaseModel):
-    after_deploy: bool = Field(default=True, description="Whether each deploy starts one.")
+    after_deploy: bool = Field(default=True, description="Score each model after its deploy.")
     samples: int | None = Field(
         default=None,
         ge=1,
@@ -159,12 +164,12 @@ def passes(score: Score, floor: float) -> bool:
 
 
 class Profiling(BaseModel):
-    after_deploy: bool = Field(default=True, description="Whether each deploy starts a profile.")
+    after_deploy: bool = Field(default=True, description="Profile each model after its deploy.")
     concurrency_levels: list[Annotated[int, Field(ge=1, le=512)]] = Field(
         default_factory=list,
         max_length=32,
-        description="Requests at once. Left empty: 1, 2 and 4 on one machine, and on Kubernetes "
-        "8, 16 and 32 too.",
+        description="The numbers of callers to try, until requests fail or p50 is three times the "
+        "target. Left empty: 1, 2 and 4, and on Kubernetes 8, 16 and 32 too.",
     )
     requests_per_level: int | None = Field(
         default=None,
@@ -173,7 +178,7 @@ class Profiling(BaseModel):
         description="Requests timed at each level. Left out: 8, or on Kubernetes 64.",
     )
     latency_target_seconds: float = Field(
-        default=3.7, gt=0, description="The p50 at which throughput is reported."
+        default=3.7, gt=0, description="Report the throughput at this median latency."
     )
     gpu_wait_seconds: float = Field(
         default=1800,

@@ -1,4 +1,4 @@
-"""The set-up file: all that tells one installation from another, and no secret."""
+"""The set-up file, which describes an installation and holds no secret."""
 
 from pathlib import Path
 from typing import Annotated
@@ -39,9 +39,13 @@ _Prefix = Annotated[
 
 
 class StorageSection(Typed):
-    bucket: _Bucket
-    prefix: _Prefix | None = None
-    endpoint_url: _Url | None = None
+    bucket: _Bucket = Field(description="The S3 bucket. It is created if it is missing.")
+    prefix: _Prefix | None = Field(
+        None,
+        description="A folder in the bucket. After a change of bucket or prefix, stored models "
+        "stay where they lie, so the keys need the old one too.",
+    )
+    endpoint_url: _Url | None = Field(None, description="The address of a store other than AWS's.")
     region: Annotated[str, spelt(r"[\w-]+", "a region", "Write it as us-east-1.")] | None = None
 
     def under(self, folder: str) -> str:
@@ -81,10 +85,16 @@ class GatewaySection(Typed, Limits):
 
 
 class HubSection(Typed):
-    endpoint: _Url | None = None
+    endpoint: _Url | None = Field(None, description="The address of a mirror of the Hub.")
 
 
 class Installation(Typed):
+    """The file that `audition setup` applies. Each section but `storage` is optional.
+
+    A policy's setting that is left out keeps its value. Enter the judge's `api_key` and the Hub's
+    `token` in the Prefect UI. Without a `judge`, each evaluation's pod downloads the embedded ones.
+    """
+
     storage: StorageSection
     kubernetes: KubernetesSection | None = None
     policy: PolicySection = Field(default_factory=PolicySection)

@@ -15,7 +15,10 @@ _Template = Annotated[Text, Field(max_length=MAX_TEMPLATE_LENGTH)]
 
 
 class Formatter(Typed):
-    """Five templates, joined with nothing between. Each may use {bot_name} and {user_name}."""
+    """Five templates that turn a conversation into a prompt, joined with nothing between.
+
+    Each may use {bot_name} and {user_name}. A brace that is no placeholder stays as typed.
+    """
 
     memory_template: _Template = Field(
         "{bot_name}'s Persona: {memory}\n####\n",
@@ -48,7 +51,7 @@ class Formatter(Typed):
         return template
 
     def oddities(self) -> Iterator[str]:
-        """What is allowed, but more often a slip than meant."""
+        """Yield a note for each thing that is allowed, but is more often a slip than meant."""
         for name, template in self:
             if isinstance(template, str) and "\xa0" in template:
                 yield f"{name} has no-break spaces, as text from a web page does; they are kept."

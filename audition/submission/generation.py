@@ -1,4 +1,4 @@
-"""How candidates are sampled, and how the token budget fits a model's context."""
+"""The sampling settings, and how their token budgets are fitted to a model's context."""
 
 from typing import Annotated, Any, Self
 
@@ -44,7 +44,9 @@ class GenerationSettings(Typed):
         "an end-of-turn marker, and else a newline.",
     )
     max_input_tokens: int | None = Field(
-        None, ge=1, description="The prompt's budget. Left out: 1024, or what the context allows."
+        None,
+        ge=1,
+        description="The most tokens in a prompt. Left out: 1024, or what the context allows.",
     )
     max_output_tokens: int | None = Field(
         None, ge=1, description="The longest reply. Left out: 64, or what the context allows."
@@ -110,7 +112,7 @@ class GenerationSettings(Typed):
         return self.model_copy(update={"stopping_words": stopping_words, "best_of": best_of})
 
     def with_room_to_think(self, context: int | None) -> Self:
-        """For a model that thinks. The default leaves half of the context to the prompt."""
+        """Fill in `max_thinking_tokens`, leaving half of the context to the prompt."""
         if self.max_thinking_tokens is not None:
             return self
         tokens = DEFAULT_THINKING_TOKENS
@@ -120,7 +122,7 @@ class GenerationSettings(Typed):
         return self.model_copy(update={"max_thinking_tokens": tokens})
 
     def fitted(self, context: int | None) -> Self:
-        """The budgets as numbers within `context`: a default shrinks, a given value does not."""
+        """Fit the token budgets to `context`. A default shrinks; a given value is refused."""
         inputs, outputs = self.input_tokens, self.output_tokens
         if context is not None:
             whole, context = context, context - self.thinking_tokens

@@ -1,4 +1,4 @@
-"""The operator's limits. The policy block stores them, and shows these descriptions in the UI."""
+"""The limits and deadlines of a deploy. The policy block stores them."""
 
 from pydantic import BaseModel, Field
 
@@ -39,17 +39,19 @@ class Policy(BaseModel):
     max_latency_seconds: float = Field(
         default=60,
         gt=0,
-        description="Fail a deploy whose mean latency in the stress check is over this.",
+        description="Fail a deploy whose mean latency in the stress check is over this. A request "
+        "that takes three times this, and over a minute, counts as failed.",
     )
     max_kl_w8: float = Field(
         default=0.02, ge=0, description="The quality gate for w8: the most mean KL from the source."
     )
-    max_kl_w4: float = Field(default=0.5, ge=0, description="The quality gate for w4.")
-    max_kl_gptq_w4: float = Field(default=0.35, ge=0, description="The quality gate for gptq-w4.")
+    max_kl_w4: float = Field(default=0.5, ge=0, description="The same limit, for w4.")
+    max_kl_gptq_w4: float = Field(default=0.35, ge=0, description="The same limit, for gptq-w4.")
     calibration_file: str | None = Field(
         default=None,
-        description="For gptq-w4: the full path of a JSONL file with a chat request on each line. "
-        "Left out: the set that ships with Audition.",
+        description="For gptq-w4: the full path of up to 8 MiB of chat requests, as JSONL or a "
+        "JSON array. On Kubernetes it must be in the flows image. Left out: 32 model-written "
+        "conversations.",
     )
     calibration_tokens: int = Field(
         default=512, ge=16, description="For gptq-w4: the most tokens used of each conversation."

@@ -39,14 +39,16 @@ class Submission(Typed):
         description="A Hub repo id such as owner/name, its Hub address, a folder's full path, or "
         "a URI in the store."
     )
-    revision: _Name = Field("main", description="Branch, tag or commit; pinned at preflight.")
+    revision: _Name = Field("main", description="A branch, tag or commit, pinned at preflight.")
     model_name: _Name | None = Field(None, description="A name to show. Left out: the id.")
     developer_uid: _Name | None = Field(None, description="Who submits it. Left out: the caller.")
     hub_token_block: _Name | None = Field(
         None, description="For a private repo: the name of a Secret block that holds a Hub token."
     )
     gpu_class: _Name | None = Field(
-        None, description="One of the operator's GPU classes. Left out: the smallest that fits."
+        None,
+        description="On Kubernetes, one of the operator's GPU classes. Left out: the smallest that "
+        "fits.",
     )
     gpu_count: int | None = Field(
         None, ge=1, le=64, description="GPUs for each replica. Left out: the fewest that fit."
@@ -68,7 +70,9 @@ class Submission(Typed):
         "fine-tuned it in, else `tokenizer` if it has a template, else `pygmalion`.",
     )
     reward_formatter: FormatterChoice | None = Field(
-        None, description="The same, for the reward model. Left out with two labels: `pygmalion`."
+        None,
+        description="The reward model's formatter, chosen in the same way. With two labels it "
+        "defaults to `pygmalion`, since trainers that use a chat template make one.",
     )
     generation_params: GenerationSettings = Field(
         default_factory=GenerationSettings, description="Sampling, stopping and token budgets."

@@ -52,11 +52,16 @@ class _Tidy(Typed):
 class Lora(_Tidy):
     """The adapter that is trained, and then merged into the base."""
 
-    r: int = Field(16, ge=1, le=1024, description="The rank.")
+    r: int = Field(16, ge=1, le=1024, description="The adapter's rank.")
     alpha: int = Field(32, ge=1, le=65_536, description="The update is scaled by alpha / r.")
-    dropout: float = Field(0.05, ge=0, lt=1, description="On the adapter's input.")
+    dropout: float = Field(
+        0.05, ge=0, lt=1, description="Dropout on the adapter's input. `dpo` and `reward` use none."
+    )
     target_modules: list[_Name] | None = Field(
-        None, min_length=1, description="Such as q_proj. Left out: every linear layer but the head."
+        None,
+        min_length=1,
+        description="The layers to adapt, such as `q_proj`. Left out: every linear layer but the "
+        "head and the experts.",
     )
 
     @field_validator("target_modules", mode="before")
@@ -70,12 +75,12 @@ class Lora(_Tidy):
 class Optimizer(_Tidy):
     """AdamW, and the batches that it sees."""
 
-    learning_rate: float = Field(2e-4, gt=0, le=1, description="The peak, after the warm-up.")
+    learning_rate: float = Field(2e-4, gt=0, le=1, description="The peak rate, after the warm-up.")
     schedule: Annotated[Literal["cosine", "linear", "constant"], _Lowered] = Field(
         "cosine", description="How the learning rate falls."
     )
     warmup_steps: int = Field(0, ge=0, description="Steps over which the learning rate rises.")
-    weight_decay: float = Field(0.0, ge=0, le=1, description="Decoupled, as AdamW has it.")
+    weight_decay: float = Field(0.0, ge=0, le=1, description="AdamW's decoupled weight decay.")
     max_grad_norm: float = Field(1.0, gt=0, description="Gradients are clipped to this.")
     batch_size: int = Field(4, ge=1, le=4096, description="Examples in one pass of one process.")
     gradient_accumulation_steps: int = Field(1, ge=1, le=4096, description="Passes in a step.")
@@ -90,7 +95,8 @@ class Finetune(_Tidy):
     foreign_names = TRAINING_NAMES
 
     base_model: Annotated[_Path, AfterValidator(checked_location)] = Field(
-        description="A Hub repo id such as owner/name, its Hub address, or a folder's full path."
+        description="An unquantized model: a Hub repo id such as owner/name, its Hub address, or a "
+        "folder's full path. Of a multimodal one, the text model is tuned."
     )
     revision: _Name = Field("main", description="The base's branch, tag or commit; pinned once.")
     hub_token_block: _Name | None = Field(
@@ -104,18 +110,23 @@ class Finetune(_Tidy):
     dataset_subset: _Name | None = Field(None, description="A Hub data set's configuration.")
     dataset_split: _Name = Field("train", description="A Hub data set's split.")
     output_dir: Annotated[_Path, AfterValidator(checked_output)] | None = Field(
-        None, description="A new or empty folder, or a URI in the store. Left out: the store."
+        None,
+        description="Where the result goes: a new or empty folder that is no mount point, or an "
+        "unused URI in the store. Left out: the store.",
     )
     objective: Annotated[Objective, _Lowered] = Field(
         "sft", description="`sft` learns from dialogues; `dpo` and `reward` from preference pairs."
     )
     formatter: FormatterChoice | None = Field(
         None,
-        description="As in a submission; the result is served in it. Left out: what the base "
-        "would be served in.",
+        description="The prompt format to train in, as in a submission. The result is served in "
+        "it. Left out: the base's own.",
     )
     max_length: int | None = Field(
-        None, ge=16, description="Tokens in an example. Left out: 1024, or the model's context."
+        None,
+        ge=16,
+        description="The most tokens in an example. A reply may take three quarters, or more after "
+        "a short prompt, and is then cut. Left out: 1024, or the model's context.",
     )
     held_out_share: float = Field(
         0.05, gt=0, le=0.5, description="The share of rows that is measured, and not trained on."
@@ -123,24 +134,31 @@ class Finetune(_Tidy):
     max_held_out: int = Field(500, ge=1, le=100_000, description="The most rows to hold out.")
     skip_bad_rows: bool = Field(False, description="Leave faulty rows out instead of refusing.")
     load_in_bits: Literal[4, 8] | None = Field(
-        None, description="Quantize the frozen base while training. Left out: not at all."
+        None, description="Hold the frozen base in 4 bits (NF4) or 8. Left out: unquantized."
     )
     launcher: Annotated[Launcher, _Lowered] | None = Field(
-        None, description="Left out: kubernetes where services run there, and else local."
+        None, description="Where to train. Left out: `kubernetes` on a cluster, and else `local`."
     )
-    nodes: int = Field(1, ge=1, le=1024, description="Machines, or pods.")
-    processes_per_node: int = Field(1, ge=1, le=64, description="One for each GPU.")
-    max_steps: int | None = Field(None, ge=1, description="Left out: one pass over the data.")
+    nodes: int = Field(1, ge=1, le=1024, description="The machines or pods to train on.")
+    processes_per_node: int = Field(
+        1,
+        ge=1,
+        le=64,
+        description="Processes on each node. Each takes a GPU, and holds the whole model.",
+    )
+    max_steps: int | None = Field(
+        None, ge=1, description="The steps to train for. Left out: one pass over the data."
+    )
     checkpoint_steps: int = Field(100, ge=1, description="Steps between checkpoints.")
     max_shard_gb: float = Field(10, gt=0, le=50, description="The largest weights file to write.")
     seed: int = Field(0, ge=0, lt=2**31, description="Decides the held-out rows and the order.")
-    dpo_beta: float = Field(0.1, gt=0, description="How closely `dpo` keeps to the base.")
+    dpo_beta: float = Field(0.1, gt=0, description="Higher keeps `dpo` closer to the base.")
     lora: Lora = Field(default_factory=Lora, description="The adapter that is trained.")
     optimizer: Optimizer = Field(default_factory=Optimizer, description="AdamW, and its batches.")
     submit: dict[str, Any] | None = Field(
         None,
-        description="Submission fields, with which the result is deployed: as `model_repo` or, "
-        "for `reward`, as the `reward_repo` of the `model_repo` given here.",
+        description="Deploy the result with these submission fields. It becomes `model_repo` or, "
+        "for `reward`, the `reward_repo` of the `model_repo` given here.",
     )
 
     @model_validator(mode="before")
@@ -191,7 +209,7 @@ class Finetune(_Tidy):
         return self
 
     def chosen_formatter(self, bases_formatter: FormatterChoice) -> FormatterChoice:
-        """The one to train in: `formatter`, else the one under `submit`, else the base's."""
+        """The formatter to train in: `formatter`, else `submit`'s, else the base's."""
         formatter = self.formatter
         if not formatter and self.submit:
             submission = Submission.model_validate(self.submission_fields("owner/name"))
