@@ -9,9 +9,9 @@ import transformers
 from huggingface_hub import hf_hub_download
 
 from audition.checkpoint.samples import held_out_texts
+from audition.prompting.order import Order
 from audition.serving.decoders import decoder_for
 from audition.serving.loading import load_model
-from audition.serving.order import Order
 from audition.serving.responder import Responder
 from audition.serving.spec import ServiceSpec
 from audition.storage import StoredFile

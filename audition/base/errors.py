@@ -35,20 +35,22 @@ class Failure(Problem):
 
     kind: Kind = "permanent"
     problems: tuple[Problem, ...] = ()
+    subject: str | None = None
+    """The URI of the stored files that it is about, if any."""
 
     def exception(self) -> "AuditionError":
         if self.kind == "refused":
             return RefusedError.of(self.problems or [self])
         kinds = {"transient": TransientError, "platform": PlatformError}
         error = kinds.get(self.kind, PermanentError)
-        return error(self.code, self.message, self.fix)
+        return error(self.code, self.message, self.fix, self.subject)
 
 
 class AuditionError(Exception):
     kind: ClassVar[Kind] = "permanent"
 
-    def __init__(self, code: str, message: str, fix: str) -> None:
-        self.code, self.message, self.fix = code, redact(message), fix
+    def __init__(self, code: str, message: str, fix: str, subject: str | None = None) -> None:
+        self.code, self.message, self.fix, self.subject = code, redact(message), fix, subject
         self.problems: tuple[Problem, ...] = (Problem(self.code, self.message, self.fix),)
         super().__init__(self.code, self.message, self.fix)
 
@@ -57,7 +59,7 @@ class AuditionError(Exception):
 
     @property
     def failure(self) -> Failure:
-        return Failure(self.code, self.message, self.fix, self.kind, self.problems)
+        return Failure(self.code, self.message, self.fix, self.kind, self.problems, self.subject)
 
 
 class TransientError(AuditionError):
@@ -124,12 +126,12 @@ def explain(error: BaseException) -> AuditionError:
 
 
 def summary(error: BaseException, limit: int = 400) -> str:
-    """Another library's exception on one bounded line."""
+    """Describe another library's exception in one line of bounded length."""
     return f"{type(error).__name__}: {' '.join(str(error).split())}"[:limit]
 
 
 def listed(names: Iterable[Any], limit: int = 8) -> str:
-    """Names for a message, with a count in place of a long tail."""
+    """Join names for a message, with a count in place of a long tail."""
     items = [str(name) for name in names]
     rest = f" and {len(items) - limit} more" if len(items) > limit else ""
     return ", ".join(items[:limit]) + rest

@@ -1,4 +1,4 @@
-"""Where local state lives."""
+"""The home: the folder that holds Audition's state on this machine."""
 
 import os
 import secrets
@@ -19,7 +19,7 @@ class Home:
 
     @classmethod
     def locate(cls, root: str | os.PathLike[str] | None = None) -> "Home":
-        """The given folder, else `AUDITION_HOME`, else `~/.audition`."""
+        """Use the given folder, else `AUDITION_HOME`, else `~/.audition`."""
         return cls(
             Path(root or os.environ.get("AUDITION_HOME") or "~/.audition").expanduser().resolve()
         )
@@ -34,21 +34,23 @@ class Home:
 
     def make_private(self) -> None:
         """Close the folder to other accounts, if it exists. It holds secrets and users' chats."""
-        if not self.root.is_dir() or not (found := self.root.stat()).st_mode & 0o077:
+        found = self.root.stat() if self.root.is_dir() else None
+        if not (found and found.st_mode & 0o077):
             return
         if found.st_mode & stat.S_ISVTX or os.geteuid() not in (0, found.st_uid):
             raise self._unusable("other accounts share that folder")
         self.root.chmod(0o700)
 
     def prefect_auth(self) -> str:
-        """The embedded Prefect server's `user:password`, made on first use."""
+        """Return the embedded Prefect server's `user:password`, made on first use."""
         file = self.stack / "prefect-password"
         if not file.exists():
             draft = file.with_suffix(".draft")
             draft.touch(mode=0o600)
             draft.write_text(f"audition:{secrets.token_hex(24)}\n")
             draft.replace(file)
-        keep_secret(auth := file.read_text().strip())
+        auth = file.read_text().strip()
+        keep_secret(auth)
         return auth
 
     def _unusable(self, reason: str) -> RefusedError:
@@ -59,7 +61,7 @@ class Home:
         )
 
     def folder(self, setting: str) -> Path:
-        """A folder that a block names: an absolute path, or one within the home."""
+        """Resolve a folder that a block names: an absolute path, or one within the home."""
         return self.root / Path(setting).expanduser()
 
     @property
@@ -68,7 +70,7 @@ class Home:
 
     @property
     def environment(self) -> dict[str, str]:
-        """For the processes that are started for this home."""
+        """The variables that every process started for this home is given."""
         return {
             "AUDITION_HOME": str(self.root),
             OWNER_VARIABLE: str(self.root),

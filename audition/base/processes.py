@@ -9,15 +9,17 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import psutil
+import tenacity
+
+from audition.base.polling import wait_until
 
 LOOPBACK = "127.0.0.1"
-# With the end of its id, the name of a flow run that was forked: `ps` shows it no other way.
+# A forked flow run is named this, followed by the end of its id. `ps` shows it no other way.
 FORK_NAME = "flow-"
 
 
@@ -61,8 +63,9 @@ class Detached:
                 pass_fds=descriptors,
                 start_new_session=True,
             )
-        url = f"http://{LOOPBACK}:{listener.getsockname()[1]}" if listener else None
-        detached = cls(child.pid, _started(psutil.Process(child.pid)), url)
+        detached = cls(
+            child.pid, _started(psutil.Process(child.pid)), listener and url_of(listener)
+        )
         # A long-lived starter, such as a notebook, would otherwise collect zombies.
         threading.Thread(target=child.wait, daemon=True).start()
         draft = record.with_suffix(".draft")
@@ -78,7 +81,7 @@ class Detached:
             return None
 
     def process(self) -> psutil.Process | None:
-        """The process, if it is still this one and still running."""
+        """Return the process, if it is still this one and still running."""
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(self.pid)
             if abs(_started(process) - self.started) < 0.005 and _running(process):
@@ -91,14 +94,13 @@ class Detached:
 
     def stop(self) -> None:
         """End the process and its descendants."""
-        if process := self.process():
-            with contextlib.suppress(psutil.NoSuchProcess):
-                stop_all([process, *process.children(recursive=True)])
+        if self.alive:
+            stop_tree(self.pid)
 
 
 @contextlib.contextmanager
 def lasting_objects() -> Iterator[None]:
-    """For a large import or read, much of whose time would go to seeking garbage in it."""
+    """Keep the garbage collector away from a large import or read, which it would slow down."""
     gc.disable()
     try:
         yield
@@ -108,34 +110,36 @@ def lasting_objects() -> Iterator[None]:
 
 
 def has_gpu() -> bool:
-    """Told without torch, which is slow to import, and whose asking wakes CUDA."""
+    """Whether this machine has a GPU. Asking torch would be slow, and would wake CUDA."""
     return any(Path("/dev", name).exists() for name in ("nvidiactl", "dxg", "kfd"))
 
 
 def release_freed_memory() -> None:
-    """glibc keeps what was freed between live objects, until it is asked to give that back."""
+    """Return freed memory to the system. glibc would keep what lies between live objects."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
 
 def bind_loopback(preferred_port: int = 0) -> socket.socket:
-    """A socket on loopback: on the preferred port if that is free, else on any."""
+    """Listen on loopback: on the preferred port if that is free, else on any."""
     # A process that was killed a moment ago may not have let go of it yet.
-    for port in [preferred_port] * 10 + [0]:
-        try:
-            listener = socket.create_server((LOOPBACK, port))
-            break
-        except OSError:
-            if not port:
-                raise
-            time.sleep(0.2)
+    patiently = tenacity.Retrying(
+        stop=tenacity.stop_after_attempt(10),
+        wait=tenacity.wait_fixed(0.2),
+        retry_error_callback=lambda _: socket.create_server((LOOPBACK, 0)),
+    )
+    listener = patiently(socket.create_server, (LOOPBACK, preferred_port))
     # asyncio does not set it on a socket made this way, and each answer would wait 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
+def url_of(listener: socket.socket) -> str:
+    return f"http://{LOOPBACK}:{listener.getsockname()[1]}"
+
+
 def marked(variable: str, value: str) -> list[psutil.Process]:
-    """The other processes whose environment has this mark, which descendants inherit."""
+    """Find the other processes whose environment has this mark, which descendants inherit."""
     return [
         process
         for process in psutil.process_iter(["environ"])
@@ -144,9 +148,10 @@ def marked(variable: str, value: str) -> list[psutil.Process]:
 
 
 def flow_run_of(process: psutil.Process) -> str | None:
-    """The last 8 characters of the id of the flow run that it is, if it is one."""
+    """If the process is a flow run, return the last 8 characters of the run's id."""
     with contextlib.suppress(psutil.Error):
-        if (name := process.name()).startswith(FORK_NAME):
+        name = process.name()
+        if name.startswith(FORK_NAME):
             return name[-8:]
         return process.environ().get("PREFECT__FLOW_RUN_ID", "")[-8:] or None
     return None
@@ -154,14 +159,20 @@ def flow_run_of(process: psutil.Process) -> str | None:
 
 def stop_all(processes: Iterable[psutil.Process], grace: float = 8.0) -> None:
     """Ask the processes to end, and kill those that have not within `grace` seconds."""
-    remaining = list(processes)
+    group = list(processes)
     for signal in (psutil.Process.terminate, psutil.Process.kill):
-        for process in remaining:
+        for process in filter(_running, group):
             with contextlib.suppress(psutil.NoSuchProcess):
                 signal(process)
-        deadline = time.monotonic() + grace
-        while (remaining := list(filter(_running, remaining))) and time.monotonic() < deadline:
-            time.sleep(0.02)
+        # Not psutil.wait_procs, which waits out the grace for a zombie that nobody reaps.
+        wait_until(lambda: not any(map(_running, group)), every=0.02, seconds=grace)
+
+
+def stop_tree(pid: int) -> None:
+    """End a process and its descendants."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        root = psutil.Process(pid)
+        stop_all([root, *root.children(recursive=True)])
 
 
 def stop_descendants() -> None:

@@ -34,7 +34,7 @@ _known: set[str] = set()
 
 
 def keep_secret(value: object) -> None:
-    """Hide this from now on. For a secret with no telling shape, which a server might quote."""
+    """Redact this value from now on. It is for secrets that no pattern would recognise."""
     if isinstance(value, str):
         _known.add(value)
 
@@ -68,7 +68,7 @@ def _forms(secret: str) -> Iterator[str]:
 
 @cache
 def redact_logs() -> None:
-    """For a process of Audition's own: every library's messages, and their tracebacks."""
+    """Redact every log message and traceback. Call it only in a process of Audition's own."""
     make = logging.getLogRecordFactory()
 
     def redacted(*arguments: Any, **options: Any) -> logging.LogRecord:

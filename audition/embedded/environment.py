@@ -1,13 +1,21 @@
-"""What a home's background processes inherit."""
+"""The environment variables that a home's background processes are given."""
 
 import hashlib
 import os
+import re
 import sys
 
 from sqlalchemy import URL
 
 from audition.base.home import Home
 from audition.base.processes import LOOPBACK
+
+
+def external_api_url(own_server: str | None) -> str | None:
+    """Return PREFECT_API_URL, unless it only points at the home's own server."""
+    url = os.environ.get("PREFECT_API_URL", "").rstrip("/")
+    plain = re.sub(r"//[^/]*@", "//", url).replace("//localhost:", f"//{LOOPBACK}:")
+    return None if plain == f"{own_server}/api" else url or None
 
 
 def environment(home: Home, database: URL, api_url: str, *, external: bool) -> dict[str, str]:
@@ -47,7 +55,7 @@ def environment(home: Home, database: URL, api_url: str, *, external: bool) -> d
 
 
 def settings_digest() -> str:
-    """What the runner inherits once, and a later command may want otherwise."""
+    """Hash the settings that the runner inherits once, so that a later command sees a change."""
     hub = [
         os.environ.get(name) for name in ("HF_ENDPOINT", "HF_TOKEN", "HF_HOME", "HF_HUB_OFFLINE")
     ]

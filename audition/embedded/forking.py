@@ -2,6 +2,9 @@
 
 A new interpreter spends longer importing Prefect, torch and transformers than a small model takes
 to convert. A fork is still a process of its own, to be cancelled or killed alone.
+
+Prefect and CPython have no public calls for this, so all the private names that it takes are in
+this module. tests/embedded/test_forking.py fails if one moves.
 """
 
 import atexit
@@ -27,11 +30,16 @@ logger = logging.getLogger(__name__)
 
 
 def fork_flow_runs() -> None:
-    """On Linux only: macOS's own libraries do not survive a fork."""
+    """Make the runner fork its runs, on Linux only: macOS's libraries do not survive a fork."""
     if sys.platform == "linux":
         multiprocessing.set_forkserver_preload(["audition.embedded.preload"])
         # Prefect's runner has no option for it, and names this as the place to override.
         vars(_starter_engine)["run_process"] = _run_forked
+
+
+def forget_exit_handlers() -> None:
+    """Call in the fork server, or each run would clean up after that process as it ends."""
+    atexit._clear()
 
 
 async def _run_forked(
@@ -64,6 +72,6 @@ def _run_engine(env: Mapping[str, str]) -> None:
     try:
         runpy.run_module("prefect.engine", run_name="__main__")
     finally:
-        # As an interpreter ends, which a fork does not: Prefect sends its last logs from these.
+        # A fork skips an interpreter's shutdown, from which Prefect sends its last logs.
         vars(threading)["_shutdown"]()
         atexit._run_exitfuncs()

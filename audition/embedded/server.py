@@ -9,6 +9,8 @@ import socket
 from collections.abc import Mapping
 
 import uvicorn
+from prefect.server.api.server import create_app
+from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -28,8 +30,7 @@ class LocalOnly:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = {k.decode("latin-1"): v.decode("latin-1") for k, v in scope.get("headers", ())}
-        if scope["type"] == "lifespan" or is_local(headers):
+        if scope["type"] == "lifespan" or is_local(Headers(scope=scope)):
             await self._app(scope, receive, send)
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close", "code": 1008})
@@ -71,8 +72,6 @@ def is_local(headers: Mapping[str, str]) -> bool:
 
 
 def main() -> None:
-    from prefect.server.api.server import create_app
-
     parser = argparse.ArgumentParser()
     parser.add_argument("--fd", type=int, required=True)
     listener = socket.socket(fileno=parser.parse_args().fd)

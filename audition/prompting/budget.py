@@ -1,5 +1,6 @@
 """What to leave out of a conversation that is over its token budget."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ _Cut = tuple[Callable[[int], Conversation], int]
 def shortened(
     chat: Conversation, fits: Callable[[Conversation], bool], *, whole_messages: bool
 ) -> Conversation:
-    """The most of `chat` that fits, or the least that can stay if nothing does.
+    """Return the most of `chat` that fits, or the least that can stay if nothing does.
 
     Old messages go first, then the prompt from its start, then the memory from its end, and last
     the start of the newest message.
@@ -29,7 +30,8 @@ def shortened(
         return kept if amount is None else cut(amount)
     chat = _without_oldest(chat, max(0, len(chat.messages) - 1))
     for cut, most in _last_cuts(chat):
-        if (amount := _least(lambda amount: fits(cut(amount)), most)) is not None:  # noqa: B023
+        amount = _least(lambda amount: fits(cut(amount)), most)  # noqa: B023
+        if amount is not None:
             return cut(amount)
         chat = cut(most)
     return chat
@@ -57,8 +59,4 @@ def _least(enough: Callable[[int], bool], most: int) -> int | None:
     """Bisect for the smallest amount that is enough. The answer has always been tried."""
     if most < 0 or not enough(most):
         return None
-    low = 0
-    while low < most:
-        middle = (low + most) // 2
-        low, most = (low, middle) if enough(middle) else (middle + 1, most)
-    return most
+    return bisect_left(range(most), True, key=enough)

@@ -12,6 +12,8 @@ from audition.records import Data, html_table
 
 
 class Message(Typed):
+    """One message of a chat. It is the bot's if its sender is the request's `bot_name`."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     sender: Text
@@ -19,6 +21,8 @@ class Message(Typed):
 
 
 class ChatRequest(Typed):
+    """A conversation for the bot to continue."""
+
     memory: Text = Field("", description="The bot's persona.")
     prompt: Text = Field("", description="The scenario, or example dialogue.")
     bot_name: Text = Field("Bot", max_length=200)
@@ -41,7 +45,7 @@ class ChatRequest(Typed):
 
     @classmethod
     def checked(cls, fields: object) -> Self:
-        """A request as it comes in. A sender that is nearly the bot's name is refused as a slip."""
+        """Validate an incoming request. A sender that is nearly the bot's name is refused."""
         request = validated(cls, fields)
         senders, bot = {message.sender for message in request.chat_history}, request.bot_name
         # If several speak and none is the bot, a letter's difference is a slip too.
@@ -61,12 +65,12 @@ class ChatRequest(Typed):
         return validated(type(self), {**self.given(), "chat_history": history})
 
     def given(self) -> dict[str, object]:
-        """The fields that were not left to their defaults."""
+        """Return the fields that were not left to their defaults."""
         return {name: getattr(self, name) for name in self.model_fields_set}
 
 
 def system_aside(text: str) -> str:
-    """A system message in mid-chat, as a user's turn. Many models take no system turn there."""
+    """Word a system message in mid-chat as a user's turn. Many models take no other there."""
     return f"[System: {text}]"
 
 
@@ -80,7 +84,7 @@ class Candidate(Data):
 
 
 class Reply(Data):
-    """`candidates` is ranked, best first, and `model_output` is the text of the first."""
+    """A model's reply. `candidates` is ranked, best first, and `model_output` is the first."""
 
     model_input: str
     model_output: str
@@ -90,7 +94,7 @@ class Reply(Data):
     input_tokens: int | None = None
     output_tokens: int | None = None
     thinking_tokens: int | None = None
-    """Of the thought that came before the reply, which is never shown."""
+    """The length of the thought that came before the reply, which is never shown."""
 
     def _repr_html_(self) -> str:
         rows = ((f"{candidate.score:.3f}", candidate.text) for candidate in self.candidates)

@@ -14,7 +14,7 @@ MARK = "\ufdd0"
 
 
 def any_of(spellings: Iterable[str]) -> re.Pattern[str]:
-    """A pattern of one group, which prefers the longest."""
+    """Compile a pattern of one group that matches any of the spellings, the longest first."""
     longest_first = sorted(filter(None, spellings), key=len, reverse=True)
     return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 
@@ -75,6 +75,6 @@ class GuardedEncoder:
         return ids
 
     def _spelt_out(self, id_: int) -> list[int]:
-        """Some vocabularies also hold a control token as an ordinary word."""
+        """Encode a control token letter by letter. Some vocabularies hold it as a word too."""
         characters = self._copy.id_to_token(id_) or ""
         return [token.id for each in characters for token in self._copy.model.tokenize(each)]

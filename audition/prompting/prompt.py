@@ -25,7 +25,7 @@ class Prompt:
 def quick_prompt(
     request: ChatRequest, renderer: Renderer, vocabulary: Vocabulary, budget: int
 ) -> Prompt | None:
-    """What `build_prompt` would give, if that is quick: a short chat that needs no cutting."""
+    """Build the prompt of a short chat that needs no cutting. Returns None for any other."""
     texts = (request.memory, request.prompt, *(m.message for m in request.chat_history))
     most = min(_QUICK_CHARACTERS, budget * MAX_CHARACTERS_PER_TOKEN)
     if renderer.template or sum(len(text) + 1 for text in texts) > most:
@@ -65,7 +65,7 @@ def reward_inputs(
     vocabulary: Vocabulary,
     limit: int,
 ) -> list[list[int]]:
-    """The context plus each candidate. All lose the same start, so all are judged alike."""
+    """Encode the context plus each candidate. All lose the same start, so all are judged alike."""
     chat, most = Conversation.of(request, vocabulary.guard), limit * MAX_CHARACTERS_PER_TOKEN
     replies = [vocabulary.guard(candidate) for candidate in candidates]
     if renderer.template:
@@ -89,7 +89,7 @@ def reward_inputs(
 
 
 def _ids(text: str, renderer: Renderer, vocabulary: Vocabulary) -> list[int]:
-    """A chat template writes BOS itself, or means to have none."""
+    """Encode with BOS, unless a chat template wrote the text: it adds its own, or wants none."""
     ids = vocabulary.encode(text)
     return ids if renderer.template else vocabulary.opened(ids)
 

@@ -58,14 +58,14 @@ class Conversation:
 @dataclass(frozen=True)
 class Renderer:
     render: Callable[[Conversation], str]
-    """Up to where the bot's next reply begins."""
+    """Writes the chat up to where the bot's next reply begins."""
     whole_messages: bool
     end_of_turn: str | None = None
     """The marker, such as <|im_end|>, that closes the bot's turns."""
     between_turns: str = ""
     """What follows a bot's message, up to the user's next one."""
     template: ChatTemplate | None = None
-    """The model's own, if that is what renders. It waits for another process, perhaps seconds."""
+    """The model's chat template, if that renders. It runs in another process, perhaps slowly."""
 
     @classmethod
     def of(cls, choice: FormatterChoice, template: ChatTemplate | None) -> "Renderer":
@@ -93,13 +93,13 @@ class Renderer:
         return cls(partial(_by_template, template), True, _marker(between), between, template)
 
     def thinking(self) -> "Renderer":
-        """The same, but with thinking switched on where the template has a switch."""
+        """Return this renderer with thinking switched on, where the template has a switch."""
         if not self.template:
             return self
         return replace(self, render=partial(_by_template, self.template, thinking=True))
 
     def with_reply(self, chat: Conversation, reply: str) -> str:
-        """The text that a reward model scores. A chat template closes the turn, as in training."""
+        """Write the text that a reward model scores. A template closes the turn, as in training."""
         if not self.template:
             return self.render(chat) + reply
         return self.template.transcript(chat.system, [*chat.turns, ("assistant", reply.strip())])

@@ -43,7 +43,7 @@ class _Worker:
         atexit.register(self._stop)
 
     def ask(self, question: str) -> str:
-        """The answer, or an empty string if the worker died of this question."""
+        """Send a line and return the answer, or an empty string if the worker died of it."""
         with self._lock:
             if self._process is None or self._process.poll() is not None:
                 self._stop()
@@ -76,7 +76,8 @@ _worker = _Worker()
 def render_template(source: str, variables: Mapping[str, Any]) -> str:
     if len(source) > MAX_TEMPLATE_CHARACTERS:
         raise _over_limit(f"is longer than {MAX_TEMPLATE_CHARACTERS:,} characters")
-    if not (line := _worker.ask(json.dumps([source, variables]))):
+    line = _worker.ask(json.dumps([source, variables]))
+    if not line:
         raise _over_limit(f"ran for more than {MAX_CPU_SECONDS} s")
     outcome, text = json.loads(line)
     if outcome == "too large":
@@ -107,7 +108,7 @@ def _raise_exception(message: str) -> NoReturn:
 
 @lru_cache(maxsize=4)
 def _compiled(source: str) -> Template:
-    """The template in the dialect that transformers gives chat templates."""
+    """Compile the template in the dialect that transformers gives chat templates."""
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
     )
@@ -127,7 +128,8 @@ def _answer(source: str, variables: dict[str, Any]) -> tuple[str, str]:
         chunks, size = [], 0
         for chunk in _compiled(source).generate(tools=None, documents=None, **variables):
             chunks.append(chunk)
-            if (size := size + len(chunk)) > MAX_OUTPUT_CHARACTERS:
+            size += len(chunk)
+            if size > MAX_OUTPUT_CHARACTERS:
                 return "too large", ""
         return "rendered", "".join(chunks)
     except MemoryError:

@@ -28,14 +28,14 @@ class ChatTemplate:
     special_tokens: Mapping[str, str]
 
     def prompt(self, system: str, turns: Sequence[Turn], *, thinking: bool = False) -> str:
-        """Up to where the bot's next reply begins."""
+        """Render a chat up to where the bot's next reply begins."""
         variables = {"add_generation_prompt": True, **self._switches(thinking)}
         return self._accepted(system, turns, variables)
 
     def transcript(
         self, system: str, turns: Sequence[Turn], *, thinking: bool | None = None, thought: str = ""
     ) -> str:
-        """A chat that is over. `thought` is the last turn's. None sets no thinking switch."""
+        """Render a finished chat. `thought` is the last turn's; `thinking=None` sets no switch."""
         switches = {} if thinking is None else self._switches(thinking)
         return self._accepted(system, turns, {"add_generation_prompt": False, **switches}, thought)
 
@@ -50,7 +50,7 @@ class ChatTemplate:
     def _accepted(
         self, system: str, turns: Sequence[Turn], variables: dict[str, Any], thought: str = ""
     ) -> str:
-        """The first arrangement of the turns that the template does not object to."""
+        """Render the first arrangement of the turns that the template does not object to."""
         lead = [("system", system)] if system else []
         arrangements = []
         if not system or self._has_system_role:
@@ -87,7 +87,7 @@ class ChatTemplate:
 
     @cached_property
     def _takes_parts(self) -> bool:
-        """Some multimodal templates read a message only as a list of parts."""
+        """Whether it reads a message only as a list of parts, as some multimodal templates do."""
         return not self._shows("user", ASKED) and self._shows("user", _as_parts(ASKED))
 
     @cached_property
@@ -100,7 +100,7 @@ class ChatTemplate:
 
     @cached_property
     def _takes_no_effort(self) -> bool:
-        """Others would pass on an effort of "none" that their model has never seen."""
+        """Whether it knows the effort "none". Others would pass the word on to their model."""
         knows_it = "reasoning_effort" in self.source and _NO_EFFORT.search(self.source)
         return bool(knows_it) and self._shows("user", ASKED, reasoning_effort="none")
 
@@ -117,7 +117,7 @@ def _as_parts(text: str) -> list[dict[str, str]]:
 
 
 def _alternating(turns: Sequence[Turn]) -> list[Turn]:
-    """Consecutive turns of one role, joined."""
+    """Join consecutive turns of one role."""
     joined: list[Turn] = []
     for role, text in turns:
         if joined and role == joined[-1][0]:

@@ -37,7 +37,7 @@ class Markers:
 THINK = Markers("<think>", "</think>")
 
 _TO_FINAL = "<|start|>assistant<|channel|>final<|message|>"
-# Those whose spelling does not show that they belong together.
+# The markers whose spelling does not show that they belong together.
 _KNOWN = (
     Markers("<|channel|>analysis<|message|>", "<|end|>", _TO_FINAL),
     Markers("<|channel|>commentary<|message|>", "<|end|>", _TO_FINAL),
@@ -71,15 +71,15 @@ class Thinking:
 
     @property
     def markers(self) -> tuple[Markers, ...]:
-        """Its own, and `<think>`, which any model may have been taught as plain text."""
+        """The model's own markers, and `<think>`, which any model may know as plain text."""
         return self.own if THINK in self.own else (*self.own, THINK)
 
     def opened_by(self, prompt: str) -> Markers | None:
-        """The thought that the reply starts inside of, if the prompt ends with an opener."""
+        """Return the markers of the thought that the prompt's end opens, if it opens one."""
         return next((m for m in self.markers if prompt.rstrip().endswith(m.opener)), None)
 
     def found_in(self, text: str) -> tuple[str, Markers | None, str]:
-        """What a model has said before a thought, its markers, and the text from its start on."""
+        """Split output into the text before a thought, its markers, and the text from it on."""
         for markers in self.markers:
             before, opened, inner = text.partition(markers.opener)
             is_own = markers in self.own
@@ -91,7 +91,7 @@ class Thinking:
         return text, None, ""
 
     def split(self, message: str) -> tuple[str, str]:
-        """The thought that a written reply starts with, or "", and the rest, with their spaces."""
+        """Split a written reply into its leading thought, or "", and the rest. Spaces are kept."""
         text = message.lstrip()
         for markers in self.markers:
             # Data for a model whose prompt opens the thought may leave the opener out.
@@ -109,8 +109,9 @@ def names_a_thought(token: str) -> bool:
 
 
 def with_thought_unguarded(message: str) -> str:
-    """A bot's past message, with its thought's markers as the format's, for a template to find."""
-    if not (match := _LEADING_THOUGHT.match(message)):
+    """Unguard the thought markers in a bot's past message, so that a template can find them."""
+    match = _LEADING_THOUGHT.match(message)
+    if not match:
         return message
     opener = unguarded(message[: match.start("thought")])
     return opener + match["thought"] + unguarded(match["closer"]) + message[match.end() :]
@@ -133,13 +134,14 @@ def _paired(words: Collection[str]) -> Iterator[Markers]:
 
 
 def _written_by(template: ChatTemplate) -> Iterator[Markers]:
-    """The markers that the template puts around a message's `reasoning_content`."""
+    """Yield the markers that the template puts around a message's `reasoning_content`."""
     turns = [("user", ASKED), ("assistant", SAID)]
     prompt = template.prompt("", turns[:1], thinking=True).rpartition(ASKED)[2]
     whole = template.transcript("", turns, thinking=True, thought=THOUGHT).rpartition(ASKED)[2]
     before, found, after = whole.partition(THOUGHT)
     between = after.partition(SAID)[0].strip()
-    if not (found and (closer := MARKER.match(between)) and (openers := MARKER.findall(before))):
+    closer, openers = MARKER.match(between), MARKER.findall(before)
+    if not (found and closer and openers):
         return
     written = before.removeprefix(prompt).strip() if before.startswith(prompt) else ""
     yield Markers(written or openers[-1], closer[0], between[closer.end() :])

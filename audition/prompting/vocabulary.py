@@ -9,19 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from audition.prompting.guarding import MARK, GuardedEncoder, any_of, guarded, unguarded
+from audition.prompting.rust_tokenizer import rust_tokenizer
 from audition.prompting.template import ChatTemplate
 from audition.prompting.thinking import Thinking, names_a_thought
 
 # Fine-tuning scripts often add <|im_start|> as an ordinary word.
 _SPECIAL_SPELLING = re.compile(r"<[|｜][\w▁]+[|｜]>")  # noqa: RUF001 (DeepSeek's wide bars)
-
-# Unless a subclass replaces one of these, transformers' Python only adds time to the Rust code's.
-_PLAIN_METHODS = {
-    "encode": "PreTrainedTokenizerBase",
-    "decode": "PreTrainedTokenizerBase",
-    "_encode_plus": "TokenizersBackend",
-    "_decode": "TokenizersBackend",
-}
 
 PLAIN_TOKENIZER = "PreTrainedTokenizerFast"
 # The key of tokenizer_config.json that keeps a class's name when PLAIN_TOKENIZER replaces it.
@@ -50,7 +43,7 @@ class Vocabulary:
         self.controls = {s: id_ for s, id_ in controls.items() if len(s) > 1}
         """The tokens that only a format may write: the special ones, and its other markup."""
         self._control = any_of(self.controls)
-        self._rust = _rust_tokenizer(tokenizer)
+        self._rust = rust_tokenizer(tokenizer)
         self._anchor = self._ids("a")
         self._anchor_text = self._text(self._anchor)
         framed = list(tokenizer.encode("a"))
@@ -82,7 +75,7 @@ class Vocabulary:
 
     @property
     def has_words(self) -> bool:
-        """False for the stub that transformers builds when the vocabulary's files are absent."""
+        """Whether it is a real vocabulary. transformers builds a stub when its files are absent."""
         return len(self.tokenizer.get_vocab()) > len(self.tokenizer.added_tokens_decoder) + 2
 
     @property
@@ -105,7 +98,7 @@ class Vocabulary:
         return guarded(text, self._control)
 
     def encode(self, text: str) -> list[int]:
-        """The ids of `text` alone."""
+        """Encode `text`, and add no BOS or EOS."""
         if MARK not in text:
             return self._ids(text)
         if self.tokenizer.is_fast:
@@ -115,7 +108,7 @@ class Vocabulary:
         return [id_ for n, piece in pieces for id_ in self._ids(unguarded(piece), plain=n % 2 == 0)]
 
     def encode_after(self, context: str, text: str) -> list[int]:
-        """The ids of `text` as a continuation. Encoded alone, it might gain a leading space."""
+        """Encode `text` as a continuation. Encoded alone, it might gain a leading space."""
         for before in (context, "\n", "a"):
             head, whole = self.encode(before), self.encode(before + text)
             if whole[: len(head)] == head and (len(whole) > len(head) or not text):
@@ -123,7 +116,7 @@ class Vocabulary:
         return self.encode(text)
 
     def opened(self, ids: list[int]) -> list[int]:
-        """`ids` after the tokenizer's opening (BOS), unless a template has put it there."""
+        """Put the tokenizer's opening (BOS) before `ids`, unless a template has put it there."""
         return ids if ids[: len(self.opening)] == self.opening else self.opening + ids
 
     def continuation(self, ids: Sequence[int]) -> str:
@@ -166,13 +159,3 @@ class Vocabulary:
 
 def _settings(file: Path) -> dict[str, Any]:
     return json.loads(file.read_bytes()) if file.exists() else {}
-
-
-def _rust_tokenizer(tokenizer: Any) -> Any:
-    for name, owner in _PLAIN_METHODS.items():
-        if getattr(type(tokenizer), name).__qualname__ != f"{owner}.{name}":
-            return None
-    # A repo's tokenizer.json may ask for these, and transformers would turn them off on each call.
-    tokenizer.backend_tokenizer.no_truncation()
-    tokenizer.backend_tokenizer.no_padding()
-    return tokenizer.backend_tokenizer

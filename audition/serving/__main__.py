@@ -8,7 +8,6 @@ import signal
 import socket
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import TYPE_CHECKING
 import uvicorn
 
 from audition.base.errors import AuditionError, PermanentError, TransientError, explain, summary
+from audition.base.polling import wait_until
 from audition.base.processes import LOOPBACK, lasting_objects, stop_descendants
 from audition.base.redaction import redact_logs
 from audition.serving.app import ChatApp
@@ -113,9 +113,8 @@ def _loaded(spec: ServiceSpec, work: Path, cores_lock: Path | None) -> "Responde
 
 
 def _raise_when_dead(responder: "Responder") -> None:
-    """A server with no engine would hold its GPUs and answer nobody."""
-    while responder.alive:
-        time.sleep(0.25)
+    """Wait until the engine dies, then raise: the server would hold its GPUs and answer nobody."""
+    wait_until(lambda: not responder.alive, every=0.25)
     raise TransientError(
         "engine_died",
         f"The service's engine has died. {responder.engine.last_words()}".strip(),
@@ -125,7 +124,7 @@ def _raise_when_dead(responder: "Responder") -> None:
 
 def _report(error: AuditionError, file: Path | None) -> None:
     message = error.message.encode()[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
-    failure = type(error)(error.code, message, error.fix).failure
+    failure = type(error)(error.code, message, error.fix, error.subject).failure
     if file:
         file.write_text(json.dumps(asdict(failure), ensure_ascii=False), encoding="utf-8")
 

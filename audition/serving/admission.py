@@ -1,4 +1,4 @@
-"""Who is let in: users until the queue is full, and background work only into room they leave."""
+"""Admits users until the queue is full, and background work only into the room they leave."""
 
 import asyncio
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ class Admission:
 
     @contextmanager
     def admit(self, *, background: bool) -> Iterator[asyncio.Event]:
-        """The event is set if the request must give its place up."""
+        """Hold a place for a request. The event that it yields is set if a user needs the place."""
         if not self._has_room(background):
             raise self.refusal(background)
         displaced = asyncio.Event()

@@ -1,22 +1,21 @@
 """The service's routes: /health, /ready, /metrics and /chat."""
 
-import asyncio
 import json
 import logging
-from collections.abc import Coroutine
-from typing import Any, Protocol
+from typing import Protocol
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import Info
 from starlette.requests import ClientDisconnect
 
+from audition.base.disconnects import HUNG_UP, interruptible, while_connected
 from audition.base.errors import AuditionError, RefusedError, TransientError, explain
+from audition.base.metrics import Measured, Metrics
 from audition.prompting.chat import Reply
+from audition.prompting.order import Order
 from audition.serving.admission import Admission
 from audition.serving.guard import Guard, wrong_service
-from audition.serving.metrics import Measured, Metrics
-from audition.serving.order import Order
 from audition.serving.responses import error_response
 from audition.serving.spec import (
     BACKGROUND,
@@ -29,14 +28,12 @@ from audition.serving.spec import (
 
 logger = logging.getLogger(__name__)
 
-_HUNG_UP = 499  # For the access log; nobody is left to read it.
-
 
 class Replier(Protocol):
     @property
     def alive(self) -> bool: ...
 
-    def reply(self, order: Order, caller: str) -> Coroutine[Any, Any, Reply]: ...
+    async def reply(self, order: Order, caller: str) -> Reply: ...
 
 
 class ChatApp:
@@ -69,7 +66,7 @@ class ChatApp:
             return JSONResponse({"ready": True})
         spec, admission = self._spec, self._admission
         users = {"users": admission.users, "users_served": admission.users_served}
-        return JSONResponse({"submission_id": spec.submission_id, "epoch": spec.epoch, **users})
+        return JSONResponse({"submission_id": spec.submission_id, "epoch": spec.id.epoch, **users})
 
     async def chat(self, request: Request) -> Response:
         replier = self._replier(request)
@@ -77,16 +74,18 @@ class ChatApp:
         try:
             with self._admission.admit(background=background) as displaced:
                 order, caller = await _order(request), request.headers.get(CALLER_HEADER, "")
-                reply = await _unless_stopped(request, displaced, replier.reply(order, caller))
+                replying = replier.reply(order, caller)
+                if background:
+                    refusal = self._admission.refusal(background)
+                    replying = interruptible(replying, displaced.wait(), refusal)
+                reply = await while_connected(request, replying)
         except ClientDisconnect:
-            return Response(status_code=_HUNG_UP)
+            return Response(status_code=HUNG_UP)
         except AuditionError:
             raise
         except Exception as error:
             logger.exception("A request failed")
             raise explain(error) from error
-        if reply is None:
-            raise self._admission.refusal(background)
         return Response(reply.model_dump_json(), media_type="application/json")
 
     def _replier(self, request: Request) -> Replier:
@@ -115,23 +114,6 @@ async def _order(request: Request) -> Order:
             "request_malformed", f"The body is not JSON: {error}.", "Send a chat request as JSON."
         ) from None
     return Order.checked(document)
-
-
-async def _unless_stopped(
-    request: Request, displaced: asyncio.Event, replying: Coroutine[Any, Any, Reply]
-) -> Reply | None:
-    """None if it was displaced."""
-    # Once the body is read, the next message can only be the disconnect.
-    work, hang_up = asyncio.ensure_future(replying), asyncio.ensure_future(request.receive())
-    waited = (work, hang_up, asyncio.ensure_future(displaced.wait()))
-    try:
-        await asyncio.wait(waited, return_when=asyncio.FIRST_COMPLETED)
-        if hang_up.done() and not work.done():
-            raise ClientDisconnect
-        return work.result() if work.done() else None
-    finally:
-        for each in waited:
-            each.cancel()
 
 
 async def _on_error(request: Request, error: AuditionError) -> Response:

@@ -25,7 +25,7 @@ class Prefix:
     length: int = 0
     layers: dict[int, Tensor] = field(default_factory=dict)
     logits: Tensor | None = None
-    """After its last token, if that was the end of a prompt."""
+    """The logits after its last token, if that was the end of a prompt."""
 
 
 class Tail:
@@ -39,12 +39,12 @@ class Tail:
         return self.prefix.length
 
     def advance(self, count: int) -> None:
-        """After a pass that has fed it `count` tokens in each row."""
+        """Note that a pass has fed it `count` tokens in each row."""
 
     def attend(
         self, layer: int, query: Tensor, kv: Tensor, scale: float, window: int | None
     ) -> Tensor:
-        """`query` is (heads, tokens, width), and the result is (tokens, heads, width)."""
+        """Attend with a `query` of (heads, tokens, width), and return (tokens, heads, width)."""
         return _causal(query, self._joined(layer, kv), scale, window)
 
     def _joined(self, layer: int, kv: Tensor) -> Tensor:
@@ -54,7 +54,7 @@ class Tail:
 
 
 class Branches(Tail):
-    """First fed what its prefix lacks of a prompt, and then a token at a time for each branch."""
+    """The KV of a prompt's candidates. It is fed the prompt's new tokens, then one per branch."""
 
     def __init__(self, prefix: Prefix | None = None, caller: str = "") -> None:
         super().__init__(prefix)
@@ -149,7 +149,7 @@ class Pass:
 
 
 def _in_whole_blocks(query: Tensor, kv: Tensor, scale: float, window: int | None) -> Tensor:
-    """So that a token's sums are the same wherever its prompt ends, or its cached part does.
+    """Attend in aligned blocks, so that a token's sums are the same wherever its cache ends.
 
     Rounding to bfloat16 would magnify a last digit until a seed no longer gave the same reply.
     """
@@ -162,7 +162,7 @@ def _in_whole_blocks(query: Tensor, kv: Tensor, scale: float, window: int | None
 
 
 def _causal(query: Tensor, kv: Tensor, scale: float, window: int | None) -> Tensor:
-    """The queries are those of the last tokens in `kv`."""
+    """Compute causal attention for queries that belong to the last tokens in `kv`."""
     end, outputs = kv.shape[2] - query.shape[1], []
     for block in query[None].split(_CPU_QUERIES if query.is_cpu else query.shape[1], 2):
         end += block.shape[2]
@@ -176,7 +176,7 @@ def _causal(query: Tensor, kv: Tensor, scale: float, window: int | None) -> Tens
 
 @lru_cache(32)  # Every layer asks for the same ones.
 def _visible(end: int, count: int, window: int | None, device: torch.device) -> Tensor:
-    """For each of the `count` tokens before position `end`, the positions that it may see."""
+    """Build the mask of the positions that each of the `count` tokens before `end` may see."""
     positions = torch.arange(end, device=device)
     distance = positions[-count:, None] - positions
     return (distance >= 0) & (distance < window) if window else distance >= 0

@@ -30,7 +30,7 @@ _TURN_TOKENS = """
 def ending_for(
     vocabulary: Vocabulary, renderer: Renderer, end_of_text: Collection[int], words: Sequence[str]
 ) -> Ending:
-    """A reply ends at the end of the text, and at a token that closes its turn or opens another."""
+    """Build the rule that ends a reply: at the end of the text or of a turn, or at a stop word."""
     thinking, tokenizer = vocabulary.thinking, vocabulary.tokenizer
     in_replies = vocabulary.controls_in(thinking.lead + "".join(m.opener for m in thinking.markers))
     between = vocabulary.controls_in(renderer.between_turns + _TURN_TOKENS) - in_replies
@@ -75,7 +75,8 @@ class Candidates:
             ending = replace(ending, inside=thought.cut_short, thinking_tokens=budget - spent)
             (completion,) = await self._complete(ids, ending, 1, seed)
         for _ in range(_MAX_THOUGHTS):
-            if not (thought := completion.thought):
+            thought = completion.thought
+            if not thought:
                 break
             said, spent = said + completion.text, spent + completion.tokens
             ids = [*ids, *thought.ids, *self.vocabulary.encode_after("\n", thought.rest)]
@@ -88,7 +89,7 @@ class Candidates:
         return replace(completion, text=said + completion.text, thought=None, thinking_tokens=spent)
 
     def _spare(self, prompt: list[int]) -> int:
-        """A model that was not expected to think may use what its prompt leaves of its budget."""
+        """Return the thinking budget of a model not expected to think: what its prompt leaves."""
         if self.params.max_thinking_tokens is not None:
             return 0
         return min(

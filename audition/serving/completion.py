@@ -1,4 +1,4 @@
-"""What an engine is to the server: it completes a prompt, and it knows where a reply ends."""
+"""The protocol of both engines, the completions that they return, and the rule that ends one."""
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -32,7 +32,7 @@ class Completion:
     text: str
     mean_log_probability: float
     tokens: int
-    """How many were generated, with the one that ended it."""
+    """The number of tokens generated, including the one that ended it."""
     finish_reason: Literal["stop", "length"]
     thought: Thought | None = None
     thinking_tokens: int = 0
@@ -40,7 +40,7 @@ class Completion:
 
 @dataclass(frozen=True)
 class Ending:
-    """When a reply is over, or the thought before it."""
+    """The rule that says when a reply, or the thought before it, is over."""
 
     decode: Callable[[Sequence[int]], str]
     stop_ids: Collection[int]
@@ -53,17 +53,18 @@ class Ending:
     after_thought: bool = False
     thinking_tokens: int = 0
     reply_tokens: int | None = None
-    """For an engine that is allowed more than a reply's tokens, in case it thinks."""
+    """The reply's own token limit. The engine may be allowed more, in case the model thinks."""
 
     def also_at(self, words: Sequence[str]) -> "Ending":
-        if not (words := list(filter(None, words))):
+        words = list(filter(None, words))
+        if not words:
             return self
         hidden = {id_: s for id_, s in self.hidden.items() if not any(s in word for word in words)}
         return replace(self, stop_words=[*self.stop_words, *words], hidden=hidden)
 
     @property
     def certain_words(self) -> list[str]:
-        """Those at which an engine may stop without asking `completion`."""
+        """The stop words at which an engine may stop without asking `completion`."""
         if self.thinking_tokens:
             return [m.closer for m in ([self.inside] if self.inside else self.thinking.own)]
         skips_space = self.after_thought or self.thinking.own
@@ -72,7 +73,7 @@ class Ending:
     def completion(
         self, ids: list[int], log_probability: float, *, out_of_tokens: bool
     ) -> Completion | None:
-        """The finished candidate, or None if it goes on. Words are sought in the decoded text."""
+        """Return the finished candidate, or None if it goes on. Words are sought in its text."""
         ended = ids[-1] in self.stop_ids
         written = ids[:-1] if ended else ids
         text = self.decode([id_ for id_ in written if id_ not in self.hidden])
@@ -82,7 +83,8 @@ class Ending:
         finished = partial(
             Completion, mean_log_probability=log_probability / len(ids), tokens=len(ids)
         )
-        if (at := self._first_stop(said)) is not None:
+        at = self._first_stop(said)
+        if at is not None:
             return finished(self._shown(said[:at]), finish_reason="stop")
         if markers:
             _, closed, after = inner.partition(markers.closer)
@@ -102,7 +104,7 @@ class Ending:
         return finished(shown, finish_reason="stop" if ended else "length")
 
     def _first_stop(self, text: str) -> int | None:
-        """White space before and after a thought is no end of a line."""
+        """Find the first stop word. White space before or after a thought does not count as one."""
         skips_space = self.after_thought or self.thinking.own
         start = len(text) - len(text.lstrip()) if skips_space else 0
         places = (text.find(word, start if word.isspace() else 0) for word in self.stop_words)
@@ -114,7 +116,8 @@ class Ending:
         return bool(text.strip()) and any(start.startswith(text.lstrip()) for start in starts)
 
     def _shown(self, text: str) -> str:
-        if (lead := self.thinking.lead) and text.lstrip().startswith(lead):
+        lead = self.thinking.lead
+        if lead and text.lstrip().startswith(lead):
             return text.lstrip().removeprefix(lead)
         return text.lstrip() if self.after_thought else text
 
@@ -124,7 +127,7 @@ class Engine(Protocol):
     def alive(self) -> bool: ...
 
     def last_words(self) -> str:
-        """What it said before it died, if anything."""
+        """Return the error that the engine printed before it died, if any."""
 
     async def complete(
         self,
@@ -134,7 +137,7 @@ class Engine(Protocol):
         ending: Ending,
         caller: str = "",
     ) -> list[Completion]:
-        """`best_of` completions. Cancelling the call stops their generation.
+        """Generate `best_of` completions. Cancelling the call stops that.
 
         Only the same `caller`'s cached prompts are used.
         """

@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.01
 
 
 class SharedCores:
-    """For one thread of a service. The locks end with its process."""
+    """A service's turn at the CPU, for one of its threads. The locks end with its process."""
 
     def __init__(self, lock: Path) -> None:
         self._turn = FileLock(lock)
@@ -25,7 +25,7 @@ class SharedCores:
         self._until = 0.0
 
     def take(self) -> None:
-        """Call before each piece of work. Waits for the others once this turn is used up."""
+        """Wait for the next turn, if this one is used up. Call it before each piece of work."""
         if time.monotonic() < self._until:
             return
         self.leave()

@@ -36,7 +36,7 @@ class Decoder(Protocol[C]):
 
 
 def decoder_for(model: Any, *, half: bool = False, cache_bytes: int = 0) -> Decoder[Any]:
-    """`half` allows 16-bit layers on a CPU. `cache_bytes` is for the KV of recent prompts."""
+    """Choose the model's decoder. `half` allows 16-bit layers; `cache_bytes` holds prompts' KV."""
     network = shared_network(model, half=half)
     return SharedDecoder(network, Prefixes(cache_bytes)) if network else PlainDecoder(model)
 
@@ -104,15 +104,15 @@ class PlainCache:
 
 
 def _can_reorder(past: Any) -> bool:
-    """An architecture's own kind of cache inherits a `reorder_cache` that misses what it adds."""
+    """Whether `reorder_cache` is safe. It misses what an architecture's own cache class adds."""
     parts = (past, *getattr(past, "layers", ()))
     return all(type(part).__module__ == cache_utils.__name__ for part in parts)
 
 
 class PlainDecoder:
-    """Any causal model, a request at a time, with the inputs that `generate` would give it.
+    """Runs any causal model, a request at a time, with the inputs that `generate` would give it.
 
-    One that returns no cache is run from the start.
+    A model that returns no cache is run from the start.
     """
 
     def __init__(self, model: Any) -> None:

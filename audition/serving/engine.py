@@ -63,13 +63,13 @@ class TorchEngine:
         ending: Ending,
         caller: str = "",
     ) -> Future[list[Completion]]:
-        """`best_of` completions. Cancelling the future takes the request out of the batch."""
+        """Queue a request for `best_of` completions. Cancelling the future takes it out again."""
         generation = Generation(prompt, params, seed, ending, self._decoder.new_cache(caller))
         self._inbox.put(generation)
         return generation.future
 
     async def compute(self, work: Callable[[], T]) -> T:
-        """Between two steps, on this thread. A second thread's OpenMP team would slow both."""
+        """Run the work on the engine's thread, between steps. A second OpenMP team slows both."""
         future: Future[T] = Future()
 
         def run() -> None:
@@ -97,11 +97,12 @@ class TorchEngine:
             generation.future.cancel()
 
     def _receive(self) -> bool:
-        """Take in new requests, waiting for one only when idle. False once closed."""
+        """Take in new requests, waiting for one only when idle. Returns False once closed."""
         while not (self._inbox.empty() and (self._running or self._waiting)):
             if self._cores and self._inbox.empty():
                 self._cores.leave()
-            if (item := self._inbox.get()) is None:
+            item = self._inbox.get()
+            if item is None:
                 return False
             if isinstance(item, Generation):
                 self._waiting.append(item)

@@ -35,7 +35,7 @@ class Generation:
 
     @property
     def width(self) -> int:
-        """The candidates that are still being generated."""
+        """The number of candidates that are still being generated."""
         return len(self._live)
 
     def completions(self) -> list[Completion]:

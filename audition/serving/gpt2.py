@@ -1,4 +1,4 @@
-"""GPT-2 on a CPU, where as a reward model it takes a quarter of a reply's time."""
+"""A fused forward pass for GPT-2 on a CPU. As a reward model, it takes a quarter of a reply."""
 
 from typing import Any
 

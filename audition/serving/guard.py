@@ -7,8 +7,9 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from audition.base.errors import AuditionError, RefusedError, TransientError
+from audition.base.hashing import secret_digest
 from audition.serving.responses import error_response
-from audition.serving.spec import METRICS_TOKEN_VARIABLE, SUBMISSION_HEADER, secret_digest
+from audition.serving.spec import METRICS_TOKEN_VARIABLE, SUBMISSION_HEADER
 
 _PROBES = ("/health", "/ready")
 
@@ -39,7 +40,7 @@ class Guard:
 
 
 def wrong_service() -> TransientError:
-    """A stopped service's port can pass to another."""
+    """The error for a caller with a stale address: a stopped service's port can pass to another."""
     return TransientError(
         "wrong_service",
         "This address does not serve that submission.",

@@ -1,4 +1,4 @@
-"""Llama's family on a CPU, in as few operations as will do: a small model's time goes to calls.
+"""A fused forward pass for Llama's family on a CPU, where a small model's time goes to calls.
 
 Queries, keys and values are one product, and so are the gate and what it gates. Each norm's gain
 and the attention's scale are folded into the weights beside them. The two halves of a head are

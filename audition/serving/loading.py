@@ -15,13 +15,14 @@ from audition.checkpoint.recipe import Role
 
 
 def load_model(folder: Path, role: Role) -> Any:
-    """The stored weights, unpacked once: float32 on a CPU, the checkpoint's own type on a GPU."""
+    """Load and unpack the stored weights: as float32 on a CPU, in their own type on a GPU."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     device = best_device()
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     weights = _unpacked(folder, config)
-    if quantized := hasattr(config, "quantization_config"):
+    quantized = hasattr(config, "quantization_config")
+    if quantized:
         config.quantization_config["dequantize"] = True
     model, report = model_class(config, role).from_pretrained(
         None if weights else folder,
@@ -49,7 +50,7 @@ def load_model(folder: Path, role: Role) -> Any:
 
 
 def _unpacked(folder: Path, config: Any) -> dict[str, Any] | None:
-    """Plain weights, if transformers is not to unpack them. The config then calls for those."""
+    """Unpack the weights and make the config match, or return None to leave it to transformers."""
     if not hasattr(config, "quantization_config"):
         return None
     from audition.checkpoint.quantizing.unpacking import plain_weights
@@ -72,7 +73,7 @@ def _unwrap(model: torch.nn.Module) -> None:
 
 
 def end_of_text_ids(folder: Path) -> set[int]:
-    """The tokens that the model's config files say end a reply."""
+    """Return the tokens that the model's config files say end a reply."""
     ids: set[int] = set()
     for name in ("config.json", "generation_config.json"):
         if (folder / name).is_file():

@@ -10,9 +10,10 @@ from transformers import AttentionInterface
 from audition.serving import gpt2, llama, rope
 from audition.serving.attention import Pass, Piece, Tensor
 from audition.serving.prepacking import is_unaltered, prepack
+from audition.serving.private_names import switch_attention
 
-# Those whose attention is fully described by what `_attention` is handed. Each is compared with
-# stock transformers in the tests. Any other takes the plain path.
+# The architectures whose attention is fully described by what `_attention` is handed. The tests
+# compare each with stock transformers. Any other takes the plain path.
 SHARED_ARCHITECTURES = frozenset(
     {"gemma", "gemma3_text", "gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3"}
 )
@@ -24,7 +25,7 @@ Network = Callable[[Sequence[Piece]], Tensor]
 
 
 def shared_network(model: Any, *, half: bool = False) -> Network | None:
-    """None if its architecture cannot share a prompt. Otherwise `model` itself is used up.
+    """Turn the model into a network, which uses it up. Returns None if it cannot share a prompt.
 
     With `half`, a CPU's linear layers may work in 16 bits. All else stays in float32.
     """
@@ -43,8 +44,7 @@ def shared_network(model: Any, *, half: bool = False) -> Network | None:
             return partial(_run, llama.FusedLlama(model, half=half), device)
         if gpt2.can_fuse(config):
             return partial(_run, gpt2.FusedGpt2(model, half=half), device)
-    model.set_attn_implementation(_NAME)
-    if config._attn_implementation != _NAME:
+    if not switch_attention(model, _NAME):
         return None
     prepack(model, half=half)
     return partial(_run, partial(_stock, model), device)
@@ -53,7 +53,8 @@ def shared_network(model: Any, *, half: bool = False) -> Network | None:
 def _run(
     forward: Callable[[Pass], Tensor], device: torch.device, pieces: Sequence[Piece]
 ) -> Tensor:
-    outputs = forward(step := Pass(pieces, device))
+    step = Pass(pieces, device)
+    outputs = forward(step)
     step.finish()
     return outputs.float()
 

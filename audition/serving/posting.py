@@ -1,31 +1,34 @@
-"""JSON to one URL, over kept connections. With httpx, this would be the server's largest cost."""
+"""Posts JSON to one plain HTTP address, over connections that are kept open."""
 
-import asyncio
+import ssl
 
-import aiohttp
+import httpx
 
 _HEADERS = {"Content-Type": "application/json"}
+# uvicorn drops a connection that has been idle for 5 s; reusing it then would fail.
+_LIMITS = httpx.Limits(max_connections=1, keepalive_expiry=2)
+# Never used. Without one, each transport would load the system's certificates.
+_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 class Poster:
+    """Gives each request a transport with one connection, which it keeps for a later request.
+
+    One shared `AsyncClient` would be the server's largest cost: its pool scans all of its
+    connections, once for each idle one, whenever a request starts or ends.
+    """
+
     def __init__(self, url: str) -> None:
-        self._url = url
-        self._session: aiohttp.ClientSession | None = None
-        self._closer: asyncio.Task[None] | None = None
+        self._url = httpx.URL(url)
+        self._idle: list[httpx.AsyncHTTPTransport] = []
 
-    async def post(self, body: bytes) -> tuple[int, bytes]:
-        """The status and the answer. Cancelling the call hangs up."""
-        if self._session is None or self._session.closed:
-            # uvicorn drops a connection that has been idle for 5 s; reusing it then would fail.
-            connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
-            self._session = aiohttp.ClientSession(
-                connector=connector, headers=_HEADERS, timeout=aiohttp.ClientTimeout()
-            )
-            self._closer = asyncio.create_task(_close_as_the_loop_ends(self._session))
-        async with self._session.post(self._url, data=body) as response:
-            return response.status, await response.read()
-
-
-async def _close_as_the_loop_ends(session: aiohttp.ClientSession) -> None:
-    async with session:
-        await asyncio.Future()
+    async def post(self, body: bytes) -> httpx.Response:
+        """Return the whole answer, however long it takes. Cancelling the call hangs up."""
+        request = httpx.Request("POST", self._url, headers=_HEADERS, content=body)
+        transport = (
+            self._idle.pop() if self._idle else httpx.AsyncHTTPTransport(_TLS, limits=_LIMITS)
+        )
+        response = await transport.handle_async_request(request)
+        await response.aread()
+        self._idle.append(transport)
+        return response

@@ -21,7 +21,7 @@ class Prefixes:
         self._known: OrderedDict[tuple[str, tuple[int, ...]], Prefix] = OrderedDict()
 
     def longest(self, ids: Sequence[int], caller: str) -> Prefix:
-        """The KV of as much of the start of `ids` as any of the caller's prompts shares."""
+        """Return the KV of the longest start of `ids` that one of the caller's prompts shares."""
         shared = ((common_length(ids, known), known) for known in self._prompts_of(caller))
         length, best = max(shared, default=(0, ()))
         if not length:
@@ -31,9 +31,10 @@ class Prefixes:
         return Prefix(length, {n: kv[:, :, :length] for n, kv in layers.items()})
 
     def exactly(self, ids: Sequence[int], caller: str) -> Prefix | None:
-        if known := self._known.get(key := (caller, tuple(ids))):
+        key = (caller, tuple(ids))
+        if key in self._known:
             self._known.move_to_end(key)
-        return known
+        return self._known.get(key)
 
     def remember(self, ids: Sequence[int], caller: str, prefix: Prefix) -> None:
         if _size(prefix) > self._limit:
@@ -52,7 +53,7 @@ class Prefixes:
 
 
 def common_length(*texts: Sequence[int]) -> int:
-    """How many tokens they all start with."""
+    """Count the tokens that all the texts start with."""
     columns = enumerate(zip(*texts, strict=False))
     return next((at for at, ids in columns if len(set(ids)) > 1), min(map(len, texts)))
 

@@ -12,12 +12,12 @@ import torch
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
+from audition.serving.private_names import has_forward_hooks, onednn_linear
+
 Tensor = torch.Tensor
 Product = Callable[[Tensor], Tensor]
 Kernel = Callable[[Tensor, Tensor | None], Product]
 
-# The batch size that oneDNN's layout is tuned for. Any other works too.
-_TYPICAL_ROWS = 16
 # Outside this, float16 would clip a layer's largest weight, or lose digits of most of the others.
 _HALF_RANGE = (2**-10, 65504)
 
@@ -25,7 +25,9 @@ _HALF_RANGE = (2**-10, 65504)
 def product(
     weight: Tensor, bias: Tensor | None, *, half: bool, coarse: bool = False, gelu: bool = False
 ) -> Product:
-    """`half` allows rounding the weight to float16, which halves what each step has to read.
+    """Return a linear layer as a function of its input rows.
+
+    `half` allows rounding the weight to float16, which halves what each step has to read.
 
     With `coarse` it also allows bfloat16 for the weight, the rows and the result. That is for the
     inner layers of models that are trained so: logits need more digits than it has.
@@ -36,8 +38,8 @@ def product(
     weight, bias = weight.detach().contiguous(), None if bias is None else bias.detach()
     if not gelu:
         return kernel(weight, bias)
-    if kernel is _onednn:  # It applies it to each tile while that is still in the cache.
-        return _onednn(weight, bias, ("gelu", [], "tanh"))
+    if kernel is onednn_linear:  # It applies it to each tile while that is still in the cache.
+        return onednn_linear(weight, bias, ("gelu", [], "tanh"))
     multiply = kernel(weight, bias)
     return lambda rows: torch.nn.functional.gelu(multiply(rows), approximate="tanh")
 
@@ -49,7 +51,7 @@ class PrepackedLinear(torch.nn.Module):
 
 
 def prepack(model: torch.nn.Module, *, half: bool = False) -> None:
-    """For models whose code calls its layers and never reads their `weight`. A no-op on a GPU."""
+    """Prepack a CPU model's linear layers. Its code must call them, and never read a `weight`."""
     if not next(model.parameters()).is_cpu:
         return
     # By name, so that each old weight is freed before the next is packed.
@@ -63,8 +65,8 @@ def prepack(model: torch.nn.Module, *, half: bool = False) -> None:
 
 
 def is_unaltered(layer: torch.nn.Module) -> bool:
-    """Not one that compressed-tensors has wrapped, to quantize or rotate its activations."""
-    return not ("forward" in vars(layer) or layer._forward_pre_hooks or layer._forward_hooks)
+    """Whether the layer is free of the wrappers by which compressed-tensors alters activations."""
+    return not ("forward" in vars(layer) or has_forward_hooks(layer))
 
 
 def _best_kernel(weight: Tensor, half: bool, coarse: bool) -> Kernel:
@@ -72,7 +74,7 @@ def _best_kernel(weight: Tensor, half: bool, coarse: bool) -> Kernel:
         return _bfloat16
     if half and _fits_half(weight) and _works(_fbgemm):
         return _fbgemm
-    return _onednn if _works(_onednn) else _plain
+    return onednn_linear if _works(onednn_linear) else _plain
 
 
 def _fbgemm(weight: Tensor, bias: Tensor | None) -> Product:
@@ -81,16 +83,8 @@ def _fbgemm(weight: Tensor, bias: Tensor | None) -> Product:
     return lambda rows: multiply(rows, packed)
 
 
-def _onednn(
-    weight: Tensor, bias: Tensor | None, then: tuple[object, ...] = ("none", [], "")
-) -> Product:
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
-    multiply: Callable[..., Tensor] = torch.ops.mkldnn._linear_pointwise.default
-    return lambda rows: multiply(rows, packed, bias, *then)
-
-
 def _bfloat16(weight: Tensor, bias: Tensor | None) -> Product:
-    multiply = _onednn(weight.bfloat16(), bias)
+    multiply = onednn_linear(weight.bfloat16(), bias)
 
     def rounded(rows: Tensor) -> Tensor:
         if rows.shape[0] == 1:  # oneDNN sums a lone row in another order than one in a batch.
@@ -110,7 +104,7 @@ def _fits_half(weight: Tensor) -> bool:
 
 
 def _multiplies_bfloat16() -> bool:
-    """AMD's, from Zen 4 on, do so about twice as fast as float32. Intel's have no SSE4a."""
+    """Whether this is an AMD (SSE4a) from Zen 4 on, where bfloat16 is twice as fast as float32."""
     has = torch.cpu.get_capabilities()
     return bool(has.get("avx512_bf16") and has.get("sse4a"))
 

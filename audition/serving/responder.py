@@ -1,4 +1,4 @@
-"""A chat request's way to its reply: prompt, candidates, ranking."""
+"""Answers a chat request: builds the prompt, generates candidates, and ranks them."""
 
 import asyncio
 import math
@@ -9,6 +9,7 @@ from pathlib import Path
 from audition.base.errors import PermanentError, RefusedError
 from audition.base.processes import release_freed_memory
 from audition.prompting.chat import Candidate, Reply
+from audition.prompting.order import Order
 from audition.prompting.prompt import MAX_CHARACTERS_PER_TOKEN, Prompt, build_prompt, quick_prompt
 from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
@@ -18,7 +19,6 @@ from audition.serving.cores import SharedCores
 from audition.serving.decoders import decoder_for
 from audition.serving.engine import TorchEngine
 from audition.serving.loading import end_of_text_ids, load_model
-from audition.serving.order import Order
 from audition.serving.reward import RewardModel
 from audition.serving.spec import ServiceSpec
 from audition.serving.vllm import VllmEngine
@@ -27,7 +27,7 @@ from audition.storage.fetching import verified_folder
 
 class Responder:
     def __init__(self, spec: ServiceSpec, work: Path, cores_lock: Path | None = None) -> None:
-        """`work` is where artifacts are copied to, if they are not on this disk.
+        """Load the models. Artifacts that are not on this disk are copied into `work`.
 
         Services with the same `cores_lock` take turns at the CPU.
         """
@@ -47,7 +47,7 @@ class Responder:
         return self.engine.alive
 
     async def reply(self, order: Order, caller: str = "") -> Reply:
-        """`caller` keeps one caller's cached prompts from another's."""
+        """Answer a request. Cached prompts are shared only between requests of one `caller`."""
         prompt, params = await self._prompt(order), order.params(self._params)
         ending = self._ending.also_at(order.stop)
         candidates = Candidates(self.engine, self._vocabulary, ending, params, caller)
@@ -81,7 +81,7 @@ class Responder:
 
 
 def ranking(texts: Sequence[str], scores: Sequence[float]) -> list[int]:
-    """The candidates' indices, best first. A blank one may score well, but never beats another."""
+    """Return the candidates' indices, best first. A blank one comes last, whatever its score."""
     if not all(map(math.isfinite, scores)):
         raise PermanentError(
             "weights_not_finite",
@@ -92,7 +92,7 @@ def ranking(texts: Sequence[str], scores: Sequence[float]) -> list[int]:
 
 
 def _as_written(text: str, vocabulary: Vocabulary, budget: int) -> Prompt:
-    """A prompt that its caller has formatted, so its control tokens are read as such."""
+    """Encode a prompt that the caller has formatted, and read its control tokens as such."""
     if len(text) <= budget * MAX_CHARACTERS_PER_TOKEN:
         ids = vocabulary.opened(vocabulary.encode(text)) or vocabulary.encode("\n")
         if len(ids) <= budget:

@@ -10,13 +10,13 @@ from torch.nn.utils.rnn import pad_sequence
 from audition.checkpoint.checking.labels import OPEN_TURN, Labels
 from audition.checkpoint.reading.architecture import context_length
 from audition.prompting.chat import ChatRequest
+from audition.prompting.order import Order
 from audition.prompting.prompt import reward_inputs
 from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
 from audition.serving import rope
 from audition.serving.attention import Branches, Piece, Tail, Tensor
 from audition.serving.networks import Network, shared_network
-from audition.serving.order import Order
 from audition.serving.prefixes import Prefixes, common_length
 from audition.serving.prepacking import prepack
 
@@ -31,7 +31,7 @@ class RewardModel:
     def __init__(
         self, model: Any, vocabulary: Vocabulary, renderer: Renderer, cache_bytes: int = 0
     ) -> None:
-        """`cache_bytes` is for the KV of recent contexts, if the model is causal."""
+        """Prepare the model. A causal one keeps up to `cache_bytes` of recent contexts' KV."""
         if getattr(model.config, OPEN_TURN, False):
             renderer = replace(renderer, template=None)  # Its prompt, and then the bare reply.
         self._model, self._vocabulary, self._renderer = model, vocabulary, renderer
@@ -44,10 +44,6 @@ class RewardModel:
         # RoBERTa's kind counts positions from just after the padding id.
         reserved = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", -1) + 1
         self._limit = min(positions - reserved, vocabulary.max_length, MAX_REWARD_TOKENS)
-
-    @property
-    def shares_context(self) -> bool:
-        return self._network is not None
 
     @torch.inference_mode()
     def score(
@@ -95,7 +91,7 @@ class RewardModel:
         return torch.cat(logits).float()
 
     def _to_last_real_token(self, ids: list[int]) -> list[int]:
-        """A causal classifier's verdict is read at the last token that is not padding."""
+        """Drop trailing padding, since a causal classifier is read at its last real token."""
         end = len(ids)
         while end > 1 and ids[end - 1] == self._model.config.pad_token_id:
             end -= 1

@@ -24,7 +24,7 @@ def forget_between_passes(model: torch.nn.Module) -> None:
 
 
 def _reset(rotary: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """transformers restores the original frequencies when it meets a short text."""
+    """Show the rope a short text, which makes transformers restore the original frequencies."""
     if "position_ids" in kwargs:
         rotary.forward(*args, **kwargs | {"position_ids": _start(kwargs["position_ids"])})
     else:

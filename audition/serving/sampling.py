@@ -9,7 +9,7 @@ Tensor = torch.Tensor
 
 
 def sample(logits: Tensor, generated: Tensor, draws: Tensor, params: GenerationParams) -> Tensor:
-    """A token for each row, given the row's tokens so far and a uniform draw from [0, 1)."""
+    """Pick a token for each row, given the row's tokens so far and a uniform draw from [0, 1)."""
     logits = _penalised(logits, generated, params)
     if params.temperature < GREEDY_BELOW or params.top_k == 1:
         return logits.argmax(-1)

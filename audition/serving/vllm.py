@@ -1,14 +1,12 @@
 """vLLM as the engine: a child process on loopback, asked over its OpenAI protocol."""
 
 import asyncio
-import contextlib
 import hashlib
 import os
 import re
 import subprocess
 import sys
 import threading
-import time
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -16,10 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-import aiohttp
 import httpx
 import msgspec
-import psutil
 
 from audition.base.errors import (
     AuditionError,
@@ -28,7 +24,8 @@ from audition.base.errors import (
     TransientError,
     summary,
 )
-from audition.base.processes import LOOPBACK, bind_loopback, stop_all
+from audition.base.polling import answers, wait_until
+from audition.base.processes import LOOPBACK, bind_loopback, stop_tree
 from audition.serving.completion import GREEDY_BELOW, Completion, Ending, overflowed
 from audition.serving.posting import Poster
 from audition.serving.spec import ServiceSpec
@@ -51,7 +48,7 @@ _ENVIRONMENT = {
 }
 
 
-# Only what is read. Most of an answer is not, such as each choice's copy of the prompt.
+# These hold only the fields that are read, and skip the rest, such as each copy of the prompt.
 class _Logprobs(msgspec.Struct):
     token_logprobs: list[float]
 
@@ -114,22 +111,21 @@ def request_body(
 
 class VllmEngine:
     def __init__(self, spec: ServiceSpec, folder: Path) -> None:
-        """Returns once vLLM has loaded the model. The deploy keeps the deadline for that."""
+        """Start vLLM and wait until it has loaded the model. The deploy keeps the deadline."""
         self._errors: deque[str] = deque(maxlen=50)
         self._worker = ThreadPoolExecutor(1, "reward")
         with bind_loopback() as listener:
             port = listener.getsockname()[1]
-        self._url = f"http://{LOOPBACK}:{port}"
-        self._poster = Poster(f"{self._url}/v1/completions")
+        url = f"http://{LOOPBACK}:{port}"
+        self._poster = Poster(f"{url}/v1/completions")
         self._child = _started(command(spec, folder, port))
         self._relay = threading.Thread(target=self._relay_output, name="vllm", daemon=True)
         self._relay.start()
         # Sets `returncode`. Polling for it would cost each request a system call.
         threading.Thread(target=self._child.wait, name="vllm-end", daemon=True).start()
-        while not self._answers():
-            if not self.alive:
-                raise self._failed_start()
-            time.sleep(0.5)
+        wait_until(lambda: not self.alive or answers(f"{url}/health"), every=0.5)
+        if not self.alive:
+            raise self._failed_start()
 
     @property
     def alive(self) -> bool:
@@ -152,14 +148,15 @@ class VllmEngine:
     ) -> list[Completion]:
         body = request_body(prompt, params, seed, ending, caller)
         try:
-            status, answer = await self._poster.post(msgspec.json.encode(body))
+            response = await self._poster.post(msgspec.json.encode(body))
+            status, answer = response.status_code, response.content
             if status >= 400:
                 if b"not JSON compliant" in answer:
                     raise overflowed()
                 raise _failed(f"HTTP {status}, {answer[:300].decode(errors='replace')}")
             choices = msgspec.json.decode(answer, type=_Answer).choices
             completions = [_completion(c, ending) for c in sorted(choices, key=lambda c: c.index)]
-        except (aiohttp.ClientError, msgspec.DecodeError, LookupError, ValueError) as error:
+        except (httpx.HTTPError, msgspec.DecodeError, LookupError, ValueError) as error:
             raise _failed(summary(error)) from None
         # It ignores fields that it does not know.
         if len(completions) != body["n"]:
@@ -172,16 +169,8 @@ class VllmEngine:
     def close(self) -> None:
         self._worker.shutdown(wait=False, cancel_futures=True)
         if self.alive:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                child = psutil.Process(self._child.pid)
-                stop_all([child, *child.children(recursive=True)])
+            stop_tree(self._child.pid)
         self._child.wait()
-
-    def _answers(self) -> bool:
-        try:
-            return httpx.get(f"{self._url}/health", trust_env=False).status_code == 200
-        except httpx.HTTPError:
-            return False
 
     def _relay_output(self) -> None:
         assert self._child.stdout
@@ -192,7 +181,8 @@ class VllmEngine:
                     self._errors.append(found[0][:600])
 
     def _failed_start(self) -> AuditionError:
-        if _NO_MEMORY.search(said := self.last_words()):
+        said = self.last_words()
+        if _NO_MEMORY.search(said):
             return PlatformError(
                 "out_of_memory",
                 f"The model does not fit its GPUs. {said}",
@@ -207,7 +197,7 @@ class VllmEngine:
 
 
 def _completion(choice: _Choice, ending: Ending) -> Completion:
-    """From the ids, so that a reply is decoded and cut as the other engine would."""
+    """Decode a choice from its ids, so that the reply is cut as the torch engine would cut it."""
     ids, logprobs = choice.token_ids, choice.logprobs.token_logprobs
 
     def after(count: int) -> Completion | None:

@@ -42,7 +42,7 @@ from audition.tasks.stage import explained
 
 
 def provision(installation: Installation) -> Iterator[str]:
-    """Says what it has done, step by step. Every step can be repeated."""
+    """Set the installation up, and yield a line for each step. Every step can be repeated."""
     home, cluster = Home.locate(), installation.kubernetes
     database = Database.of(home)
     _refuse_without_servers(database, cluster)
@@ -63,17 +63,16 @@ def provision(installation: Installation) -> Iterator[str]:
 
 
 def _refuse_without_servers(database: Database, cluster: ClusterSettings | None) -> None:
-    if cluster and (here := os.environ.get("AUDITION_NAMESPACE", "")) not in (
-        "",
-        cluster.namespace,
-    ):
+    here = os.environ.get("AUDITION_NAMESPACE")
+    if cluster and here and here != cluster.namespace:
         raise RefusedError(
             "invalid_field",
             f"`kubernetes.namespace` is {cluster.namespace}, and the workers are in the "
             f"namespace {here}.",
             "Give the same one in setup.yaml and in kustomization.yaml.",
         )
-    if not (url := os.environ.get("PREFECT_API_URL")):
+    url = os.environ.get("PREFECT_API_URL")
+    if not url:
         raise RefusedError(
             "prefect_unavailable",
             "Setting up needs a Prefect server, and PREFECT_API_URL is not set.",
@@ -108,7 +107,7 @@ def _set_up_storage(section: StorageSection) -> str:
 
 
 def _save_settings(installation: Installation) -> str:
-    """A setting that the file leaves out keeps its value, unless it is one of `kubernetes`."""
+    """Save the blocks. A setting that the file omits keeps its value, except in `kubernetes`."""
     sections: dict[Any, BaseModel | None] = {
         DeployPolicy: installation.policy,
         EvaluationSettings: installation.evaluation,
@@ -135,7 +134,7 @@ def _save_settings(installation: Installation) -> str:
 def _set_up_pools(cluster: ClusterSettings) -> Iterator[str]:
     with get_client(sync_client=True) as client:
         for name, template in pool_templates(cluster).items():
-            # None on the CPU pool: its deploys would fill it, waiting for its other runs.
+            # The CPU pool has no limit: deploys would fill it while they wait for its other runs.
             limit = cluster.convert.at_once if name == GPU_POOL else None
             try:
                 kind = client.read_work_pool(name).type

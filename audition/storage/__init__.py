@@ -1,4 +1,4 @@
-"""Where artifacts are kept."""
+"""Artifact stores, in a folder or an S3 bucket, and the manifest that lists an artifact."""
 
 from audition.storage.folder import FolderStore
 from audition.storage.manifest import Manifest, StoredFile

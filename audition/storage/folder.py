@@ -15,7 +15,7 @@ class FolderStore:
     server = None
 
     def __init__(self, root: Path) -> None:
-        self._root = root
+        self._root, self.root_uri = root, root.as_uri().removesuffix("/")
 
     def put(self, prefix: str, file: Path) -> None:
         folder = self._folder(prefix)
@@ -66,7 +66,7 @@ def folder_of(uri: str) -> Path:
 
 
 def last_written(folder: Path) -> datetime:
-    """Now, if something in it is changing under this very look."""
+    """Return when anything in the folder last changed: now, if a file vanishes meanwhile."""
     try:
         newest = max(path.lstat().st_mtime for path in (folder, *folder.rglob("*")))
     except FileNotFoundError:

@@ -43,7 +43,7 @@ class Manifest(BaseModel):
 
 
 def is_complete(store: Store, prefix: str) -> bool:
-    """Whether the manifest is there, with every file at its size. Hashes are a service's job."""
+    """Whether the manifest is there, with every file at its size. Hashes are not checked."""
     manifest = _parsed(store.read(prefix, MANIFEST))
     sizes = store.sizes(prefix)
     return manifest is not None and all(sizes.get(f.name) == f.size for f in manifest.files)
@@ -54,16 +54,17 @@ def verify(folder: Path, uri: str | None = None) -> None:
     files = listed_files(folder)
     damaged = [file.name for file in files if not file.is_in(folder)] if files else [MANIFEST]
     if damaged:
+        uri = uri or folder.as_uri()
         raise PermanentError(
             "artifact_corrupt",
-            f"The stored files in {uri or folder.as_uri()}/ are missing or damaged: "
-            f"{listed(damaged)}.",
+            f"The stored files in {uri}/ are missing or damaged: {listed(damaged)}.",
             "Redeploy, which converts the model again.",
+            subject=uri,
         )
 
 
 def listed_files(folder: Path) -> list[StoredFile]:
-    """None at all if the folder has no manifest that can be read."""
+    """Return the files in the folder's manifest, or none if it has no readable manifest."""
     path = folder / MANIFEST
     manifest = _parsed(path.read_bytes() if path.is_file() else None)
     return manifest.files if manifest else []

@@ -33,14 +33,14 @@ _TRANSFER = TransferConfig(
     preferred_transfer_client="classic",
 )
 _NO_BUCKET = ("NoSuchBucket", "404")
-_ABSENT = (*_NO_BUCKET, "NoSuchKey", "NoSuchUpload")
-# What no retry will cure.
+_ABSENT = (*_NO_BUCKET, "NoSuchKey", "NoSuchUpload", "InvalidRange")
+# No retry will cure these.
 _DENIED_STATUSES = (301, 401, 403)
 _DENIED_CODES = ("AuthorizationHeaderMalformed", "BucketAlreadyExists", "InvalidBucketName")
 
 
 def s3_client(session: Any, **parameters: Any) -> Any:
-    """`session` is boto3's, and `parameters` are those of its `client`."""
+    """Make an S3 client from a boto3 session. `parameters` go to its `client` method."""
     # Several stores other than AWS's refuse the checksums that boto3 adds of its own accord.
     checksums = "when_required" if parameters.get("endpoint_url") else "when_supported"
     config = Config(
@@ -58,29 +58,24 @@ def s3_client(session: Any, **parameters: Any) -> Any:
 class S3Store:
     def __init__(self, client: Any, bucket: str, root: str = "") -> None:
         self._s3, self._bucket, self._root = client, bucket, f"{root}/" if root else ""
-
-    @property
-    def server(self) -> str:
-        return str(self._s3.meta.endpoint_url)
+        self.server = str(client.meta.endpoint_url)
+        self.root_uri = f"s3://{bucket}/{root}".removesuffix("/")
 
     def put(self, prefix: str, file: Path) -> None:
         with self._translated():
-            with _unless(_NO_BUCKET):
+            with _ignoring(_NO_BUCKET):
                 return self._upload(file, self._key(prefix, file.name))
             self.create_bucket()
             return self._upload(file, self._key(prefix, file.name))
 
     def read(self, prefix: str, name: str) -> bytes | None:
-        with self._translated(), _unless(_ABSENT):
-            found = self._s3.get_object(Bucket=self._bucket, Key=self._key(prefix, name))
-            return bytes(found["Body"].read())
-        return None
+        return self._get(self._key(prefix, name))
 
     def sizes(self, prefix: str) -> Mapping[str, int]:
         return {name: size for name, (size, _) in self.versions(prefix).items()}
 
     def versions(self, prefix: str) -> Mapping[str, tuple[int, str]]:
-        """Each file's size and ETag."""
+        """Return the size and ETag of each file under a prefix, by name."""
         start = self._key(prefix)
         with self._translated():
             return {
@@ -90,22 +85,21 @@ class S3Store:
             }
 
     def read_part(self, prefix: str, name: str, start: int, end: int) -> bytes | None:
-        with self._translated(), _unless((*_ABSENT, "InvalidRange")):
-            key, part = self._key(prefix, name), f"bytes={start}-{end - 1}"
-            found = self._s3.get_object(Bucket=self._bucket, Key=key, Range=part)
-            return bytes(found["Body"].read())
-        return None
+        return self._get(self._key(prefix, name), Range=f"bytes={start}-{end - 1}")
 
-    def download(self, prefix: str, name: str, path: Path, progress: Callable[[int], None]) -> None:
-        """`progress` hears of the bytes so far. A file that is absent is not written."""
+    def download(
+        self, prefix: str, name: str, path: Path, progress: Callable[[int], None] = lambda _: None
+    ) -> None:
+        """Copy a file to `path`, if it exists. `progress` is told the bytes so far."""
         done, lock = 0, threading.Lock()
 
         def advance(more: int) -> None:
             nonlocal done
             with lock:
-                progress(done := done + more)
+                done += more
+                progress(done)
 
-        with self._translated(), _unless(_ABSENT):
+        with self._translated(), _ignoring(_ABSENT):
             key = self._key(prefix, name)
             self._s3.download_file(self._bucket, key, str(path), Callback=advance, Config=_TRANSFER)
 
@@ -122,13 +116,13 @@ class S3Store:
         start = self._key(prefix)
         with self._translated():
             # First, so that a delete which is cut short leaves no artifact.
-            with _unless(_ABSENT):
+            with _ignoring(_ABSENT):
                 self._s3.delete_object(Bucket=self._bucket, Key=start + MANIFEST)
             # Unfinished uploads are not listed as keys, and are paid for until they are aborted.
             # MinIO finds them by a whole key or by none, never by a prefix.
             for page in self._pages("list_multipart_uploads", "Uploads"):
                 for upload in (each for each in page if each["Key"].startswith(start)):
-                    with _unless(_ABSENT):
+                    with _ignoring(_ABSENT):
                         self._s3.abort_multipart_upload(
                             Bucket=self._bucket, Key=upload["Key"], UploadId=upload["UploadId"]
                         )
@@ -136,11 +130,11 @@ class S3Store:
                 self._delete_keys([each["Key"] for each in page])
 
     def uri(self, prefix: str) -> str:
-        return f"s3://{self._bucket}/{self._key(prefix).removesuffix('/')}"
+        return f"{self.root_uri}/{checked_prefix(prefix)}"
 
     def prefix_of(self, uri: str) -> str | None:
-        """None for a URI that is not within this store."""
-        root = f"s3://{self._bucket}/{self._root}"
+        """Return the prefix that a URI names, or None if it is not within this store."""
+        root = f"{self.root_uri}/"
         return uri.removeprefix(root) if uri.startswith(root) else None
 
     def fetch(self, prefix: str, folder: Path) -> None:
@@ -151,7 +145,7 @@ class S3Store:
         def fetched(file: StoredFile) -> bool:
             if file.is_in(folder):
                 return True
-            self.download(prefix, file.name, folder / file.name, lambda done: None)
+            self.download(prefix, file.name, folder / file.name)
             return file.is_in(folder)
 
         with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
@@ -160,17 +154,24 @@ class S3Store:
             verify(folder, self.uri(prefix))
 
     def create_bucket(self) -> bool:
-        """Says whether it was missing."""
+        """Create the bucket unless it exists. Returns whether it was missing."""
         with self._translated():
-            with _unless(_NO_BUCKET):
+            with _ignoring(_NO_BUCKET):
                 self._s3.head_bucket(Bucket=self._bucket)
                 return False
             region, where = self._s3.meta.region_name, {}
             if region not in (None, "us-east-1", "aws-global", "auto"):
                 where = {"CreateBucketConfiguration": {"LocationConstraint": region}}
-            with _unless(("BucketAlreadyOwnedByYou",)):
+            with _ignoring(("BucketAlreadyOwnedByYou",)):
                 self._s3.create_bucket(Bucket=self._bucket, **where)
             return True
+
+    def _get(self, key: str, **options: str) -> bytes | None:
+        with self._translated(), _ignoring(_ABSENT):
+            return bytes(
+                self._s3.get_object(Bucket=self._bucket, Key=key, **options)["Body"].read()
+            )
+        return None
 
     def _upload(self, file: Path, key: str) -> None:
         with create_transfer_manager(self._s3, _TRANSFER) as transfers:
@@ -184,7 +185,7 @@ class S3Store:
             raise self._error(reason, denied=failed[0]["Code"] == "AccessDenied")
 
     def _pages(self, operation: str, field: str, **query: str) -> Iterator[list[dict[str, Any]]]:
-        with _unless(_NO_BUCKET):
+        with _ignoring(_NO_BUCKET):
             for page in self._s3.get_paginator(operation).paginate(Bucket=self._bucket, **query):
                 if page.get(field):
                     yield page[field]
@@ -206,7 +207,7 @@ class S3Store:
             raise self._error(summary(error), denied=denied) from None
 
     def _error(self, reason: str, *, denied: bool) -> PlatformError | TransientError:
-        bucket = f"The bucket {self._bucket} at {self._s3.meta.endpoint_url}"
+        bucket = f"The bucket {self._bucket} at {self.server}"
         if denied:
             return PlatformError(
                 "storage_denied",
@@ -221,7 +222,7 @@ class S3Store:
 
 
 @contextmanager
-def _unless(codes: tuple[str, ...]) -> Iterator[None]:
+def _ignoring(codes: tuple[str, ...]) -> Iterator[None]:
     try:
         yield
     except ClientError as error:

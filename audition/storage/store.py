@@ -1,4 +1,4 @@
-"""The artifact store's side of the seam. A prefix is a folder-like name, without a final slash."""
+"""What every artifact store offers. A prefix is a folder-like name, without a final slash."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -9,22 +9,26 @@ from typing import Protocol
 class Store(Protocol):
     @property
     def server(self) -> str | None:
-        """The address that it is reached at. None for a folder."""
+        """The address of the store's server, or None for a folder."""
+
+    @property
+    def root_uri(self) -> str:
+        """The URI that every prefix lies under, without a final slash."""
 
     def put(self, prefix: str, file: Path) -> None:
         """Store `file` under its own name. It appears whole or not at all."""
 
     def read(self, prefix: str, name: str) -> bytes | None:
-        """A small file's content, or None if it is not there."""
+        """Return a small file's content, or None if it is not there."""
 
     def sizes(self, prefix: str) -> Mapping[str, int]:
-        """The files under a prefix, by name."""
+        """Return the size of each file under a prefix, by name."""
 
     def prefixes(self) -> Mapping[str, datetime]:
-        """Each of two parts that has files, or unfinished uploads, and when it was last written."""
+        """Return the last write of each `a/b` prefix that has files or unfinished uploads."""
 
     def delete(self, prefix: str) -> None:
-        """Remove all under a prefix. It is no error if there is nothing."""
+        """Remove everything under a prefix. It is no error if there is nothing."""
 
     def uri(self, prefix: str) -> str: ...
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 from audition.base.home import Home
+from audition.base.naming import ServiceId
 from audition.prompting.chat import ChatRequest
 from audition.runtime import LocalRuntime
 from audition.runtime.caller import ServiceCaller
@@ -65,7 +66,7 @@ def _service(
     shop: Workshop, runtime: LocalRuntime, name: str, **environment: str
 ) -> Iterator[ServiceCaller]:
     # With no cache, every side can have the same prompt.
-    fields = {"submission_id": name, "generation_params": PARAMS, "prefix_cache_mb": 0}
+    fields = {"id": ServiceId(name, 1), "generation_params": PARAMS, "prefix_cache_mb": 0}
     with patch.dict(os.environ, environment):
         address = runtime.create(service_spec(shop.artifact.as_uri(), **fields))
     try:
@@ -73,4 +74,4 @@ def _service(
             eventually(service.is_ready)
             yield service
     finally:
-        runtime.delete(name, 1)
+        runtime.delete(ServiceId(name, 1))

@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import aiohttp
+import psutil
 
 from audition.base.home import Home
 from audition.prompting.chat import ChatRequest
@@ -47,11 +48,14 @@ def production(shop: Workshop, rounds: int) -> list[Figure]:
     with shop.scratch() as scratch:
         (scratch / "answer.json").write_text(json.dumps(_answer(vocabulary, prompts)))
         with _service(shop, scratch) as (ours, engine):
-            _load(f"{ours}/chat", chats)
+            (server,) = [
+                p for p in psutil.Process().children() if "audition.serving" in p.cmdline()
+            ]
+            _load(f"{ours}/chat", chats, server)
             we, direct = in_turn(
                 rounds,
-                lambda _: _load(f"{ours}/chat", chats),
-                lambda _: _load(f"{engine}/v1/completions", bodies),
+                lambda _: _load(f"{ours}/chat", chats, server),
+                lambda _: _load(f"{engine}/v1/completions", bodies, server),
             )
     added = [a - b for a, b in zip(we["p50"], direct["p50"], strict=True)]
     return [
@@ -59,6 +63,7 @@ def production(shop: Workshop, rounds: int) -> list[Figure]:
         Figure("The engine directly, p50, ms", direct["p50"]),
         Figure("Added, ms", added, at_most=10),
         Figure(f"Requests a second, from {CALLERS} callers", we["rate"], at_least=200),
+        Figure("Our server's CPU time for each of those, ms", we["cpu"]),
     ]
 
 
@@ -95,10 +100,10 @@ def _service(shop: Workshop, scratch: Path) -> Iterator[tuple[str, str]]:
             eventually(caller.is_ready)
         yield url, (scratch / "url").read_text()
     finally:
-        runtime.delete(spec.submission_id, spec.epoch)
+        runtime.delete(spec.id)
 
 
-def _load(url: str, bodies: list[str]) -> Measures:
+def _load(url: str, bodies: list[str], server: psutil.Process) -> Measures:
     """The latency of one caller alone, then the rate of many. Any answer but 200 ends the run."""
 
     async def caller(http: aiohttp.ClientSession, seconds: float) -> list[float]:
@@ -112,8 +117,10 @@ def _load(url: str, bodies: list[str]) -> Measures:
     async def measure() -> Measures:
         async with aiohttp.ClientSession(raise_for_status=True) as http:
             alone, began = await caller(http, 1), time.perf_counter()
+            spent = sum(server.cpu_times()[:2])
             crowd = await asyncio.gather(*(caller(http, SECONDS) for _ in range(CALLERS)))
             rate = sum(map(len, crowd)) / (time.perf_counter() - began)
-        return {"p50": 1000 * statistics.median(alone), "rate": rate}
+            cpu = (sum(server.cpu_times()[:2]) - spent) / sum(map(len, crowd))
+        return {"p50": 1000 * statistics.median(alone), "rate": rate, "cpu": 1000 * cpu}
 
     return asyncio.run(measure())

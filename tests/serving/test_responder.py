@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from audition.serving.order import Order
+from audition.base.naming import ServiceId
+from audition.prompting.order import Order
 from audition.serving.responder import Responder
 from audition.serving.spec import ServiceSpec
 from audition.submission import GenerationParams
@@ -19,8 +20,8 @@ REQUEST = Order(seed=1).followed_by("User", "Hello")
 
 def reply(uri, formatter="pygmalion", exact=False, **params):
     spec = ServiceSpec(
-        submission_id="m_v1",
-        epoch=1,
+        id=ServiceId("m_v1", 1),
+        installation="0a1b2c3d",
         secret_digest="",
         model_uri=uri,
         reward_uri=None,

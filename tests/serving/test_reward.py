@@ -36,7 +36,7 @@ def test_scores_match_transformers_one_by_one(kind, labels):
     context = RENDERER.render(Conversation.of(REQUEST))
     inputs = [tokenizer().encode(context + candidate) for candidate in CANDIDATES]
     reward = reward_model(kind, labels)
-    assert reward.shares_context == (kind in SHARED_ARCHITECTURES)
+    assert (reward._network is not None) == (kind in SHARED_ARCHITECTURES)
     expected = one_by_one(tiny(kind, labels=labels), inputs)
     assert reward.score(REQUEST, CANDIDATES) == pytest.approx(expected, abs=1e-4)
     assert reward.score(REQUEST, CANDIDATES[:1]) == pytest.approx(expected[:1], abs=1e-4)

@@ -178,9 +178,9 @@ def service(fake, tmp_path):
     )
     runtime = LocalRuntime(Home(tmp_path))
     with ServiceCaller(f"{runtime.create(spec)}/{SECRET}", "m_v1") as caller:
-        eventually(lambda: caller.is_ready() or runtime.trouble("m_v1", 1))
+        eventually(lambda: caller.is_ready() or runtime.trouble(spec.id))
         yield runtime, caller
-    runtime.delete("m_v1", 1)
+    runtime.delete(spec.id)
 
 
 def test_the_server_answers_through_vllm_and_exits_when_that_dies(fake, service):
@@ -191,7 +191,7 @@ def test_the_server_answers_through_vllm_and_exits_when_that_dies(fake, service)
     fake.behave(dies="RuntimeError: CUDA error: an illegal memory access")
     with pytest.raises(TransientError, match="engine_failed"):
         caller.chat(ChatRequest(), timeout=60)
-    failure = eventually(lambda: runtime.trouble("m_v1", 1)).failure
+    failure = eventually(lambda: runtime.trouble(SPEC.id)).failure
     assert (failure.code, "illegal memory access" in failure.message) == ("engine_died", True)
 
 

@@ -12,7 +12,7 @@ from audition.registry import Database, Registry
 from audition.runtime import settings
 from audition.setup.installation import StorageSection, read_installation
 from audition.submission import Submission
-from tests.checkpoint.test_placement import footprint
+from tests.checkpoint.checking.test_placement import footprint
 from tests.support.stack import run_cli
 
 ROOT = Path(__file__).parents[2]

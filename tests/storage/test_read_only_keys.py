@@ -39,11 +39,11 @@ def test_a_service_loads_its_model_with_them(minio, store, keys, tmp_path):
     spec = service_spec(store.uri("key/build"), store=StoreAddress(endpoint_url=minio.url))
     try:
         with ServiceCaller(f"{runtime.create(spec)}/{SECRET}", spec.submission_id) as service:
-            eventually(lambda: service.is_ready() or runtime.trouble("m_v1", spec.epoch), 200)
-            assert runtime.trouble("m_v1", spec.epoch) is None
+            eventually(lambda: service.is_ready() or runtime.trouble(spec.id), 200)
+            assert runtime.trouble(spec.id) is None
             assert service.chat(ChatRequest(), timeout=120).candidates
     finally:
-        runtime.delete(spec.submission_id, spec.epoch)
+        runtime.delete(spec.id)
 
 
 def test_they_change_nothing_and_read_no_training_data(minio, store, keys, tmp_path):

@@ -102,7 +102,9 @@ def test_a_service_gets_the_files_whole_or_is_told_which_is_damaged(store, write
     store.put("key/build", write(b"0123456780"))
     with pytest.raises(PermanentError, match=r"artifact_corrupt.*: weights") as raised:
         verified_folder(uri, store.address, tmp_path / "second")
-    assert uri in raised.value.message  # By which a deploy knows which artifact to rebuild.
+    assert uri in raised.value.message
+    # By this a deploy knows which artifact to rebuild.
+    assert raised.value.failure.exception().subject == uri == f"{store.root_uri}/key/build"
 
 
 def test_a_folder_store_leaves_no_empty_folder(tmp_path, write):

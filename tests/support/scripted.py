@@ -10,10 +10,12 @@ from contextlib import contextmanager
 import uvicorn
 from fastapi import FastAPI, Request, Response
 
+from audition.base.hashing import secret_digest
+from audition.base.naming import ServiceId
 from audition.base.processes import bind_loopback
 from audition.prompting.chat import Reply
 from audition.serving.app import ChatApp
-from audition.serving.spec import ServiceSpec, secret_digest
+from audition.serving.spec import ServiceSpec
 from audition.submission import GenerationParams
 
 SECRET = "svc_" + "5e" * 20
@@ -36,8 +38,8 @@ def served(asgi, listener=None):
 
 def spec_of(submission_id, **fields):
     return ServiceSpec(
-        submission_id=submission_id,
-        epoch=1,
+        id=ServiceId(submission_id, 1),
+        installation="0a1b2c3d",
         secret_digest=secret_digest(SECRET),
         model_uri="",
         reward_uri=None,

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from working import OUTPUT_TOKENS, TOP_K, serve, setup
 
+from audition.base.naming import ServiceId
+from audition.prompting.order import Order
 from audition.serving import networks
 from audition.serving.attention import Branches, Pass
 from audition.serving.completion import Ending
-from audition.serving.order import Order
 from audition.serving.responder import Responder
 from audition.serving.spec import ServiceSpec
 
@@ -32,8 +33,8 @@ def responder_for(
     bare = dict.fromkeys(("memory_template", "prompt_template", "response_template"), "")
     bare["user_template"] = "{message}"
     spec = ServiceSpec(
-        submission_id="bench_v1",
-        epoch=1,
+        id=ServiceId("bench_v1", 1),
+        installation="0a1b2c3d",
         secret_digest="",
         model_uri=Path(model).as_uri(),
         reward_uri=reward and Path(reward).as_uri(),

@@ -1,4 +1,4 @@
-"""What a service is asked for: a chat, with what OpenAI's routes add to one."""
+"""The request that a service takes: a chat, with the fields that OpenAI's routes add."""
 
 from pydantic import Field
 
@@ -15,7 +15,7 @@ class Order(ChatRequest):
     sampling: dict[SamplingField, float] = Field(default_factory=dict)
 
     def params(self, submitted: GenerationParams) -> GenerationParams:
-        """The submission's settings, with this order's changes."""
+        """Return the submission's settings, with this request's changes."""
         if not (self.max_tokens or self.sampling):
             return submitted
         most = min(self.max_tokens or submitted.output_tokens, submitted.output_tokens)

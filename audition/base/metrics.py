@@ -14,13 +14,14 @@ from prometheus_client import (
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from audition.base.disconnects import HUNG_UP
+
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2, 3, 4, 6, 10, 20, 60, 120)
 _METHODS = ("GET", "HEAD", "POST")
-_HUNG_UP = 499
 
 
 class Metrics:
-    """With a registry of its own, so that one process can hold several apps."""
+    """An app's request counts and times, in their own registry: a process may hold two apps."""
 
     def __init__(self, prefix: str) -> None:
         self.registry = own = CollectorRegistry()
@@ -41,13 +42,15 @@ class Metrics:
 
 
 class Measured:
+    """ASGI middleware that counts and times each request."""
+
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app, self._metrics = app, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        metrics, began, status = self._metrics, time.monotonic(), _HUNG_UP
+        metrics, began, status = self._metrics, time.monotonic(), HUNG_UP
 
         async def noting_the_status(message: Message) -> None:
             nonlocal status
@@ -58,7 +61,7 @@ class Measured:
             with metrics.open.track_inprogress():
                 await self._app(scope, receive, noting_the_status)
         finally:
-            # Never the caller's own text, each of which would be a series for ever.
+            # Labels are never the caller's own text: each new value would be a series for ever.
             route = getattr(scope.get("route"), "path", "other")
             method = scope["method"] if scope["method"] in _METHODS else "other"
             metrics.requests.labels(method, route, status).inc()
