@@ -7,7 +7,7 @@ marked = -m '$(1)$(if $(QUICK), and not long)'
 given = $(or $($(1)),$(error Give $(1), as in: make $@ $(1)=...))
 
 .PHONY: install demo test test-slow test-browser test-install test-services test-cluster
-.PHONY: test-faults test-upgrade models-table bench lint format lock images
+.PHONY: test-faults test-upgrade docs models-table bench lint format lock images
 
 install: $(INSTALLED)
 
@@ -53,7 +53,11 @@ test-cluster: $(INSTALLED)
 	$(BIN)/pytest tests $(call marked,cluster) --kubeconfig='$(call given,CLUSTER_KUBECONFIG)' \
 		--node-ip='$(call given,CLUSTER_NODE_IP)' --image='$(call given,CLUSTER_IMAGE)' $(ARGS)
 
-# Runs every architecture of tests/conformance, and writes how each fares into docs/models.md.
+# Writes the generated pages of docs/reference from the code. `lint` checks that they are current.
+docs: $(INSTALLED)
+	$(BIN)/python docs/generate.py
+
+# Runs every architecture, and writes how each fares into docs/reference/architectures.md.
 models-table: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/conformance/test_architectures.py --write-table
 
@@ -68,7 +72,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy docs/generate.py
 	$(BIN)/lint-imports
+	$(BIN)/python docs/generate.py --check
 
 format: $(INSTALLED)
 	$(BIN)/ruff format .

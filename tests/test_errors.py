@@ -56,5 +56,6 @@ def test_the_docs_list_exactly_the_codes_that_the_source_raises():
         p for top in ("audition", "flows", "tasks", "blocks") for p in (ROOT / top).rglob("*.py")
     )
     codes = {a or b for path in sources for a, b in raised.findall(path.read_text())}
-    rows = re.findall(r"^\| `([a-z_]+)` \|.+\|.+\|$", (ROOT / "docs/errors.md").read_text(), re.M)
+    page = (ROOT / "docs/reference/errors.md").read_text()
+    rows = re.findall(r"^\| `([a-z_]+)` \|.+\|.+\|$", page, re.M)
     assert sorted(rows) == sorted(codes)

@@ -112,7 +112,7 @@ class FlowPods(Nodes):
 
     image: _Image = Field(description="The flows image.")
     cpu: _Cores = Field(0.25, description="Cores requested; also written as 250m.")
-    memory_gb: _Gigabytes = Field(2, description="Memory for each run; also written as 2Gi.")
+    memory_gb: _Gigabytes = Field(2, description="Memory for each run; also written as 16Gi.")
     annotations: _Annotations = Field(default_factory=dict, description="The pods' annotations.")
 
 

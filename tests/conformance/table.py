@@ -1,11 +1,11 @@
-"""The table in docs/models.md of how each architecture fares."""
+"""The table of how each architecture fares, in docs/reference/architectures.md."""
 
 import re
 from pathlib import Path
 
 from tests.conformance.deploying import VERDICTS, Outcome
 
-PAGE = Path(__file__).parents[2] / "docs" / "models.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "architectures.md"
 
 _START, _END = "<!-- `make models-table` writes from here -->", "<!-- to here -->"
 _HEAD = ["| Outcome | Why | Count | `model_type` |", "|---|---|---|---|"]
