@@ -1,4 +1,4 @@
-"""Files of votes, in CSV, JSONL or JSON, as LMArena spells them. Read a row at a time."""
+"""Reads a file of votes in LMArena's columns (CSV, JSONL or JSON), one row at a time."""
 
 import re
 import unicodedata
@@ -10,15 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from audition.base.errors import RefusedError, listed
-from audition.inputs.row_files import (
-    Header,
-    MalformedError,
-    Row,
-    Unreadable,
-    column_key,
-    decoded,
-    text_rows,
-)
+from audition.inputs.row_files import Header, MalformedError, Row, Unreadable, column_key, text_rows
+from audition.inputs.text import decode_stream, opened
 from audition.records.arena import Winner
 from audition.registry.votes import Outcome
 
@@ -46,38 +39,40 @@ _UNNAMED = ("lacks the name of model_a or model_b", "Name both models, as text."
 
 
 class VoteRow(NamedTuple):
+    """One vote in a file, with the ids by which a repeat of it is recognised."""
+
     line: int
     outcome: Outcome
     vote_id: str
-    """Empty if the row has none."""
+    """The vote's own id, or empty if the row has none."""
     cast: str
-    """Its question, judge and time together, or empty if it lacks one."""
+    """The question, judge and time joined into one key, or empty if the row lacks one of them."""
     question_id: str
     battle_id: str
     first_id: Any
-    """The first of `_IDS` that the file has, as it stands there: a part of its fingerprint."""
+    """The raw value of the first of `_IDS` that the file has. It is part of the fingerprint."""
 
 
 def read_votes(path: Path) -> Iterator[VoteRow]:
     try:
         # A byte that cannot be read matters only in a name, and is refused there, by its line.
-        with path.open("rb") as file, decoded(file, "replace") as text:
+        with opened(path) as file, decode_stream(file, "replace") as text:
             yield from filter(None, map(_vote, text_rows(text, _HEADER)))
-    except OSError as error:
-        raise RefusedError(
-            "file_unreadable", f"Cannot read {path}: {error.strerror}.", "Check the path."
-        ) from None
     except MalformedError as error:
-        message = f"{error.place} of {path.name} {error.fault}. Nothing was imported."
+        message = f"{error.message(path.name)} Nothing was imported."
         raise RefusedError("file_malformed", message, error.fix) from None
 
 
 @lru_cache(maxsize=256)
 def _picker(titles: tuple[str, ...]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    """Picks `_COLUMNS`, `_OPTIONAL` and the first of `_IDS` from a row's values and a last None."""
+    """Build a getter of `_COLUMNS`, `_OPTIONAL` and the first of `_IDS` from a row's values.
+
+    The values must end with an extra None, which stands in for every absent column.
+    """
     exact = {title: place for place, title in enumerate(titles)}
     places = {column_key(title): place for title, place in exact.items()}
-    if as_written := exact.keys() >= _REQUIRED:
+    as_written = exact.keys() >= _REQUIRED
+    if as_written:
         places |= exact
     ids = exact if as_written else places
     first_id = next((ids[name] for name in _IDS if name in ids), -1)
@@ -85,7 +80,7 @@ def _picker(titles: tuple[str, ...]) -> Callable[[Sequence[Any]], Sequence[Any]]
 
 
 def _vote(row: Row) -> VoteRow | None:
-    """None for a row that leaves all of `_COLUMNS` blank, as a table's totals or units do."""
+    """Check a row as a vote. Returns None if all of `_COLUMNS` are blank, as in a totals row."""
     if isinstance(row.value, Unreadable):
         raise MalformedError(row.place, row.value.fault, row.value.fix)
     if not isinstance(row.value, dict):
@@ -94,7 +89,8 @@ def _vote(row: Row) -> VoteRow | None:
     a, b, winner, vote_id, row_id, battle_id, question_id, judge, tstamp, first_id = values
     if a == b == winner == "":
         return None
-    if not (isinstance(winner, str) and (side := _WINNERS.get(column_key(winner)))):
+    side = _WINNERS.get(column_key(winner)) if isinstance(winner, str) else None
+    if not side:
         fault = f"has the winner {winner!r:.80}" if winner else "has no winner"
         raise MalformedError(row.place, fault, "Use model_a, model_b, tie or tie (bothbad).")
     if type(a) not in (str, int) or type(b) not in (str, int):
@@ -119,7 +115,9 @@ def _text(value: Any) -> str:
 
 
 def _id(value: Any) -> str:
-    if (text := _text(value)).isalnum() or not text:
+    """Return an id or a time as text, undoing the number formats of spreadsheets."""
+    text = _text(value)
+    if text.isalnum() or not text:
         return text
     if number := _EXPONENT.fullmatch(text):
         if int(number[2]) > min(len(number[1] or ""), _SPREADSHEET_DIGITS - 1):
@@ -130,10 +128,12 @@ def _id(value: Any) -> str:
 
 
 def _cast(question_id: str, judge: str, tstamp: Any) -> str:
-    if not (judge and (time := _id(tstamp))):
+    time = judge and _id(tstamp)
+    if not time:
         return ""
     # Times all have about as many whole digits, so the digits tell them apart in any locale.
-    if (digits := _SEPARATORS.sub("", unicodedata.normalize("NFKC", time))).isdigit():
+    digits = _SEPARATORS.sub("", unicodedata.normalize("NFKC", time))
+    if digits.isdigit():
         time = digits.rstrip("0")
     return f"{question_id}\0{judge}\0{time}"
 

@@ -1,4 +1,4 @@
-"""Checks on a block's values, for the flows and for callers that do not import Prefect."""
+"""Checks a block's saved values, without importing Prefect."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
@@ -12,7 +12,7 @@ T = TypeVar("T", bound=BaseModel)
 
 
 def block_settings(kind: type[T], slug: str, values: Mapping[str, Any]) -> T:
-    """The saved values of a default block, with the built-in defaults for the rest."""
+    """Build settings from a default block's saved values. Absent fields take their defaults."""
     refuse_unknown_fields(slug, values, kind.model_fields)
     try:
         return kind.model_validate(values)
@@ -21,7 +21,7 @@ def block_settings(kind: type[T], slug: str, values: Mapping[str, Any]) -> T:
 
 
 def refuse_unknown_fields(slug: str, given: Iterable[str], known: Iterable[str]) -> None:
-    """Prefect takes any name, and the setting that was meant would keep its old value."""
+    """Refuse misspelt fields. Prefect would accept them, and leave the setting unchanged."""
     names, problems = list(known), []
     for name in sorted(set(given) - {*names, "block_type_slug"}):
         guess = nearest(name, names)

@@ -1,4 +1,4 @@
-"""YAML and JSON, read as their writer meant or refused with the reason."""
+"""Reads a YAML or JSON file of settings. An ambiguous file is refused, with the reason."""
 
 import ast
 import json
@@ -27,7 +27,7 @@ _BOOLEANS = {"true": True, "false": False}
 
 
 def read_fields(path: Path) -> dict[str, Any]:
-    """The file's content as dicts, lists and text. The fields that take numbers parse them."""
+    """Read a file's fields. YAML's numbers stay text, for the fields that take one to parse."""
     document = _parse(read_text(path, MAX_BYTES), path.name)
     if not isinstance(document, dict):
         raise RefusedError(
@@ -60,7 +60,7 @@ def _parse(text: str, name: str) -> Any:
 
 
 def _from_indented_yaml(text: str, name: str) -> Any:
-    """Among spaces, a tab's width decides the nesting. It is the one that gives valid YAML."""
+    """Parse YAML that may be indented with tabs. Every tab width that parses must agree."""
     readings, errors = [], []
     for respaced in dict.fromkeys(_respaced(text, width) for width in _TAB_WIDTHS):
         try:
@@ -80,8 +80,9 @@ def _from_indented_yaml(text: str, name: str) -> Any:
 
 
 def _respaced(text: str, tab_width: int) -> str:
-    """Tabs and no-break spaces as spaces, in indentation and after a key, where YAML has no use
-    for them. In a block of text (`|` or `>`) they could be meant, so such a file is left alone.
+    """Turn tabs and no-break spaces into spaces, in indentation and after a key.
+
+    In a block of text (`|` or `>`) they could be meant, so a file with one is left alone.
     """
     if re.search(r"[|>][+-]?\d?[ \t]*(#.*)?$", text, flags=re.MULTILINE):
         return text
@@ -150,7 +151,7 @@ class _Builder:
 
 
 def _doubt(node: yaml.ScalarNode, rest_of_line: str) -> str | None:
-    """Where YAML would read a value, but probably not the one that was meant."""
+    """Say why YAML would probably misread this value, or return None if it would not."""
     text = node.value
     if node.style is None and text.startswith(("“", "”", "„", "\u2018")):
         return f"has {text:.60} in curly quotes, which YAML takes as part of the text"
@@ -175,17 +176,15 @@ def _mapping(pairs: list[tuple[str, Any]], name: str) -> dict[str, Any]:
 
 
 def bounded(document: Any) -> Any:
+    """Return parsed JSON as it is, or refuse it if it is too deep or has too many values."""
     level, depth, count = [document], 0, 0
     while level:
         count += len(level)
         _within_limits(depth, count)
-        containers = (v.values() if isinstance(v, dict) else v for v in level if _nests(v))
-        level, depth = [item for container in containers for item in container], depth + 1
+        nested = (value for value in level if isinstance(value, dict | list))
+        level = [item for v in nested for item in (v.values() if isinstance(v, dict) else v)]
+        depth += 1
     return document
-
-
-def _nests(value: Any) -> bool:
-    return isinstance(value, dict | list)
 
 
 def _within_limits(depth: int, count: int) -> None:

@@ -1,23 +1,32 @@
-"""Records that people type, and their mistakes as problems with a fix."""
+"""Validates the records that people type, and reports each mistake with a fix."""
 
 import difflib
 import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, TypeVar, get_origin
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from audition.base.errors import Problem, RefusedError, listed
 
 
 def mistake(message: str, fix: str, code: str = "invalid_field") -> PydanticCustomError:
-    """A validator's complaint, carrying its own code and fix."""
+    """Make the error for a validator to raise. `message` follows the field's name."""
     return PydanticCustomError("mistake", "{said}", {"said": message, "fix": fix, "code": code})
 
 
 def spelt(pattern: str, what: str, fix: str) -> AfterValidator:
-    """Holds text to a pattern, and says in words what that is. The text is not repeated."""
+    """Make a validator that requires `pattern`. Its error says `what`, and never the text."""
 
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
@@ -38,6 +47,7 @@ def _encodable(text: str) -> str:
 
 
 Text = Annotated[str, AfterValidator(_encodable)]
+Lowered = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 
 class Typed(BaseModel):
@@ -47,17 +57,44 @@ class Typed(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=()
     )
     foreign_names: ClassVar[Mapping[str, str]] = {}
-    """Other tools' names for settings, each with the fix to show for it."""
+    """Maps other tools' names for settings to the fix to show. See `same_as` and `unsupported`."""
+    blank_texts: ClassVar[tuple[str, ...]] = ()
+    """Texts that leave a field blank, as None does."""
 
     @model_validator(mode="before")
     @classmethod
     def _drop_blanks(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
+        blank = {k for k, v in data.items() if v in cls.blank_texts or v is None}
+        return {k: v for k, v in data.items() if k not in blank or k not in cls.model_fields}
+
+
+class TypedSettings(Typed):
+    """Settings with numbers. Python's `None` is blank, and `true` is not taken for 1."""
+
+    blank_texts = ("None",)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _is_not_a_boolean(cls, value: Any, info: ValidationInfo) -> Any:
+        wanted = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool) and wanted is not bool:
+            raise mistake(f"is {str(value).lower()}", "Give a value, or leave the field out.")
+        return value
 
 
 T = TypeVar("T", bound=Typed)
+
+
+def same_as(field: str, names: str) -> dict[str, str]:
+    """Make `foreign_names` entries that point each of the space-separated `names` to `field`."""
+    return dict.fromkeys(names.split(), f"Did you mean `{field}`?")
+
+
+def unsupported(names: str, instead: str = "Remove it.") -> dict[str, str]:
+    """Make `foreign_names` entries for space-separated `names` that have no field here."""
+    return {name: f"`{name}` is unsupported. {instead}" for name in names.split()}
 
 
 def validated(model: type[T], data: Any) -> T:
@@ -83,7 +120,8 @@ def _problem(model: type[Typed], error: ErrorDetails) -> Problem:
     if error["type"] == "missing":
         return Problem("missing_field", f"`{field}` is required.", f"Add `{field}`.")
     if error["type"] == "extra_forbidden":
-        return Problem("unknown_field", f"`{field}` is not a known field.", _rename(model, parts))
+        fix = _fix_for_unknown(model, parts)
+        return Problem("unknown_field", f"`{field}` is not a known field.", fix)
     reason = error["msg"].removeprefix("Input ").removeprefix("String ").removeprefix("List ")
     if error["type"] == "model_type":
         reason = "should be a mapping of fields"
@@ -96,8 +134,8 @@ def _problem(model: type[Typed], error: ErrorDetails) -> Problem:
     return Problem("invalid_field", f"`{field}` {reason}; it is {error['input']!r:.80}.", fix)
 
 
-def _rename(model: type[Typed], parts: list[str]) -> str:
-    """The fix for another tool's name, or else the nearest field, beside the unknown one first."""
+def _fix_for_unknown(model: type[Typed], parts: list[str]) -> str:
+    """Suggest a fix for an unknown field: another tool's name first, then the nearest field."""
     *parents, word = (part for part in parts if not part.isdigit() or part is parts[-1])
     siblings = {p[-1]: p for p in _paths(model, into_lists=True) if p[:-1] == parents}
     anywhere = {p[-1]: p for p in reversed(list(_paths(model, into_lists=False)))}

@@ -1,4 +1,4 @@
-"""Text files of many rows (JSONL, a JSON array, CSV or TSV), read a row at a time."""
+"""Reads a text file of many rows (JSONL, a JSON array, CSV or TSV), one row at a time."""
 
 import csv
 import io
@@ -23,10 +23,12 @@ _DECODER = json.JSONDecoder(strict=False)
 
 
 class Row(NamedTuple):
+    """One row of a file: the line that it starts on, and its parsed value."""
+
     line: int
     value: Any
     number: int = 0
-    """Set where rows are not one to a line, since a whole array may stand on one."""
+    """Its position in a JSON array, where many rows may share a line. Otherwise 0."""
 
     @property
     def place(self) -> str:
@@ -35,34 +37,36 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Unreadable:
-    """The value of a row that is broken, where the rows after it can still be read."""
+    """Stands in for the value of a broken row, when the rows after it can still be read."""
 
     fault: str
     fix: str
 
 
 class MalformedError(Exception):
-    """A fault past which nothing can be read."""
+    """A fault that ends the reading of a file. `place` is the line or row that has it."""
 
     def __init__(self, place: str, fault: str, fix: str) -> None:
         self.place, self.fault, self.fix = place, fault, fix
 
+    def message(self, file: object) -> str:
+        return f"{self.place} of {file} {self.fault}."
+
 
 @dataclass(frozen=True)
 class Header:
-    """How a table's header is told from the titles above it: it names one set of `columns`."""
+    """Describes a table's header: the first line that names all of one set in `columns`."""
 
     columns: Sequence[frozenset[str]]
     described: str
     fix: str
 
 
-def decoded(file: Any, errors: str) -> io.TextIOWrapper:
-    return io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), errors)
-
-
 def text_rows(text: io.TextIOBase, header: Header | None = None) -> Iterator[Row]:
-    """The content tells the format. A table's rows are dicts by `column_key`, and need `header`."""
+    """Yield the file's rows, in whichever format its content shows.
+
+    A table is read only if `header` is given. Its rows are dicts keyed by `column_key`.
+    """
     above: list[str] = []
     while len(above) < _TITLE_LINES and (line := text.readline(MAX_ROW_LENGTH)):
         bare = line.removeprefix("\ufeff").strip()
@@ -70,7 +74,8 @@ def text_rows(text: io.TextIOBase, header: Header | None = None) -> Iterator[Row
             return chain(_line_rows(above), _spread_rows(text, line, len(above) + 1))
         if bare.startswith("{"):
             return _line_rows(_lines(text, [*above, line]))
-        if header and (delimiter := _delimiter(bare, header)):
+        delimiter = header and _delimiter(bare, header)
+        if header and delimiter:
             return _table_rows(_lines(text, [line], len(above)), len(above), delimiter, header)
         above.append(line)
     if header and any(_line_rows(above)):
@@ -81,6 +86,7 @@ def text_rows(text: io.TextIOBase, header: Header | None = None) -> Iterator[Row
 
 @lru_cache(maxsize=256)
 def column_key(title: str) -> str:
+    """Normalise a column's title, so that `Model A` and `model-a` are both `model_a`."""
     return re.sub(r"[\s_-]+", "_", title.strip().casefold())
 
 
@@ -96,7 +102,8 @@ def _lines(text: io.TextIOBase, read: list[str], before: int = 0) -> Iterator[st
 
 def _line_rows(lines: Iterable[str]) -> Iterator[Row]:
     for number, line in enumerate(lines, 1):
-        if not (line := line.strip()) or line.startswith(_ASIDES):
+        line = line.strip()
+        if not line or line.startswith(_ASIDES):
             continue
         try:
             value = _DECODER.decode(line.removesuffix(","))
@@ -106,7 +113,7 @@ def _line_rows(lines: Iterable[str]) -> Iterator[Row]:
 
 
 def _spread_rows(text: io.TextIOBase, held: str, line: int) -> Iterator[Row]:
-    """The items of an array, or objects of several lines each, without holding the whole file."""
+    """Yield an array's items, or objects that span lines, without holding the whole file."""
     at = open_arrays = 0
     number = 1
     while True:
@@ -176,7 +183,7 @@ def _table_rows(lines: Iterable[str], before: int, delimiter: str, header: Heade
 
 
 def _column_names(titles: list[str], header: Header, line: int) -> list[str]:
-    """Of two other columns with one name, the second gets none."""
+    """Return the columns' keys. A repeated column is refused if it is needed, and else unnamed."""
     names = list(map(column_key, titles))
     for name in sorted(frozenset().union(*header.columns)):
         if names.count(name) > 1:

@@ -1,43 +1,36 @@
-"""Text files, as editors save them and people paste them."""
+"""Opens a user's file and decodes it: UTF-8, UTF-16 or UTF-32, with or without a byte order mark.
 
-import json
+A legacy code page is refused. Its bytes do not say which one it is, and a wrong guess would
+silently change a name or a prompt.
+"""
+
+import io
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from json import detect_encoding
 from pathlib import Path
+from typing import Any
 
 from audition.base.errors import RefusedError
 
 
-def read_text(path: Path, max_bytes: int) -> str:
-    """The file in any Unicode encoding, with any line ending turned into a line feed."""
+@contextmanager
+def opened(path: Path, name: str | None = None) -> Iterator[io.BufferedReader]:
+    """Open a file as bytes, and refuse one that cannot be read. Errors call it `name`, if given."""
     try:
         with path.open("rb") as file:
-            data = file.read(max_bytes + 1)
+            yield file
     except OSError as error:
         raise RefusedError(
-            "file_unreadable", f"Cannot read {path}: {error.strerror}.", "Check the path."
+            "file_unreadable", f"Cannot read {name or path}: {error.strerror}.", "Check the path."
         ) from None
-    if len(data) > max_bytes:
-        raise over_limit(f"{path.name} is larger than {max_bytes >> 20} MiB")
-    return _unfenced(re.sub(r"\r\n?", "\n", _decode(data, path.name)))
 
 
-def _unfenced(text: str) -> str:
-    """Without the Markdown fence of text copied from a chat. Lines keep their numbers."""
-    head, _, rest = text.strip().partition("\n")
-    if head.startswith("```") and rest.endswith("```"):
-        return "\n" * (text[: text.index("```")].count("\n") + 1) + rest.removesuffix("```")
-    return text
-
-
-def over_limit(reason: str) -> RefusedError:
-    return RefusedError(
-        "file_too_large", f"{reason}.", "Check that this is the right file, and keep it short."
-    )
-
-
-def _decode(data: bytes, name: str) -> str:
+def decode_text(data: bytes, name: str) -> str:
+    """Decode the whole content of the file `name`. Line endings stay as they are."""
     try:
-        return data.decode(json.detect_encoding(data))
+        return data.decode(detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise RefusedError(
@@ -46,3 +39,31 @@ def _decode(data: bytes, name: str) -> str:
             "from the bytes.",
             "Save the file as UTF-8.",
         ) from None
+
+
+def decode_stream(file: Any, errors: str) -> io.TextIOWrapper:
+    """Decode a buffered binary file as it is read. `errors` is the codec's error handler."""
+    return io.TextIOWrapper(file, detect_encoding(file.peek(4)[:4]), errors)
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """Read a small text file. Every line ending becomes a line feed."""
+    with opened(path) as file:
+        data = file.read(max_bytes + 1)
+    if len(data) > max_bytes:
+        raise over_limit(f"{path.name} is larger than {max_bytes >> 20} MiB")
+    return _unfenced(re.sub(r"\r\n?", "\n", decode_text(data, path.name)))
+
+
+def over_limit(reason: str) -> RefusedError:
+    return RefusedError(
+        "file_too_large", f"{reason}.", "Check that this is the right file, and keep it short."
+    )
+
+
+def _unfenced(text: str) -> str:
+    """Remove the Markdown fence from text that was copied from a chat. Lines keep their numbers."""
+    head, _, rest = text.strip().partition("\n")
+    if head.startswith("```") and rest.endswith("```"):
+        return "\n" * (text[: text.index("```")].count("\n") + 1) + rest.removesuffix("```")
+    return text

@@ -1,4 +1,4 @@
-"""Files of chat requests, one to a line or in a JSON array."""
+"""Reads a file of chat requests, which stand one to a line or in a JSON array."""
 
 import io
 from pathlib import Path
@@ -18,8 +18,7 @@ def read_requests(path: Path) -> list[ChatRequest]:
         rows = text_rows(io.StringIO(read_text(path, MAX_BYTES)))
         requests = [_request(row, path) for row in rows]
     except MalformedError as error:
-        message = f"{error.place} of {path} {error.fault}."
-        raise RefusedError("file_malformed", message, error.fix) from None
+        raise RefusedError("file_malformed", error.message(path), error.fix) from None
     if not requests:
         raise RefusedError("file_malformed", f"{path} is empty.", _FIX)
     return requests

@@ -1,13 +1,6 @@
-"""Other tools' names for settings, each with the field that means the same, if there is one."""
+"""Other tools' names for sampling settings, each with the fix that a submission gets for it."""
 
-
-def same_as(field: str, names: str) -> dict[str, str]:
-    return dict.fromkeys(names.split(), f"Did you mean `{field}`?")
-
-
-def unsupported(names: str, instead: str = "Remove it.") -> dict[str, str]:
-    return {name: f"`{name}` is unsupported. {instead}" for name in names.split()}
-
+from audition.inputs.fields import same_as, unsupported
 
 _OPENAI = """
     audio echo function_call functions logit_bias logprobs metadata modalities moderation

@@ -1,7 +1,8 @@
-"""Where a model is: a Hub repo id, a pasted Hub URL, a folder or a URI in the store."""
+"""Checks a model's location: a Hub repo id, a pasted Hub URL, a folder or a URI in the store."""
 
 import re
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from audition.inputs.fields import mistake
@@ -14,8 +15,9 @@ _PAGES_WITH_A_REVISION = ("tree", "blob", "resolve", "commit", "commits")
 
 
 def split_hub_url(text: str) -> tuple[str, str | None] | None:
-    """The repo id and the revision in the address of a model's page, or None for other text."""
-    if not (match := _HUB_URL.match(text)):
+    """Return the repo id and revision in the address of a model's page, or None for other text."""
+    match = _HUB_URL.match(text)
+    if not match:
         return None
     parts = [unquote(part) for part in urlsplit(text[match.end() :]).path.split("/") if part]
     if not parts or parts[0] in ("datasets", "spaces", "collections"):
@@ -31,9 +33,27 @@ def split_hub_url(text: str) -> tuple[str, str | None] | None:
     return repo, "/".join(page[1:]) if page[0] == "tree" else page[1]
 
 
+def with_hub_url_split(fields: dict[str, Any], repo: str, revision: str) -> dict[str, Any]:
+    """Take a Hub address that was pasted into the field `repo` apart, into it and `revision`."""
+    text, given = fields.get(repo), fields.get(revision)
+    parts = isinstance(text, str) and split_hub_url(text.strip())
+    if not parts:
+        return fields
+    repo_id, pasted = parts
+    if given in (None, "main"):
+        given = pasted or "main"
+    elif pasted not in (None, "main", given):
+        raise mistake(
+            f"names two revisions: {pasted!r} in `{repo}` and {given!r}",
+            f"Remove `{revision}`, or paste the address without a revision.",
+        )
+    return {**fields, repo: repo_id, revision: given}
+
+
 def checked_location(text: str) -> str:
-    """A repo id, a folder as an absolute path, or an `s3://` URI without a final slash."""
-    if _STORED.fullmatch(uri := text.rstrip("/")):
+    """Accept a repo id, a folder's absolute path or an `s3://` URI, and return it normalised."""
+    uri = text.rstrip("/")
+    if _STORED.fullmatch(uri):
         return uri
     if text.startswith("file://"):
         text = unquote(urlsplit(text).path)
@@ -60,7 +80,7 @@ def is_on_hub(location: str) -> bool:
 
 
 def display_name(location: str) -> str:
-    """What a submission's id is made from."""
+    """Return the repo id or folder name that a submission's id is made from."""
     name = location if is_on_hub(location) else Path(location).name
     # An id that began with a dash would be taken for a command-line option.
     return re.sub(r"^[^A-Za-z0-9]+", "", name) or "model"

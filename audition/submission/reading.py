@@ -1,4 +1,4 @@
-"""From what a user hands over (a repo id, a folder, a file or fields) to a submission."""
+"""Reads what a user hands over (a repo id, a folder, a file or fields) as a submission."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from typing import Any
 from audition.base.errors import RefusedError
 from audition.inputs.document import read_fields
 from audition.inputs.fields import validated
+from audition.inputs.paths import expanded, find_path
 from audition.submission.formatter import PRESETS, Formatter
 from audition.submission.generation import GenerationSettings
 from audition.submission.location import split_hub_url
@@ -24,6 +25,8 @@ _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".gguf", ".pt")
 
 @dataclass(frozen=True)
 class Parsed:
+    """A checked submission, with notes for its author on how it was read."""
+
     submission: Submission
     notes: list[str]
 
@@ -63,7 +66,8 @@ def parse_submission(fields: Mapping[str, Any]) -> Parsed:
         given.pop("model_name", None)
     submission = validated(Submission, given)
     for field in ("formatter", "reward_formatter"):
-        if isinstance(formatter := getattr(submission, field), Formatter):
+        formatter = getattr(submission, field)
+        if isinstance(formatter, Formatter):
             notes += [f"{field}.{oddity}" for oddity in formatter.oddities()]
     return Parsed(submission, notes)
 
@@ -80,7 +84,7 @@ def _refuse_all_but_the_hub(fields: Mapping[str, Any]) -> None:
 
 
 def _fields(source: Source) -> tuple[dict[str, Any], Path]:
-    """The source's fields, and the folder that relative paths in them start from."""
+    """Return the source's fields, and the folder that relative paths in them start from."""
     if isinstance(source, Submission):
         return source.model_dump(), Path.cwd()
     if isinstance(source, Mapping):
@@ -90,7 +94,7 @@ def _fields(source: Source) -> tuple[dict[str, Any], Path]:
             "invalid_repo", f"{source!r:.80} is no source.", "Give a repo id, a path or a dict."
         )
     text = os.fspath(source).strip()
-    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises on "~nobody")
+    path = expanded(text)
     named_as_file = path.suffix.lower() in (".yaml", ".yml", ".json") and "://" not in text
     if not text or _is_dir(path) or not (named_as_file or os.access(path, os.F_OK)):
         return {"model_repo": text}, Path.cwd()
@@ -102,17 +106,12 @@ def _fields(source: Source) -> tuple[dict[str, Any], Path]:
 
 
 def _anchored(location: Any, base: Path, notes: list[str]) -> Any:
-    """A folder's path made absolute, since flows run in another directory."""
-    if not isinstance(location, str | os.PathLike) or not (text := os.fspath(location).strip()):
-        return location
-    for start in (base, Path.cwd()):
-        if _is_dir(path := start / os.path.expanduser(text)):  # noqa: PTH111
-            if isinstance(location, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", text):
-                notes.append(
-                    f"Read {text} as the folder {path}. For the Hub's, write hf.co/{text}."
-                )
-            return os.path.abspath(path)  # noqa: PTH100 (a link keeps the name that it was given)
-    return text
+    """Make a location absolute if it names a folder, and else leave it as it is."""
+    text = os.fspath(location).strip() if isinstance(location, str | os.PathLike) else ""
+    folder = text and find_path(text, base, _is_dir)
+    if folder and isinstance(location, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", text):
+        notes.append(f"Read {text} as the folder {folder}. For the Hub's, write hf.co/{text}.")
+    return folder or text or location
 
 
 def _is_dir(path: Path) -> bool:
@@ -120,6 +119,7 @@ def _is_dir(path: Path) -> bool:
 
 
 def _changed(fields: Any, path: list[str], value: Any) -> dict[str, Any]:
+    """Return `fields` with `value` merged in at `path`. A preset is spelt out first."""
     if isinstance(fields, str) and fields in PRESETS:
         fields = PRESETS[fields].model_dump()
     fields = dict(fields) if isinstance(fields, Mapping) else {}

@@ -1,4 +1,4 @@
-"""The training job, as torchrun starts it on each rank."""
+"""The entry point of a training job, which torchrun starts once for each rank."""
 
 import argparse
 import logging
@@ -14,8 +14,9 @@ from pathlib import Path
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
-from audition.base.errors import AuditionError, redact
-from audition.training.failures import explained
+from audition.base.errors import AuditionError
+from audition.base.redaction import redact
+from audition.training.job.failures import explained
 from audition.training.reports import Reports
 from audition.training.spec import SPEC_VARIABLE, TrainingSpec
 
@@ -33,29 +34,29 @@ def main() -> int:
     except (OSError, KeyError, ValueError) as error:
         parser.error(f"There is no usable spec in --spec or {SPEC_VARIABLE}: {error}")
     reports, is_first = Reports.of(spec), os.environ.get("RANK", "0") == "0"
-    _hush(is_first)
+    _silence_libraries(is_first)
     try:
         if not reports.result():
             if is_first:
                 reports.forget_failure()
-            from audition.training.job import TrainingJob
+            from audition.training.job.run import TrainingJob
 
             node = f"node-{os.environ.get('GROUP_RANK', '0')}"
             TrainingJob(spec, reports, arguments.scratch.resolve() / node).run()
     except Exception as error:
-        _report(error, reports, is_first)
+        _report_failure(error, reports, is_first)
         return 1
     return 0
 
 
-def _hush(is_first: bool) -> None:
-    """The libraries warn on every rank, and bitsandbytes on every step."""
+def _silence_libraries(is_first: bool) -> None:
+    """Silence the libraries, which warn on every rank, and bitsandbytes on every step."""
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING if is_first else logging.CRITICAL)
 
 
-def _report(cause: Exception, reports: Reports, is_first: bool) -> None:
-    """Ranks mostly fail together. One says why, and the first has a head start."""
+def _report_failure(cause: Exception, reports: Reports, is_first: bool) -> None:
+    """Store and print the error, unless another rank has. The first rank has a head start."""
     error = explained(cause)
     if not is_first:
         time.sleep(_HEAD_START_SECONDS)

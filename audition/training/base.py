@@ -1,4 +1,4 @@
-"""The base model: pinned and checked before any GPU is asked for, and fetched by each node."""
+"""Pins and checks the base model before any GPU is asked for, and fetches it on each node."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from audition.base.errors import PermanentError, Problem, RefusedError, listed
 from audition.checkpoint.checking.inspection import Inspection, collecting, inspect
-from audition.checkpoint.reading.config import description_files, without_code_settings
+from audition.checkpoint.reading.config import description_files
 from audition.checkpoint.reading.snapshot import Snapshot, pin, read_json, read_side_file
 from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.recipe import Recipe, Role
@@ -20,11 +20,13 @@ from audition.training.spec import Base
 
 
 def check_base(finetune: Finetune, access: HubAccess) -> Base:
+    """Pin the base model, or refuse it with every reason that it cannot be trained."""
     location = finetune.base_model
     snapshot = pin(location, finetune.revision, access, pinned={})
     role = _role(finetune, snapshot, access)
     found = inspect(snapshot, role, "none", access)
-    if not (recipe := found.recipe):
+    recipe = found.recipe
+    if not recipe:
         raise RefusedError.of(found.problems)
     problems: list[Problem] = []
     own = found.own_format
@@ -58,18 +60,14 @@ def check_base(finetune: Finetune, access: HubAccess) -> Base:
 
 
 def load_vocabulary(base: Base, access: HubAccess) -> Vocabulary:
-    """From the same files that the result gets, and that a service will load."""
-    from audition.checkpoint.repairing.multimodal import text_model
+    """Load the base's tokenizer, from the very files that a service of the result will load."""
+    from audition.checkpoint.repairing.multimodal import text_config
 
     contents = description_files(
         base.side_files, lambda file: read_side_file(file, access), base.tokenizer_changes
     )
     config = next(file for file in base.side_files if file.name == "config.json")
-    settings = read_json(config, access)
-    text = text_model(base.location, settings)
-    contents["config.json"] = json.dumps(
-        text.settings if text else without_code_settings(settings)
-    ).encode()
+    contents["config.json"] = json.dumps(text_config(read_json(config, access))).encode()
     with tempfile.TemporaryDirectory() as folder:
         for name, data in contents.items():
             Path(folder, name).write_bytes(data)
@@ -77,7 +75,7 @@ def load_vocabulary(base: Base, access: HubAccess) -> Vocabulary:
 
 
 def fetch_base(base: Base, access: HubAccess, scratch: Path) -> Path:
-    """The base as a deploy would store it, so that no loader meets a pickle or a repo's code."""
+    """Fetch the base as a deploy would store it, so no loader meets a pickle or a repo's code."""
     from audition.checkpoint.quantizing.direct import DirectConversion
 
     folder, work = scratch / f"base-{base.key}", scratch / "fetching"
@@ -99,7 +97,7 @@ def fetch_base(base: Base, access: HubAccess, scratch: Path) -> Path:
 
 
 def _role(finetune: Finetune, snapshot: Snapshot, access: HubAccess) -> Role:
-    """A reward model may start from a language model, or from an earlier reward model."""
+    """Tell whether the base is a language model or, for `reward`, an earlier reward model."""
     file = (snapshot.base or snapshot).side_files.get("config.json")
     if finetune.objective != "reward" or not file:
         return "model"
@@ -153,18 +151,15 @@ def _refuse_no_classifier(finetune: Finetune, recipe: Recipe) -> None:
 
 
 def _refuse_unknown_targets(finetune: Finetune, recipe: Recipe) -> None:
+    from audition.checkpoint.reading.experts import names_router
+
     targets = finetune.lora.target_modules or ()
-    modules = [
-        name.removesuffix(".weight")
-        for tensor in recipe.tensors
-        for name in (tensor.name, tensor.loads_as)
-        if len(tensor.shape) > 1 and re.search(r"\.\d+\.", name)
-    ]
-    matrices = (t.loads_as for t in recipe.tensors if len(t.shape) == 2)
-    layers = [name.removesuffix(".weight") for name in matrices if re.search(r"\.\d+\.", name)]
+    tensors = [t for t in recipe.tensors if len(t.shape) > 1]
+    modules = _layer_modules(name for t in tensors for name in (t.name, t.loads_as))
+    layers = _layer_modules(t.loads_as for t in tensors if len(t.shape) == 2)
     if any(".experts." in module for module in modules):
+        routed = [module for module in modules if ".experts." in module or names_router(module)]
         # PEFT takes `gate_proj` and `up_proj` to mean the experts too, also where they are stacked.
-        routed = [m for m in modules if re.search(r"\.(experts\.|(gate|router)(\.|$))", m)]
         routed += [m.replace("gate_up", part) for m in routed for part in ("gate", "up")]
         layers = sorted(set(layers) - set(routed))
         if named := [target for target in targets if _is_among(target, routed)]:
@@ -181,6 +176,10 @@ def _refuse_unknown_targets(finetune: Finetune, recipe: Recipe) -> None:
             f"`lora.target_modules` names {listed(unknown)}, which the base's layers lack.",
             f"Choose among {listed(known, 20)}, or leave it out to train them all.",
         )
+
+
+def _layer_modules(weights: Iterable[str]) -> list[str]:
+    return [name.removesuffix(".weight") for name in weights if re.search(r"\.\d+\.", name)]
 
 
 def _is_among(target: str, modules: Iterable[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Rows as tokens. Each reply that is learnt follows the very tokens that a service would send."""
+"""Turns rows into tokens. Each learnt reply follows the very tokens that a service would send."""
 
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -7,7 +7,7 @@ from audition.prompting.chat import ChatRequest, Message
 from audition.prompting.prompt import Prompt, build_prompt, reward_inputs
 from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
-from audition.training.frames import Frame
+from audition.training.data.reply_format import ReplyFormat
 from audition.training.settings import Objective
 from audition.training.shapes import Dialogue, Pair
 
@@ -17,8 +17,8 @@ Example = dict[str, list[int] | list[bool]]
 _JOINT_CHARACTERS = 48
 
 
-class _RememberingVocabulary(Vocabulary):
-    """Building a prompt encodes it once to see that it fits, and once more to keep it."""
+class _CachingVocabulary(Vocabulary):
+    """Caches the last encodings, since building a prompt encodes the same text twice."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__(vocabulary.tokenizer)
@@ -30,6 +30,8 @@ class _RememberingVocabulary(Vocabulary):
 
 @dataclass
 class Encoder:
+    """Turns a dialogue or a pair into the examples that its objective's trainer takes."""
+
     objective: Objective
     renderer: Renderer
     vocabulary: Vocabulary
@@ -37,23 +39,23 @@ class Encoder:
     cut_replies: int = field(default=0, init=False)
 
     def __post_init__(self) -> None:
-        self.vocabulary = _RememberingVocabulary(self.vocabulary)
+        self.vocabulary = _CachingVocabulary(self.vocabulary)
         # Finding the character at which to cut into a message takes a dozen more encodings.
         self.renderer = replace(self.renderer, whole_messages=True)
         self._split = self.vocabulary.thinking.split
-        self._frame = lru_cache(maxsize=1024)(
-            lambda names, thinking: Frame.of(
+        self._format = lru_cache(maxsize=1024)(
+            lambda names, thinking: ReplyFormat.of(
                 self.renderer, self.vocabulary, names, thinking=thinking
             )
         )
 
     def examples(self, row: Dialogue | Pair) -> list[Example]:
         if isinstance(row, Dialogue):
-            return self._dialogue(row)
-        return [self._scored(row) if self.objective == "reward" else self._compared(row)]
+            return self._sft_examples(row)
+        return [self._reward_example(row) if self.objective == "reward" else self._dpo_example(row)]
 
-    def _dialogue(self, row: Dialogue) -> list[Example]:
-        """Turns share an example for as long as each one's prompt continues the last."""
+    def _sft_examples(self, row: Dialogue) -> list[Example]:
+        """Encode a dialogue. Replies share an example while each prompt continues the last."""
         dialogue = row.request
         history = [self._as_history(dialogue, message) for message in dialogue.chat_history]
         sequences: list[tuple[list[int], list[bool]]] = []
@@ -68,15 +70,15 @@ class Encoder:
             sequences.append((prompt + reply, learnt))
         return [{"input_ids": ids, "learnt": learnt} for ids, learnt in sequences]
 
-    def _compared(self, pair: Pair) -> Example:
+    def _dpo_example(self, pair: Pair) -> Example:
         texts = [pair.chosen.strip(), pair.rejected.strip()]
         prompt, (chosen, rejected) = self._prompt_and_replies(pair.request, texts)
         return {"prompt_ids": prompt, "chosen_ids": chosen, "rejected_ids": rejected}
 
-    def _scored(self, pair: Pair) -> Example:
+    def _reward_example(self, pair: Pair) -> Example:
         request = pair.request
         # A candidate is scored as it was generated, before anything trims its leading space.
-        lead = self._frame((request.bot_name, request.user_name), False).gap
+        lead = self._format((request.bot_name, request.user_name), False).gap
         # Nor does a service ever show its reward model a thought.
         texts = [lead + self._split(text)[1].strip() for text in (pair.chosen, pair.rejected)]
         limit = min(self.max_length, self.vocabulary.max_length)
@@ -86,12 +88,12 @@ class Encoder:
     def _prompt_and_replies(
         self, request: ChatRequest, texts: list[str]
     ) -> tuple[list[int], list[list[int]]]:
-        """The prompt gives way to the replies, down to a quarter of the length."""
+        """Encode both within `max_length`. The prompt is cut first, down to a quarter of it."""
         thinks = any(self._split(text)[0].strip() for text in texts)
-        frame = self._frame((request.bot_name, request.user_name), thinks)
+        reply_format = self._format((request.bot_name, request.user_name), thinks)
         prompt = self._prompt(request, self.max_length, thinks)
         joint = prompt.text[-_JOINT_CHARACTERS:]
-        replies = [self.vocabulary.encode_after(joint, frame.around(text)) for text in texts]
+        replies = [self.vocabulary.encode_after(joint, reply_format.around(text)) for text in texts]
         budget = max(self.max_length - max(map(len, replies)), self.max_length // 4)
         if len(prompt.ids) > budget:
             prompt = self._prompt(request, budget, thinks)
@@ -100,12 +102,12 @@ class Encoder:
         return prompt.ids, [reply[:room] for reply in replies]
 
     def _prompt(self, request: ChatRequest, budget: int, thinks: bool) -> Prompt:
-        """A thought is learnt after the prompt that asks for one."""
+        """Build the prompt. If the reply has a thought, it is the prompt that asks for one."""
         renderer = self.renderer.thinking() if thinks else self.renderer
         return build_prompt(request, renderer, self.vocabulary, budget)
 
     def _as_history(self, dialogue: ChatRequest, message: Message) -> Message:
-        """A past thought stays only in the model's own markers, for its template to judge."""
+        """Drop a past reply's thought, unless its markers let the model's template decide."""
         text, own = message.message.strip(), self.vocabulary.thinking.own
         is_own = self.renderer.template and any(markers.closer in text for markers in own)
         if message.sender == dialogue.bot_name and not is_own:

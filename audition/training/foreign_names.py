@@ -1,6 +1,6 @@
-"""The names that transformers, PEFT and TRL have for a fine-tune's settings."""
+"""The trainers' names for settings (transformers, PEFT, TRL), each with the fix to show for it."""
 
-from audition.submission.foreign_names import same_as, unsupported
+from audition.inputs.fields import same_as, unsupported
 
 TRAINING_NAMES = {
     **same_as("base_model", "model model_name_or_path base_model_name_or_path"),

@@ -1,4 +1,4 @@
-"""Where a data set is, and where a result may go."""
+"""Checks where a finetune file says that its data set is, and that its result should go."""
 
 import re
 from urllib.parse import unquote, urlsplit
@@ -13,7 +13,7 @@ _STORE_URI = re.compile(r"s3://[^/\s]+(/(?!\.\.?(/|$))[^/?#\0]+)+")
 
 
 def checked_dataset(text: str) -> str:
-    """A full path, an S3 URI or a Hub data set's id."""
+    """Accept a full path, an S3 URI, or a Hub data set's id or address."""
     if page := _HUB_PAGE.match(text):
         text = urlsplit(text[page.end() :]).path.strip("/")
     if place := _path_or_uri(text):
@@ -28,7 +28,7 @@ def checked_dataset(text: str) -> str:
 
 
 def checked_output(text: str) -> str:
-    """A full path or an S3 URI."""
+    """Accept a full path or an S3 URI."""
     if place := _path_or_uri(text):
         return place
     raise mistake(

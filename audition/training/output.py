@@ -1,4 +1,4 @@
-"""Where the merged model goes. It appears whole or not at all, and never replaces anything."""
+"""Publishes the merged model. It appears whole or not at all, and never replaces anything."""
 
 import errno
 import os
@@ -16,18 +16,19 @@ from audition.training.spec import TrainingSpec, output_uri, work_prefix
 Writer = Callable[[Path], Iterator[Path]]
 """Writes the model's files into a folder, and yields each as it is finished."""
 
-# Among a run's reports: it found the output free, so what lies there now is its own.
+# A run writes this among its reports once it has found the output free: what is there is its own.
 _CLAIM = "output.txt"
 
 
 def refuse_occupied(finetune: Finetune, store: Store, run_id: str | None = None) -> None:
-    """With `run_id`, what an earlier attempt of that run has written does not count."""
+    """Refuse an `output_dir` that is in use or unwritable, unless `run_id` has claimed it."""
     if finetune.output_dir is None or (run_id and store.read(work_prefix(run_id), _CLAIM)):
         return None
     uri = output_uri(finetune, "", store)
     if not is_stored(uri):
         return _refuse_unusable(folder_of(uri))
-    if not (place := Place.within(store, uri)):
+    place = Place.within(store, uri)
+    if not place:
         raise RefusedError(
             "output_unwritable",
             f"{uri} is not within the configured store.",
@@ -37,8 +38,9 @@ def refuse_occupied(finetune: Finetune, store: Store, run_id: str | None = None)
 
 
 def publish(spec: TrainingSpec, write: Writer, work: Place, scratch: Path) -> None:
-    place = Place.at(spec.output_uri, spec.store)
+    """Claim the output among the run's reports in `work`, then write the model to it."""
     if is_stored(spec.output_uri):
+        place = Place.at(spec.output_uri, spec.store)
         if not work.read(_CLAIM):
             _refuse_filled(place)
             work.write(_CLAIM, spec.output_uri)

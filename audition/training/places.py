@@ -1,41 +1,43 @@
-"""A prefix in a store, named by its URI: all that a job and its flow have in common."""
+"""Reads and writes the files under one prefix of a store, as if it were a folder."""
 
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from typing import Any
+from urllib.parse import unquote
 
-from audition.storage import FolderStore, Manifest, Store, StoredFile
 from audition.storage.address import StoreAddress
 from audition.storage.fetching import verified_folder
-from audition.storage.folder import folder_of
-from audition.storage.manifest import MANIFEST, is_complete
+from audition.storage.folder import FolderStore, folder_of
+from audition.storage.manifest import MANIFEST, Manifest, StoredFile, is_complete
+from audition.storage.store import Store
 from audition.submission.location import is_stored
 
-if TYPE_CHECKING:
-    from audition.storage.s3 import S3Store
-
+# Of the manifests written here: a fine-tune's result, data and checkpoints. Users have stored them.
 FORMAT_VERSION = 1
 
 
 class Place:
+    """One prefix of a store. `place / name` is the prefix below it."""
+
     def __init__(self, store: Store, prefix: str) -> None:
         self.store, self.prefix = store, prefix
 
     @classmethod
     def at(cls, uri: str, address: StoreAddress) -> "Place":
-        """With the keys that the environment gives."""
+        """Open the place that a URI names, with the keys that the environment gives."""
         if not is_stored(uri):
             return cls(FolderStore(folder_of(uri).parent), folder_of(uri).name)
-        return cls(_s3_store(uri, address), uri.split("/", 3)[3])
+        return cls(address.bucket(uri), uri.split("/", 3)[3])
 
     @classmethod
     def within(cls, store: Store, uri: str) -> "Place | None":
+        """Open the place that a URI names in `store`, or return None if it lies outside."""
         root = store.uri("x").removesuffix("x")
         if not uri.startswith(root):
             return None
-        return cls(store, uri[len(root) :] if is_stored(uri) else _relative(uri, root))
+        prefix = uri.removeprefix(root)
+        return cls(store, prefix if is_stored(uri) else unquote(prefix))
 
     def __truediv__(self, name: str) -> "Place":
         return Place(self.store, f"{self.prefix}/{name}")
@@ -63,7 +65,7 @@ class Place:
         self.write(MANIFEST, manifest_of(stored, key, role, sources).model_dump_json(indent=2))
 
     def holds(self, key: str) -> bool:
-        """Whether all that was published under this key is there."""
+        """Tell whether everything that was published under this key is there."""
         if not is_complete(self.store, self.prefix):
             return False
         return Manifest.model_validate_json(self.read(MANIFEST) or b"").key == key
@@ -87,20 +89,3 @@ def manifest_of(
         quality=None,
         files=files,
     )
-
-
-def bucket_of(uri: str, address: StoreAddress) -> "S3Store | None":
-    return _s3_store(uri, address) if is_stored(uri) else None
-
-
-def _s3_store(uri: str, address: StoreAddress) -> "S3Store":
-    import boto3
-
-    from audition.storage.s3 import S3Store, s3_client
-
-    client = s3_client(boto3.Session(region_name=address.region), endpoint_url=address.endpoint_url)
-    return S3Store(client, urlsplit(uri).netloc)
-
-
-def _relative(uri: str, root: str) -> str:
-    return folder_of(uri).relative_to(folder_of(root)).as_posix()

@@ -12,12 +12,12 @@ from audition.checkpoint.reading.source import HubAccess
 from audition.prompting.rendering import Renderer
 from audition.submission.location import is_folder
 from audition.training.base import load_vocabulary
+from audition.training.data.files import DataFile, data_files
+from audition.training.data.first_pass import DataSummary, survey, usable_rows
 from audition.training.examples import Encoder, Example
 from audition.training.places import Place
 from audition.training.settings import Finetune
-from audition.training.sources import DataFile, data_files
 from audition.training.spec import Base, Prepared
-from audition.training.survey import DataSummary, survey, usable_rows
 
 TRAIN_FILE, HELD_OUT_FILE = "train.arrow", "held_out.arrow"
 
@@ -44,7 +44,10 @@ def prepare(
     on_rows: Callable[[int], None] = lambda count: None,
     earlier: Prepared | None = None,
 ) -> Prepared:
-    """With `earlier`, make that data again for a resumed run, or refuse if it has changed."""
+    """Tokenize the data set, and publish it at `place`.
+
+    A resumed run gives its `earlier` data, and is refused if the result would differ from that.
+    """
     finetune = finetune.resolved(base.formatter)
     if earlier and earlier.commit:
         finetune = finetune.model_copy(update={"dataset_revision": earlier.commit})
@@ -61,10 +64,8 @@ def prepare(
         renderer = Renderer.of(finetune.chosen_formatter(base.formatter), vocabulary.chat_template)
         encoder = Encoder(finetune.objective, renderer, vocabulary, base.max_length)
         train, held_out = _encode(paths, finetune, found, encoder, folder, on_rows)
-        if (
-            is_folder(finetune.dataset)
-            and _key(finetune, base, data_files(finetune, access)) != key
-        ):
+        files_now = data_files(finetune, access) if is_folder(finetune.dataset) else files
+        if _key(finetune, base, files_now) != key:
             raise PermanentError(
                 "source_changed",
                 f"{finetune.dataset} was changed while it was being prepared.",
@@ -96,7 +97,7 @@ def _not_the_same(message: str) -> RefusedError:
 
 
 class _ExampleFile:
-    """An Arrow stream, which the trainer maps into memory instead of reading it."""
+    """Writes examples in batches to an Arrow stream, which the trainer maps into memory."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.count, self.tokens = path, 0, 0

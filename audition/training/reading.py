@@ -1,4 +1,4 @@
-"""From what a user hands over (a finetune file, or its fields) to checked settings."""
+"""Reads what a user hands over (a finetune file, or its fields) as checked settings."""
 
 import os
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ from typing import Any
 from audition.base.errors import Problem, RefusedError
 from audition.inputs.document import read_fields
 from audition.inputs.fields import validated
+from audition.inputs.paths import absolute, expanded, find_path
 from audition.submission import Submission
 from audition.submission.schema import REVISION_FIELDS
 from audition.training.settings import Finetune
@@ -20,18 +21,19 @@ _LIBRARIES = ("peft", "trl", "bitsandbytes", "datasets", "pyarrow")
 
 
 def read_finetune(source: FinetuneSource) -> Finetune:
-    """Paths come back absolute. In a file they start from its folder, or else from here."""
+    """Read and check the settings. A file's relative paths start from the file's own folder."""
     if isinstance(source, Finetune):
         source = source.model_dump(mode="json")
     if isinstance(source, Mapping):
         fields, start = dict(source), Path.cwd()
     else:
-        path = Path(_expanded(source))
+        path = expanded(source)
         fields, start = read_fields(path), path.parent
     _anchor(fields, ("base_model", "dataset"), start)
-    if (output := _text(fields.get("output_dir"))) and "://" not in output:
-        fields["output_dir"] = _absolute(start, output)
-    if isinstance(submit := fields.get("submit"), bool):
+    output, submit = _text(fields.get("output_dir")), fields.get("submit")
+    if output and "://" not in output:
+        fields["output_dir"] = absolute(output, start)
+    if isinstance(submit, bool):
         fields["submit"] = {} if submit else None
     elif isinstance(submit, Mapping):
         fields["submit"] = dict(submit)
@@ -56,7 +58,8 @@ def refuse_without_extra() -> None:
 
 
 def _submit_problems(fields: Mapping[str, Any]) -> list[Problem]:
-    if not isinstance(submit := fields.get("submit"), dict):
+    submit = fields.get("submit")
+    if not isinstance(submit, dict):
         return []
     result = "reward_repo" if _text(fields.get("objective")).lower() == "reward" else "model_repo"
     try:
@@ -69,18 +72,9 @@ def _submit_problems(fields: Mapping[str, Any]) -> list[Problem]:
 def _anchor(fields: dict[str, Any], names: tuple[str, ...], start: Path) -> None:
     for name in names:
         if text := _text(fields.get(name)):
-            paths = (_absolute(folder, text) for folder in (start, Path.cwd()))
-            fields[name] = next((path for path in paths if os.access(path, os.F_OK)), text)
+            fields[name] = find_path(text, start, os.path.exists) or text
 
 
 def _text(value: object) -> str:
     text = os.fspath(value).strip() if isinstance(value, str | os.PathLike) else ""
     return "" if text == "None" or "\0" in text else text
-
-
-def _absolute(start: Path, path: str) -> str:
-    return os.path.abspath(start / _expanded(path))  # noqa: PTH100 (a link keeps its name)
-
-
-def _expanded(path: str | os.PathLike[str]) -> str:
-    return os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser raises on "~nobody")

@@ -1,4 +1,4 @@
-"""What a training job says of itself. It lies in the store, where a flow can follow it."""
+"""A training job's progress, result and failure, which it writes to the store for its flow."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ from audition.storage import Store
 from audition.training.places import Place
 from audition.training.spec import TrainingSpec
 
-Stage = Literal["loading", "measuring", "training", "merging", "done"]
+TrainingStage = Literal["loading", "measuring", "training", "merging", "done"]
 
 _FAILURE = TypeAdapter(Failure)
 
@@ -21,7 +21,7 @@ class Point(Plain):
 
 
 class Progress(BaseModel):
-    stage: Stage = "loading"
+    stage: TrainingStage = "loading"
     step: int = 0
     steps: int
     curve: list[Point] = Field(default_factory=list)
@@ -31,7 +31,7 @@ class Progress(BaseModel):
 
 
 class Measures(Plain):
-    """On the held-out examples. Only pairs have a margin and an accuracy."""
+    """The model's figures on the held-out examples. Only pairs have a margin and an accuracy."""
 
     loss: float
     margin: float | None = None
@@ -52,12 +52,14 @@ class Result(Plain):
 
 
 class Reports:
+    """Reads and writes the reports of one run."""
+
     def __init__(self, place: Place) -> None:
         self.place = place
 
     @classmethod
     def of(cls, spec: TrainingSpec, store: Store | None = None) -> "Reports":
-        """`store` is the one that the spec was made with. A job has only its environment."""
+        """Open a run's reports: through `store` in a flow, or by the environment in a job."""
         place = Place.within(store, spec.work_uri) if store else None
         return cls(place or Place.at(spec.work_uri, spec.store))
 
@@ -70,7 +72,7 @@ class Reports:
         return Result.model_validate_json(data) if data else None
 
     def failure(self) -> Failure | None:
-        """None also if the job was killed, or could not reach the store to say why."""
+        """Return why the job failed. A job that was killed, or lost the store, leaves none."""
         data = (self.place / "failure").read("failure.json")
         return _FAILURE.validate_json(data) if data else None
 

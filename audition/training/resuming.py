@@ -1,4 +1,4 @@
-"""Whether a fine-tune's settings are those that an unfinished run began with."""
+"""Checks that a resumed fine-tune has the settings that its run began with."""
 
 from audition.base.errors import RefusedError, listed
 from audition.submission.formatter import PRESETS
@@ -11,7 +11,7 @@ _VICUNA_WITHOUT_NAMES = PRESETS["vicuna"].model_copy(update={"memory_template": 
 
 
 def resumed_settings(finetune: Finetune, saved: TrainingSpec) -> Finetune:
-    """`finetune` with the formatter that the run began with. Refuses any change that matters."""
+    """Return `finetune` with the run's own formatter, or refuse if a setting has changed."""
     finetune = finetune.resolved(saved.base.formatter)
     if (finetune.formatter, saved.formatter) == (PRESETS["vicuna"], _VICUNA_WITHOUT_NAMES):
         finetune = finetune.model_copy(update={"formatter": saved.formatter})

@@ -1,6 +1,6 @@
-"""Where a fine-tune's prepared data lies, and its removal. It holds chats, so it goes with the run.
+"""Keeps a fine-tune's prepared data with its run. It holds chats, so it goes when the run ends.
 
-A store may also have data under `finetunes/data/`, which earlier fine-tunes shared.
+A store that was upgraded may also have shared data, under `finetunes/data/`.
 """
 
 import re
@@ -30,7 +30,7 @@ def runs_with_data(store: Store) -> set[str]:
 
 
 def kept_data(data: Prepared, place: Place, access: HubAccess, scratch: Path) -> Prepared | None:
-    """A run's data, if the store still has it. Shared data is copied to the run's own `place`."""
+    """Return a run's data, if the store still has it. Shared data is first copied to `place`."""
     if not place.holds(data.key):
         shared = Place.within(place.store, data.uri)
         if not (shared and shared.holds(data.key)):
@@ -44,7 +44,7 @@ def kept_data(data: Prepared, place: Place, access: HubAccess, scratch: Path) ->
 
 
 def delete_shared_data(store: Store) -> None:
-    """Delete all of it but what an unfinished run has yet to copy: its source may be gone."""
+    """Delete shared data, except what an unfinished run still needs: its source may be gone."""
     keys = {name for name in _folders(store, _SHARED_PREFIX) if re.fullmatch("[0-9a-f]{32}", name)}
     for run_id in _folders(store, RUNS_PREFIX) if keys else ():
         try:
@@ -69,5 +69,5 @@ def _on_disk(place: Place, name: str, access: HubAccess, folder: Path) -> Path:
         return folder_of(place.uri) / name
     bucket = access.store()
     assert bucket, "a store in S3 is a bucket"
-    bucket.download(place.prefix, name, folder / name, lambda done: None)
+    bucket.download(place.prefix, name, folder / name)
     return folder / name

@@ -1,4 +1,4 @@
-"""The shapes that a row may have, each read as the chat request that a service would be sent."""
+"""Reads a row in any published format (ShareGPT, Alpaca, OpenAI …) as a dialogue or a pair."""
 
 import re
 from collections.abc import Mapping
@@ -12,9 +12,9 @@ from audition.inputs.fields import validated
 from audition.inputs.row_files import Unreadable
 from audition.prompting.chat import ChatRequest
 from audition.prompting.thinking import THINK
-from audition.training.marks import is_ruled_out
-from audition.training.prompts import PROMPTS, joined, prompt_turns
-from audition.training.row_fields import (
+from audition.training.data.loss_marks import is_ruled_out
+from audition.training.data.prompts import PROMPTS, joined, prompt_turns
+from audition.training.data.row_fields import (
     Fields,
     RowError,
     checked_list,
@@ -23,9 +23,8 @@ from audition.training.row_fields import (
     is_blank,
     tidied,
 )
-from audition.training.settings import Objective
-from audition.training.transcripts import refuse_rendered, transcript_turns
-from audition.training.turns import (
+from audition.training.data.transcripts import refuse_rendered, transcript_turns
+from audition.training.data.turns import (
     THOUGHTS,
     Turn,
     holds_turns,
@@ -35,6 +34,7 @@ from audition.training.turns import (
     trimmed,
     with_thought,
 )
+from audition.training.settings import Objective
 
 _DIALOGUES = ("messages", "conversations", "conversation", "data", "dialog", "dialogue", "chat")
 _COMPLETIONS = (
@@ -58,13 +58,15 @@ COLUMNS = [
 
 @dataclass(frozen=True)
 class Dialogue:
+    """A conversation to learn from, as the chat request that a service would be sent."""
+
     request: ChatRequest
     learnt: tuple[int, ...]
     """The places in its history of the replies that the loss covers."""
 
     @classmethod
     def of(cls, request: ChatRequest) -> "Dialogue":
-        """With every reply of the bot's learnt."""
+        """Make a dialogue in which all the bot's replies are learnt."""
         turns = enumerate(request.chat_history)
         spoken = (at for at, m in turns if m.sender == request.bot_name and _replies(m.message))
         return cls(request, tuple(spoken))
@@ -72,13 +74,15 @@ class Dialogue:
 
 @dataclass(frozen=True)
 class Pair:
+    """A chat request with two replies, of which the chosen one is preferred."""
+
     request: ChatRequest
     chosen: str
     rejected: str
 
 
-def understood(row: Any, objective: Objective) -> Dialogue | Pair | None:
-    """A dialogue for `sft`, and else a pair. None if the row is sound but teaches nothing."""
+def parse_row(row: Any, objective: Objective) -> Dialogue | Pair | None:
+    """Read a row as a dialogue for `sft`, and else as a pair. None means it teaches nothing."""
     if isinstance(row, Unreadable):
         raise RowError(row.fault, row.fix)
     if not isinstance(row, Mapping):
@@ -126,7 +130,7 @@ def _dialogue(fields: Fields) -> Dialogue | None:
 
 
 def _dialogue_turns(fields: Fields) -> list[Turn] | None:
-    """A list of turns, or a prompt and its completion, whose turns alone are then learnt."""
+    """Read a list of turns, or a prompt and a completion, of which only the latter is learnt."""
     turns, name = _listed_turns(fields), first_name(fields, _COMPLETIONS)
     if not name or (turns and turns[-1].role == "bot"):
         return turns
@@ -144,7 +148,8 @@ def _dialogue_turns(fields: Fields) -> list[Turn] | None:
 def _listed_turns(fields: Fields) -> list[Turn] | None:
     names = [name for name in _DIALOGUES if name in fields]
     for name in names:
-        if isinstance(value := fields[name], list) or str(value).lstrip().startswith("["):
+        value = fields[name]
+        if isinstance(value, list) or str(value).lstrip().startswith("["):
             return read_turns(value, name)
     # Beside a reply, a field such as `data` may be anything.
     if names and not first_name(fields, (*_COMPLETIONS, *_CHOSEN)):
@@ -177,7 +182,8 @@ def _completion(fields: Fields, name: str) -> list[Turn]:
 
 
 def _chosen_dialogue(fields: Fields) -> Dialogue | None:
-    if not (pair := _pair(fields)) or not pair.chosen.strip():
+    pair = _pair(fields)
+    if not pair or not pair.chosen.strip():
         return None
     request = pair.request
     return Dialogue(
@@ -186,7 +192,7 @@ def _chosen_dialogue(fields: Fields) -> Dialogue | None:
 
 
 def _pair(fields: Fields) -> Pair | None:
-    """None if the chosen reply is marked not to be learnt, or either was cut off in its thought."""
+    """Read a pair. Returns None if its chosen reply is masked, or a thought was cut off."""
     (*before, chosen), (*other, rejected) = _chosen_side(fields), _side(fields, _REJECTED)
     is_reply_alone = not other and not first_name(fields, _CHOSEN)
     if trimmed(before) != trimmed(other) and not is_reply_alone:
@@ -198,7 +204,8 @@ def _pair(fields: Fields) -> Pair | None:
         return None
     if "chat_history" in fields:
         return Pair(_own_request(fields), chosen.text, rejected.text)
-    if isinstance(prompt := fields.get("prompt"), Mapping) and not {"role", "messages"} & {*prompt}:
+    prompt = fields.get("prompt")
+    if isinstance(prompt, Mapping) and not {"role", "messages"} & {*prompt}:
         return Pair(_given_request(prompt), chosen.text, rejected.text)
     turns = _pair_prompt(fields, before, chosen)
     if turns is None:
@@ -216,22 +223,28 @@ def _chosen_side(fields: Fields) -> list[Turn]:
 
 
 def _side(fields: Fields, names: tuple[str, ...]) -> list[Turn]:
-    """One of a pair's replies, after the turns that lead up to it, if it repeats them."""
-    if not (name := first_name(fields, names)):
+    """Read one of a pair's replies, after any turns of the prompt that it repeats."""
+    name = first_name(fields, names)
+    if not name:
         raise RowError(f"has no `{names[0]}`")
-    turns: list[Turn] | None
-    if holds_turns(fields[name]):
-        turns = read_turns(fields[name], name)
-    elif not (turns := transcript_turns(text := checked_text(fields[name], f"`{name}`"))):
-        refuse_rendered(text, name)
-        turns = [Turn("bot", text)]
+    turns = (
+        read_turns(fields[name], name) if holds_turns(fields[name]) else _text_side(fields, name)
+    )
     if not turns or turns[-1].role != "bot":
         raise RowError(f"has a `{name}` that does not end with the bot's turn", "Add the reply.")
     return turns
 
 
+def _text_side(fields: Fields, name: str) -> list[Turn]:
+    text = checked_text(fields[name], f"`{name}`")
+    if turns := transcript_turns(text):
+        return turns
+    refuse_rendered(text, name)
+    return [Turn("bot", text)]
+
+
 def _pair_prompt(fields: Fields, repeated: list[Turn], chosen: Turn) -> list[Turn] | None:
-    """The prompt's own fields, the turns that the replies repeat, or both."""
+    """Read a pair's prompt from its own fields, the turns that the replies repeat, or both."""
     name = first_name(fields, PROMPTS)
     # Beside whole conversations, a plain prompt is only one of their turns, or a title.
     if any(turn.role == "user" for turn in repeated) and not (name and holds_turns(fields[name])):
@@ -247,14 +260,14 @@ def _pair_prompt(fields: Fields, repeated: list[Turn], chosen: Turn) -> list[Tur
 
 
 def _refuse_lost_prompt(fields: Fields) -> None:
-    """A null prompt must not be made up of the words that both replies happen to start with."""
+    """Refuse a null prompt, which would else be made from the words that start both replies."""
     has_turns = "chat_history" in fields or _listed_turns(fields)
     if not has_turns and len(_chosen_side(fields)) == 1:
         raise RowError("has no `prompt`", "Add it.")
 
 
 def _split_pair(chosen: str, rejected: str, fields: Fields) -> Pair:
-    """Two texts whose prompt is the words that both start with, as trl reads them."""
+    """Split two texts into the prompt that both start with and their replies, as trl does."""
     shared = commonprefix([f"{chosen} ", f"{rejected} "])  # noqa: RUF071 (they are no paths)
     # One word in common is chance.
     words = re.match(r"\s*\S+\s.*\S(?=\s)", shared, re.DOTALL)
@@ -288,7 +301,7 @@ def _request(turns: list[Turn], fields: Fields) -> ChatRequest:
 
 
 def _own_request(fields: Fields) -> ChatRequest:
-    """Of a row that is itself a chat request."""
+    """Read a row that is itself a chat request."""
     given = {k: v for k, v in fields.items() if k in ChatRequest.model_fields and v != ""}
     history = checked_list(fields["chat_history"], "chat_history")
     return _given_request({**given, "chat_history": history})

@@ -1,4 +1,4 @@
-"""All that a training job is told. It never talks to the registry or to Prefect."""
+"""The spec that tells a training job all it needs, since it has no registry and no Prefect."""
 
 import hashlib
 import math
@@ -32,10 +32,10 @@ class Base(Plain):
     stored_bytes: int
     max_length: int
     side_files: list[SourceFile]
-    """Its config and tokenizer."""
+    """The files of its config and tokenizer."""
     tokenizer_changes: dict[str, Any]
     formatter: FormatterChoice = Formatter()
-    """Of a fine-tune that names none. A stored spec without this field had `pygmalion`."""
+    """The formatter to train in if the fine-tune names none. Absent, it means `pygmalion`."""
     notes: list[str] = Field(default_factory=list)
 
 
@@ -46,7 +46,7 @@ class Prepared(Plain):
     """A hash of the data set's files, and of all that decides how they are prepared."""
     uri: str
     commit: str | None = None
-    """Of a data set on the Hub."""
+    """The data set's commit, if it is on the Hub."""
     rows: int
     train_examples: int
     held_out_examples: int
@@ -61,7 +61,7 @@ class TrainingSpec(Plain):
     base: Base
     data: Prepared
     work_uri: str
-    """Holds the checkpoints and the job's reports."""
+    """Where the checkpoints and the job's reports are stored."""
     output_uri: str
     store: StoreAddress = StoreAddress()
     hub_endpoint: str | None = None
@@ -90,7 +90,7 @@ class TrainingSpec(Plain):
 
     @property
     def role(self) -> Role:
-        """Of the result."""
+        """The role of the trained model."""
         return "reward" if self.finetune.objective == "reward" else "model"
 
     @property
@@ -99,7 +99,7 @@ class TrainingSpec(Plain):
 
     @property
     def sources(self) -> list[dict[str, Any]]:
-        """For the result's manifest, where preflight finds the format to serve it in."""
+        """The sources for the result's manifest, from which preflight reads its prompt format."""
         formatter = self.finetune.model_dump(mode="json", include={"formatter"})
         base = {"base_model": self.base.location, "commits": self.base.commits}
         return [
@@ -116,7 +116,7 @@ class TrainingSpec(Plain):
 
     @property
     def key(self) -> str:
-        """Marks the checkpoints and the output as this run's, with these settings."""
+        """A hash that marks checkpoints and output as made by this run, with these settings."""
         settings = self.finetune.model_dump_json(exclude={"launcher", "checkpoint_steps"})
         identity = (self.run_id, self.base.key, self.data.key, settings)
         return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]

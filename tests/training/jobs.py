@@ -64,7 +64,7 @@ def specified(folder, base, rows, store=None, address=None, access=None, **field
 
 
 def run_here(spec, scratch):
-    from audition.training.job import TrainingJob
+    from audition.training.job.run import TrainingJob
 
     reports = Reports.of(spec)
     TrainingJob(spec, reports, scratch).run()

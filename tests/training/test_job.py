@@ -20,12 +20,12 @@ from audition.storage import FolderStore
 from audition.storage.folder import folder_of
 from audition.storage.manifest import verify
 from audition.submission.formatter import PRESETS
-from audition.training import merging, steps
-from audition.training.failures import explained
-from audition.training.measuring import measure
-from audition.training.ranks import Ranks
+from audition.training.job import merging, step_callback
+from audition.training.job.failures import explained
+from audition.training.job.measuring import measure
+from audition.training.job.ranks import Ranks
+from audition.training.job.trainers import build_trainer
 from audition.training.reports import Reports
-from audition.training.trainers import build_trainer
 from tests.support.models import checked, edit_json, load, logits, save, tiny
 from tests.training.jobs import dialogues, pairs, run_here, specified
 
@@ -239,7 +239,9 @@ def test_dying_in_the_merge_leaves_no_output_and_costs_no_step(
     spec = seven_steps(tmp_path, llama)
     interrupt(monkeypatch, spec, tmp_path / "node", merging, "write_shard", second_shard)
     assert not (tmp_path / "out").exists()
-    monkeypatch.setattr(steps.EachStep, "on_step_begin", lambda *_, **__: pytest.fail("A step"))
+    monkeypatch.setattr(
+        step_callback.StepCallback, "on_step_begin", lambda *_, **__: pytest.fail("A step")
+    )
     assert run_here(spec, tmp_path / "node").resumed_from == 7
     assert same(weights(tmp_path / "out"), undisturbed[1])
 

@@ -9,10 +9,10 @@ from audition.storage import FolderStore
 from audition.submission import parse_submission
 from audition.submission.formatter import PRESETS
 from audition.training import reading
+from audition.training.data.first_pass import survey
 from audition.training.output import refuse_occupied
 from audition.training.reading import read_finetune
 from audition.training.settings import Finetune
-from audition.training.survey import survey
 
 LEAST = {"base_model": "owner/model", "dataset": "owner/chats"}
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -114,8 +114,15 @@ def test_without_the_extra_the_message_says_how_to_get_it(monkeypatch):
 
 
 def test_what_a_flow_imports_brings_in_no_training_library():
-    modules = ("reading", "spec", "reports", "base", "preparing", "output")
-    imports = "; ".join(f"import audition.training.{name}" for name in modules)
+    modules = (
+        "audition.training.reading",
+        "audition.training.spec",
+        "audition.training.reports",
+        "audition.training.base",
+        "audition.training.preparing",
+        "audition.training.output",
+    )
+    imports = "; ".join(f"import {name}" for name in modules)
     code = f"import sys; {imports}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "transformers", "pyarrow", "boto3", "prefect"} & set(loaded)

@@ -7,11 +7,10 @@ from pandas import DataFrame
 from pyarrow.parquet import write_table
 
 from audition.base.errors import RefusedError
-from audition.inputs import row_files
+from audition.training.data.first_pass import MAX_REPORTED, DataSummary, survey, usable_rows
+from audition.training.data.rows import read_rows
 from audition.training.reading import read_finetune
-from audition.training.rows import read_rows
-from audition.training.shapes import understood
-from audition.training.survey import MAX_REPORTED, DataSummary, survey, usable_rows
+from audition.training.shapes import parse_row
 from tests.training.jobs import dialogues, jsonl
 
 ROWS = [{"id": "1", "data": ["Café?", "Yes\u2028😀\n"]}, {"id": "2", "data": ["[a]", "```"]}]
@@ -23,40 +22,6 @@ def surveyed(path, **fields):
     return survey(
         {path.name: path}, read_finetune({"base_model": "o/m", "dataset": path, **fields})
     )
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        LINES.encode(),
-        LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
-        LINES.encode("utf-16"),
-        b"".join(json.dumps(row).encode("utf-8-sig") + b"\n" for row in ROWS),
-        f"```jsonl\n{LINES}```".encode(),
-        gzip.compress(LINES.encode()),
-        f"# By hand\n{LINES}".encode(),
-        f"// By hand\n{json.dumps(ROWS)}".encode(),
-        ARRAY.replace("\n", "\r\n").encode("utf-16"),
-        f"\n```json\n{ARRAY}\n```\n".encode("utf-8-sig"),
-        gzip.compress(ARRAY.encode()),
-        "\n".join(json.dumps(row, indent=2) for row in ROWS).encode(),
-        LINES.replace('"data": [', '"data": [\n').encode(),
-        ARRAY.replace("\n]", ",\n  // No more [yet\n]").encode(),
-    ],
-    ids=range(14),
-)
-def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
-    (path := tmp_path / "rows.txt").write_bytes(content)
-    assert [row for _, row in read_rows(path, path.name)] == ROWS
-
-
-@pytest.mark.parametrize("indent", [None, 1])
-def test_an_array_is_read_across_its_chunks(tmp_path, monkeypatch, indent):
-    monkeypatch.setattr(row_files, "_CHUNK", 7)
-    monkeypatch.setattr(row_files, "MAX_ROW_LENGTH", 200)
-    rows = [{**row, "score": float("inf"), "n": n} for n in range(20) for row in ROWS]
-    (path := tmp_path / "rows").write_text(json.dumps(rows, indent=indent))
-    assert list(read_rows(path, "it")) == [(f"Row {n} of it", r) for n, r in enumerate(rows, 1)]
 
 
 @pytest.mark.parametrize(
@@ -80,7 +45,7 @@ def test_an_array_is_read_across_its_chunks(tmp_path, monkeypatch, indent):
 def test_a_table_that_pandas_wrote_means_what_its_rows_did(tmp_path, row, above, options):
     (path := tmp_path / "rows").write_bytes((above + DataFrame([row]).to_csv(**options)).encode())
     ((_, cells),) = read_rows(path, "it")
-    assert understood(cells, "sft") == understood(row, "sft") is not None
+    assert parse_row(cells, "sft") == parse_row(row, "sft") is not None
 
 
 def test_parquet_reads_the_same(tmp_path):

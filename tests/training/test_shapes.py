@@ -4,8 +4,8 @@ import pytest
 from trl.data_utils import extract_prompt
 
 from audition.prompting.chat import ChatRequest
-from audition.training.row_fields import RowError
-from audition.training.shapes import Dialogue, Pair, understood
+from audition.training.data.row_fields import RowError
+from audition.training.shapes import Dialogue, Pair, parse_row
 
 NAN = float("nan")
 
@@ -69,7 +69,7 @@ WHOLE = {"chosen": [*EARLIER, bot("Yes")], "rejected": [*EARLIER, bot("No")]}
     ],
 )
 def test_every_shape_of_dialogue_is_the_same_request(row):
-    assert understood(row, "sft") == Dialogue(request("Hi", "Yes", memory="Kind."), (1,))
+    assert parse_row(row, "sft") == Dialogue(request("Hi", "Yes", memory="Kind."), (1,))
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_every_shape_of_dialogue_is_the_same_request(row):
     ],
 )
 def test_an_input_follows_its_instruction_on_a_new_line(row):
-    assert understood({**row, "output": 3}, "sft").request == request("Spell cat.\ncat", "3")
+    assert parse_row({**row, "output": 3}, "sft").request == request("Spell cat.\ncat", "3")
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_an_input_follows_its_instruction_on_a_new_line(row):
     ],
 )
 def test_the_loss_covers_the_replies_that_the_shape_means(row, learnt):
-    assert understood(row, "sft") == Dialogue(request("A", "B", "C", "Yes"), learnt)
+    assert parse_row(row, "sft") == Dialogue(request("A", "B", "C", "Yes"), learnt)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_a_reply_marked_not_to_be_learnt_stays_as_context(name, no, yes):
     first, second = user("A", **{name: no}), user("C", **{name: no})
     whole = chat(SYSTEM, first, bot("B", **{name: no}), second, bot("D", **{name: yes}))
     in_parts = chat(SYSTEM, first, bot([part("B", **{name: no})]), second, bot("D"))
-    assert understood(whole, "sft") == understood(in_parts, "sft") == expected
+    assert parse_row(whole, "sft") == parse_row(in_parts, "sft") == expected
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_a_reply_marked_not_to_be_learnt_stays_as_context(name, no, yes):
     ],
 )
 def test_a_row_with_nothing_to_learn_is_left_out(objective, row):
-    assert understood(row, objective) is None
+    assert parse_row(row, objective) is None
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_a_row_with_nothing_to_learn_is_left_out(objective, row):
     ],
 )
 def test_a_thought_given_apart_is_folded_into_its_reply(row):
-    assert understood(row, "sft").request == request("Hi", "<think>\nHm.\n</think>\n\nYes")
+    assert parse_row(row, "sft").request == request("Hi", "<think>\nHm.\n</think>\n\nYes")
 
 
 @pytest.mark.parametrize(
@@ -182,7 +182,7 @@ def test_a_thought_given_apart_is_folded_into_its_reply(row):
     ],
 )
 def test_every_shape_of_pair_is_the_same_pair(row):
-    assert understood(row, "dpo") == Pair(ASKED, "Yes", "No")
+    assert parse_row(row, "dpo") == Pair(ASKED, "Yes", "No")
 
 
 @pytest.mark.parametrize(
@@ -202,14 +202,14 @@ def test_every_shape_of_pair_is_the_same_pair(row):
     ],
 )
 def test_a_pairs_earlier_turns_are_read_once_wherever_they_stand(row):
-    assert understood(row, "reward") == Pair(request("A", "B", "C"), "Yes", "No")
+    assert parse_row(row, "reward") == Pair(request("A", "B", "C"), "Yes", "No")
 
 
 def test_two_texts_are_split_where_trl_splits_them_but_not_in_a_word():
     row = {"chosen": "The sky is blue.", "rejected": "The sky is green."}
     prompt, chosen, rejected = (text.strip() for text in extract_prompt(row).values())
-    assert understood(row, "dpo") == Pair(request(prompt), chosen, rejected)
-    assert understood({**row, "rejected": "The sky is black."}, "dpo").rejected == "black."
+    assert parse_row(row, "dpo") == Pair(request(prompt), chosen, rejected)
+    assert parse_row({**row, "rejected": "The sky is black."}, "dpo").rejected == "black."
 
 
 @pytest.mark.parametrize(
@@ -233,7 +233,7 @@ def test_text_that_is_already_rendered_is_refused(text):
     rows = [{"prompt": text, "completion": "Yes"}, {"prompt": "Hi", **YES_NO, "chosen": text}]
     for row in rows:
         with pytest.raises(RowError) as raised:
-            understood(row, "sft")
+            parse_row(row, "sft")
         assert "already in a chat format" in raised.value.fault
 
 
@@ -252,7 +252,7 @@ def test_text_that_is_already_rendered_is_refused(text):
     ],
 )
 def test_text_that_only_mentions_a_format_stays_text(text):
-    assert understood({"prompt": text, "completion": text}, "sft").request == request(text, text)
+    assert parse_row({"prompt": text, "completion": text}, "sft").request == request(text, text)
 
 
 @pytest.mark.parametrize(
@@ -299,18 +299,18 @@ def test_text_that_only_mentions_a_format_stays_text(text):
 )
 def test_a_faulty_row_says_what_is_wrong(objective, row, said):
     with pytest.raises(RowError) as raised:
-        understood(row, objective)
+        parse_row(row, objective)
     assert said in f"{raised.value.fault} {raised.value.fix}"
 
 
 def test_a_system_turn_in_mid_dialogue_does_not_reach_the_replies_before_it():
     later = {"role": "system", "content": "Shout."}
-    read = understood(chat(SYSTEM, USER, bot("Yes"), later, USER, bot("YES")), "sft")
+    read = parse_row(chat(SYSTEM, USER, bot("Yes"), later, USER, bot("YES")), "sft")
     said = [message.message for message in read.request.chat_history]
     assert (read.request.memory, read.learnt) == ("Kind.", (1, 4))
     assert said == ["Hi", "Yes", "[System: Shout.]", "Hi", "YES"]
 
 
 def test_a_reply_that_was_cut_off_in_its_thought_is_not_learnt():
-    assert understood(chat(USER, bot("<think>\nFirst,")), "sft") is None
-    assert understood({"prompt": "Hi", "chosen": "Yes", "rejected": "<think>So"}, "dpo") is None
+    assert parse_row(chat(USER, bot("<think>\nFirst,")), "sft") is None
+    assert parse_row({"prompt": "Hi", "chosen": "Yes", "rejected": "<think>So"}, "dpo") is None

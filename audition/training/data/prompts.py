@@ -1,11 +1,17 @@
-"""What a row's reply answers: the turns in its prompt, under whichever names it has them."""
+"""Reads a row's prompt as turns, under whichever field names the row has it."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from audition.training.row_fields import Fields, checked_text, first_name, is_blank, tidied
-from audition.training.transcripts import refuse_rendered, transcript_turns
-from audition.training.turns import Turn, holds_turns, read_turns, refuse_tools_and_media, trimmed
+from audition.training.data.row_fields import Fields, checked_text, first_name, is_blank, tidied
+from audition.training.data.transcripts import refuse_rendered, transcript_turns
+from audition.training.data.turns import (
+    Turn,
+    holds_turns,
+    read_turns,
+    refuse_tools_and_media,
+    trimmed,
+)
 
 # In the order in which they are joined, where a row has several.
 _JOINED = ("instruction", "prompt", "question", "query", "problem", "input", "inputs", "context")
@@ -13,8 +19,9 @@ PROMPTS = (*_JOINED, "user", "human")
 
 
 def prompt_turns(fields: Fields) -> list[Turn] | None:
-    """None if the row has no prompt."""
-    if not (name := first_name(fields, PROMPTS)):
+    """Return the turns of the row's prompt, or None if it has no prompt."""
+    name = first_name(fields, PROMPTS)
+    if not name:
         return None
     if holds_turns(fields[name]):
         return _listed(fields[name], name)
@@ -37,7 +44,7 @@ def prompt_turns(fields: Fields) -> list[Turn] | None:
 
 
 def joined(prompt: list[Turn], more: list[Turn]) -> list[Turn]:
-    """The prompt and the turns that follow it, which may first repeat all of it, or its end."""
+    """Join a prompt and the turns after it, which may first repeat all of it, or its end."""
     system = [turn for turn in (*prompt, *more) if turn.role == "system"]
     prompt, more = ([turn for turn in turns if turn.role != "system"] for turns in (prompt, more))
     given, said = trimmed(prompt), trimmed(more)
@@ -49,7 +56,8 @@ def joined(prompt: list[Turn], more: list[Turn]) -> list[Turn]:
 
 def _listed(value: Any, name: str) -> list[Turn]:
     # OpenAI's pairs hold a whole request.
-    if isinstance(value, Mapping) and "messages" in (request := tidied(value)):
+    request = tidied(value) if isinstance(value, Mapping) else {}
+    if "messages" in request:
         refuse_tools_and_media(request, f" in `{name}`")
         value = request["messages"]
     return read_turns(value, name)

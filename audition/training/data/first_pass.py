@@ -1,4 +1,4 @@
-"""A first, quick pass over a data set: what is wrong with it, and which rows are held out."""
+"""Makes a quick first pass over a data set, to find faulty rows and choose the held-out ones."""
 
 import bisect
 import hashlib
@@ -7,16 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from audition.base.errors import Problem, RefusedError
-from audition.training.row_fields import RowError
-from audition.training.rows import read_rows
+from audition.training.data.row_fields import RowError
+from audition.training.data.rows import read_rows
 from audition.training.settings import Finetune
-from audition.training.shapes import Dialogue, Pair, understood
+from audition.training.shapes import Dialogue, Pair, parse_row
 
 MAX_REPORTED = 20
 
 
 @dataclass
 class DataSummary:
+    """Counts a data set's rows. An idle row is sound, but has no reply to learn."""
+
     rows: int = 0
     idle: int = 0
     faulty: int = 0
@@ -36,12 +38,12 @@ class DataSummary:
 def usable_rows(
     files: Mapping[str, Path], finetune: Finetune, found: DataSummary
 ) -> Iterator[tuple[bytes, Dialogue | Pair]]:
-    """Each with a hash of its meaning, which is the same in every copy, however it is marked."""
+    """Yield each usable row with a hash that all its copies share, and count rows in `found`."""
     for name, path in files.items():
         for place, fields in read_rows(path, name):
             found.rows += 1
             try:
-                row = understood(fields, finetune.objective)
+                row = parse_row(fields, finetune.objective)
             except RowError as error:
                 found.faulty += 1
                 if len(found.problems) < MAX_REPORTED:
@@ -55,7 +57,7 @@ def usable_rows(
 
 
 def survey(files: Mapping[str, Path], finetune: Finetune) -> DataSummary:
-    """The rows with the lowest hashes are held out, so no copy of one is ever trained on."""
+    """Check every row, and hold out those with the lowest hashes, so that no copy is trained on."""
     found, most = DataSummary(), 2 * finetune.max_held_out
     lowest: list[bytes] = []
     for digest, _ in usable_rows(files, finetune, found):

@@ -1,4 +1,4 @@
-"""This process among those that torchrun has started."""
+"""Joins this process to the others that torchrun has started, and picks its device."""
 
 import os
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ WAIT = timedelta(hours=1)
 
 @dataclass(frozen=True)
 class Ranks:
+    """The job's processes, as this one sees them: its own rank and device, and their count."""
+
     rank: int
     count: int
     device: torch.device
@@ -39,7 +41,7 @@ class Ranks:
         return "nccl" if self.on_gpu else "gloo"
 
     def gathered(self, value: T) -> list[T]:
-        """Every rank's value. It returns once all have called."""
+        """Return every rank's value, once all of them have called this."""
         values = [value] * self.count
         if self.count > 1:
             distributed.all_gather_object(values, value)
@@ -53,7 +55,8 @@ class Ranks:
 def _device(local_rank: int) -> torch.device:
     if not torch.cuda.is_available():
         return torch.device("cpu")
-    if local_rank >= (cards := torch.cuda.device_count()):
+    cards = torch.cuda.device_count()
+    if local_rank >= cards:
         raise PlatformError(
             "too_few_gpus",
             f"A node has {cards} GPUs, which is fewer than `processes_per_node`.",

@@ -1,4 +1,4 @@
-"""A list of turns in any published spelling, each as its role, its text and its mark."""
+"""Reads a list of turns in any published spelling, each as a role, a text and a loss mark."""
 
 import re
 from collections.abc import Mapping
@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from audition.prompting.chat import system_aside
 from audition.prompting.thinking import THINK
-from audition.training.marks import asks_to_be_learnt, turn_mark
-from audition.training.row_fields import (
+from audition.training.data.loss_marks import asks_to_be_learnt, turn_mark
+from audition.training.data.row_fields import (
     Fields,
     RowError,
     checked_list,
@@ -18,18 +18,18 @@ from audition.training.row_fields import (
     tidied,
 )
 
-Role = Literal["system", "user", "bot"]
+Speaker = Literal["system", "user", "bot"]
 
 THOUGHTS = ("reasoning_content", "reasoning", "thinking", "thought")
 
-_ROLES: dict[str, Role] = {
+_ROLES: dict[str, Speaker] = {
     **dict.fromkeys(("user", "human", "prompter"), "user"),
     **dict.fromkeys(("assistant", "gpt", "bot", "model", "chatgpt", "ai", "bing", "bard"), "bot"),
     **dict.fromkeys(("system", "developer"), "system"),
 }
 _ROLE_FIELDS = ("role", "from", "speaker")
 _CONTENT_FIELDS = ("content", "value", "text")
-_EXCHANGE_FIELDS: dict[str, Role] = {**_ROLES, "input": "user", "output": "bot"}
+_EXCHANGE_FIELDS: dict[str, Speaker] = {**_ROLES, "input": "user", "output": "bot"}
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _TOOLS = ("tools", "functions", "tool_calls", "function_call", "function_calls")
 _TOOL_ROLE = re.compile(r"tool|function|observation|ipython")
@@ -48,19 +48,19 @@ _OWN_THOUGHT = re.compile(rf"\s*{THINK.opener}.*?{THINK.closer}", re.DOTALL)
 
 @dataclass(frozen=True)
 class Turn:
-    role: Role
+    role: Speaker
     text: str
     mark: bool | None = None
     """Whether it is to be learnt. None if the data does not say."""
 
 
-def trimmed(turns: list[Turn]) -> list[tuple[Role, str]]:
-    """What is said, by which copies of turns are compared."""
+def trimmed(turns: list[Turn]) -> list[tuple[Speaker, str]]:
+    """Return each turn's role and stripped text, by which copies of turns are compared."""
     return [(turn.role, turn.text.strip()) for turn in turns]
 
 
 def holds_turns(value: Any) -> bool:
-    """Whether a field that may be plain text is turns instead, perhaps as a table's cell."""
+    """Tell whether a field holds turns rather than plain text, also as the text of a cell."""
     if isinstance(value, str):
         return bool(_TURN_AS_TEXT.match(value))
     return isinstance(value, list | Mapping)
@@ -94,7 +94,7 @@ def refuse_tools_and_media(fields: Fields, where: str = "") -> None:
 
 
 def with_thought(thought: str, reply: str) -> str:
-    """One text in one spelling, which the encoder turns into the model's own markers."""
+    """Join a thought and its reply with `<think>`, which the encoder respells for the model."""
     thought = thought.strip().removeprefix(THINK.opener).removesuffix(THINK.closer).strip()
     if not thought:
         return reply
@@ -104,12 +104,12 @@ def with_thought(thought: str, reply: str) -> str:
 
 
 def plain_text(content: Any, where: str) -> str:
-    """Text, or parts that are all text."""
+    """Return content as one text. It may be a list of parts, if all of them are text."""
     return "".join(text for _, text, _ in _parts(content, where))
 
 
 def _item(item: Any, where: str) -> list[Turn]:
-    """One turn, or an exchange: [asked, answered], or {"human": …, "assistant": …}."""
+    """Read a turn, or an exchange: [asked, answered], or {"human": …, "assistant": …}."""
     if isinstance(item, str):
         raise RowError(f"has plain text at {where}, beside turns that are not", "Use one form.")
     if isinstance(item, list | tuple) and len(item) == 2:
@@ -121,12 +121,12 @@ def _item(item: Any, where: str) -> list[Turn]:
     names = {_EXCHANGE_FIELDS[name]: name for name in fields if name in _EXCHANGE_FIELDS}
     if first_name(fields, _ROLE_FIELDS) or not names.keys() >= {"user", "bot"}:
         return [_turn(_role(fields, where), fields, where)]
-    roles: tuple[Role, ...] = ("system", "user")
+    roles: tuple[Speaker, ...] = ("system", "user")
     asked = [Turn(r, plain_text(fields[names[r]], where)) for r in roles if r in names]
     return [*asked, _turn("bot", {**fields, "content": fields[names["bot"]]}, where)]
 
 
-def _role(fields: Fields, where: str) -> Role:
+def _role(fields: Fields, where: str) -> Speaker:
     given = fields.get(first_name(fields, _ROLE_FIELDS) or "")
     spelt = str(given).strip().lower()
     if spelt in _ROLES:
@@ -139,7 +139,7 @@ def _role(fields: Fields, where: str) -> Role:
     )
 
 
-def _turn(role: Role, fields: Fields, where: str) -> Turn:
+def _turn(role: Speaker, fields: Fields, where: str) -> Turn:
     if fields.get("channel", "final") not in ("final", ""):
         raise RowError(
             f"has the channel {fields['channel']!r:.40} in {where}",
@@ -169,7 +169,7 @@ def _is_text(value: Any) -> bool:
 
 
 def _parts(content: Any, where: str) -> list[tuple[bool, str, Fields]]:
-    """For each: whether it is a thought, its text, and its fields."""
+    """Split content into parts, each as (whether it is a thought, its text, its fields)."""
     if not isinstance(content, list):
         return [(False, checked_text(content, where), {})]
     parts = []

@@ -1,8 +1,8 @@
-"""The fields that say whether a turn or a row is to be learnt, as each trainer spells them."""
+"""Reads the fields that say whether to learn a turn or a row, as each trainer spells them."""
 
 from typing import Any
 
-from audition.training.row_fields import Fields, RowError, is_blank
+from audition.training.data.row_fields import Fields, RowError, is_blank
 
 _WEIGHTS = ("weight", "loss_weight", "loss_scale", "sample_weight")
 _LEARN = ("train", "training", "trainable", "loss", "loss_mask", "step_loss_mask")
@@ -13,7 +13,7 @@ _WHOLE_TURNS = "Audition learns a reply whole or not at all. Give it `weight` 1 
 
 
 def turn_mark(fields: Fields, where: str) -> bool | None:
-    """Whether a turn, or a part of one, is to be learnt. None if it does not say."""
+    """Tell whether a turn, or a part of one, is to be learnt. Returns None if it does not say."""
     _refuse_ranges(fields, _RANGES, f" in {where}")
     marks = set()
     for name, given in fields.items():
@@ -35,12 +35,12 @@ def turn_mark(fields: Fields, where: str) -> bool | None:
 
 
 def asks_to_be_learnt(fields: Fields) -> bool:
-    """In so many words: exports put `weight: 1` or `mask: false` on every turn, as a default."""
+    """Tell whether a field such as `train` is set. `weight: 1` is only an export's default."""
     return any(_value(fields.get(name)) == 1 for name in _LEARN)
 
 
 def is_ruled_out(row: Fields, *, is_pair: bool) -> bool:
-    """Whether a row's own marks say not to learn it."""
+    """Tell whether a row's own marks say not to learn it."""
     _refuse_ranges(row, (*_RANGES, "loss_mask"), "")
     # NeMo names the role that is not learnt.
     if "assistant" in str(row.get("mask")).lower():
@@ -49,7 +49,8 @@ def is_ruled_out(row: Fields, *, is_pair: bool) -> bool:
             "Only the bot's turns can be learnt. Swap the roles, or remove `mask`.",
         )
     for name in _WEIGHTS:
-        if isinstance(weight := _value(row.get(name)), float) and weight not in (0, 1):
+        weight = _value(row.get(name))
+        if isinstance(weight, float) and weight not in (0, 1):
             raise RowError(
                 f"has `{name}` {row[name]}",
                 f"Audition weighs all rows alike. Make `{name}` 1 or 0, or remove it.",
@@ -71,7 +72,7 @@ def _refuse_ranges(fields: Fields, names: tuple[str, ...], where: str) -> None:
 
 
 def _value(given: Any) -> Any:
-    """A bool, a float or None where it is one, also as the text of a table's cell."""
+    """Parse a mark as a bool, a float or None, also from a cell's text. Other values stay."""
     if isinstance(given, bool):
         return given
     if is_blank(given):

@@ -1,4 +1,4 @@
-"""A run's checkpoints, in the store. One counts once it is listed, which happens last."""
+"""Keeps a run's last checkpoints in the store. One counts only once `steps.json` lists it."""
 
 import json
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _TRAINER_FILES = (
 
 
 class History(Plain):
-    """What the result will say of the steps up to a checkpoint."""
+    """The measurements up to a checkpoint, which a resumed run carries on into its result."""
 
     step: int
     before: Measures
@@ -41,7 +41,7 @@ class Checkpoints:
         self._spec, self._place = spec, work / "checkpoints"
 
     def steps(self) -> list[int]:
-        """Newest first."""
+        """Return the steps that have a checkpoint, newest first."""
         return list(json.loads(self._place.read(_LIST) or b"[]"))
 
     def save(self, folder: Path, history: History) -> None:
@@ -56,17 +56,16 @@ class Checkpoints:
             (self._place / str(step)).delete()
 
     def last(self, scratch: Path) -> Checkpoint | None:
-        """The newest that is intact, and was made with these settings."""
+        """Fetch the newest checkpoint that is intact and was made with these settings."""
         for step in self.steps():
-            if not (place := self._place / str(step)).holds(self._spec.key):
+            place = self._place / str(step)
+            if not place.holds(self._spec.key):
                 continue
             try:
                 folder = place.fetch(self._spec.store, scratch / f"resumed-{step}")
             except PermanentError as error:
                 if error.code != "artifact_corrupt":
                     raise
-            else:
-                return Checkpoint(
-                    folder, History.model_validate_json((folder / _HISTORY).read_bytes())
-                )
+                continue
+            return Checkpoint(folder, History.model_validate_json((folder / _HISTORY).read_bytes()))
         return None

@@ -1,4 +1,4 @@
-"""What went wrong in a rank, as an error that the flow can act on."""
+"""Translates an exception in a rank into an error that the flow can act on."""
 
 import re
 

@@ -1,9 +1,9 @@
-"""Strings that hold a whole conversation: Anthropic's are read, and rendered ones are refused."""
+"""Reads a conversation in one string if it is in Anthropic's form, and refuses rendered ones."""
 
 import re
 
-from audition.training.row_fields import RowError
-from audition.training.turns import Role, Turn
+from audition.training.data.row_fields import RowError
+from audition.training.data.turns import Speaker, Turn
 
 _SPEAKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant):")
 
@@ -34,13 +34,13 @@ _ENDS_A_TURN = re.compile(
 
 
 def transcript_turns(text: str) -> list[Turn] | None:
-    """The turns of `\\n\\nHuman: …\\n\\nAssistant: …`, or None for any other text."""
+    """Split `\\n\\nHuman: …\\n\\nAssistant: …` into turns. Other text gives None."""
     if not (text.lstrip().startswith("Human:") and "\n\nAssistant:" in text):
         return None
     _, *pieces = _SPEAKER.split(text)
     turns: list[Turn] = []
     for speaker, said in zip(pieces[::2], pieces[1::2], strict=True):
-        role: Role = "user" if speaker == "Human" else "bot"
+        role: Speaker = "user" if speaker == "Human" else "bot"
         # Some replies go on under a second `Assistant:`.
         earlier = turns.pop().text + "\n\n" if turns and turns[-1].role == role else ""
         turns.append(Turn(role, (earlier + said.strip()).strip()))
@@ -48,7 +48,7 @@ def transcript_turns(text: str) -> list[Turn] | None:
 
 
 def refuse_rendered(text: str, name: str) -> None:
-    """Refuse a prompt or a reply that has a chat format's frame. One may mention its tokens."""
+    """Refuse text that is already in a chat format. Text that only mentions its tokens passes."""
     found = _RENDERED.match(text) or _ENDS_IN_A_CUE.search(text[-80:])
     if not found and _WORDS_ASK.search(text):
         found = _WORDS_ANSWER.search(text[-80:])

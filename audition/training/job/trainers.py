@@ -1,24 +1,21 @@
-"""trl's trainer for each objective, on a LoRA adapter and on examples that are tokens already."""
+"""Builds trl's trainer for each objective, with a LoRA adapter, on tokenized examples."""
 
 import math
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, assert_never
 
 import torch
 import transformers
 from peft import LoraConfig
-from trl.trainer.dpo_config import DPOConfig
-from trl.trainer.dpo_trainer import DPOTrainer
-from trl.trainer.reward_config import RewardConfig
-from trl.trainer.reward_trainer import RewardTrainer
-from trl.trainer.sft_config import SFTConfig
-from trl.trainer.sft_trainer import DataCollatorForLanguageModeling, SFTTrainer
+from trl import DPOConfig, DPOTrainer, RewardConfig, RewardTrainer, SFTConfig, SFTTrainer
+from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 
 from audition.base.errors import RefusedError, summary
 from audition.checkpoint.reading.architecture import body_of, model_class
 from audition.prompting.vocabulary import Vocabulary
-from audition.training.ranks import WAIT, Ranks
+from audition.training.job.ranks import WAIT, Ranks
+from audition.training.job.trl_internals import Pretokenized
 from audition.training.spec import TrainingSpec
 
 IGNORED = -100
@@ -27,16 +24,6 @@ MAX_POINTS = 500
 _SCHEDULES = {"constant": "constant_with_warmup"}
 # A classifier's head is trained whole, so it must stay in floating point.
 _HEADS = ["score", "classifier", "pre_classifier"]
-
-
-class _Pretokenized:
-    """trl would render and cut the rows by its own rules, which are not a service's."""
-
-    def _prepare_dataset(self, dataset: Any, *args: Any) -> Any:
-        return dataset
-
-    def create_model_card(self, *args: Any, **options: Any) -> None:
-        """A checkpoint needs none."""
 
 
 def build_trainer(spec: TrainingSpec, ranks: Ranks, base: Path, examples: Any, folder: Path) -> Any:
@@ -56,16 +43,19 @@ def build_trainer(spec: TrainingSpec, ranks: Ranks, base: Path, examples: Any, f
     settings, extras = _settings(spec, ranks, folder), {}
     kind: type
     config: transformers.TrainingArguments
-    if finetune.objective == "sft":
-        kind, config = SFTTrainer, SFTConfig(**settings)
-        collator = DataCollatorForLanguageModeling(tokenizer.pad_token_id)
-        extras["data_collator"] = partial(_labelled, collator)
-    elif finetune.objective == "dpo":
-        kind, config = DPOTrainer, DPOConfig(**settings, beta=finetune.dpo_beta)
-    else:
-        kind, config = RewardTrainer, RewardConfig(**settings)
+    match finetune.objective:
+        case "sft":
+            kind, config = SFTTrainer, SFTConfig(**settings)
+            collator = DataCollatorForLanguageModeling(tokenizer.pad_token_id)
+            extras["data_collator"] = partial(_labelled, collator)
+        case "dpo":
+            kind, config = DPOTrainer, DPOConfig(**settings, beta=finetune.dpo_beta)
+        case "reward":
+            kind, config = RewardTrainer, RewardConfig(**settings)
+        case _:
+            assert_never(finetune.objective)
     try:
-        trainer = type(kind.__name__, (_Pretokenized, kind), {})(
+        trainer = type(kind.__name__, (Pretokenized, kind), {})(
             model=model,
             args=config,
             train_dataset=examples,
@@ -84,13 +74,13 @@ def build_trainer(spec: TrainingSpec, ranks: Ranks, base: Path, examples: Any, f
 
 
 def _default_targets(model: Any) -> str:
-    """Experts are stacked in one tensor, whose adapter could not be merged."""
+    """Choose all linear layers, or only attention in a mixture, whose experts cannot be merged."""
     has_experts = any("experts" in name for name, _ in model.named_parameters())
     return r".*attn\.\w+_proj" if has_experts else "all-linear"
 
 
 def _labelled(collator: Any, examples: list[dict[str, Any]]) -> Any:
-    """What is learnt goes by position, so a pad token may well be the one that ends a turn."""
+    """Collate with labels set by position, since the pad token may be the one that ends a turn."""
     for example in examples:
         marked = zip(example["input_ids"], example["learnt"], strict=True)
         example["labels"] = [id_ if learnt else IGNORED for id_, learnt in marked]
@@ -167,7 +157,6 @@ def _settings(spec: TrainingSpec, ranks: Ranks, folder: Path) -> dict[str, Any]:
         "ddp_timeout": int(WAIT.total_seconds()),
         "ddp_find_unused_parameters": False,
         "dataloader_pin_memory": ranks.on_gpu,
-        "pad_to_multiple_of": None,
         "remove_unused_columns": False,
         "disable_tqdm": True,
         "report_to": "none",

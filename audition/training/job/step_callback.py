@@ -1,4 +1,4 @@
-"""What happens around each training step: the seed, the report and the checkpoint."""
+"""Seeds each training step, reports its loss, and stores the trainer's checkpoints."""
 
 import math
 from pathlib import Path
@@ -9,16 +9,16 @@ from transformers import TrainerCallback
 
 from audition.base.errors import PermanentError, TransientError
 from audition.storage.folder import remove_folder
-from audition.training.checkpoints import Checkpoints, History
-from audition.training.journal import TrainingLog
+from audition.training.job.checkpoints import Checkpoints, History
+from audition.training.job.progress_log import TrainingLog
 from audition.training.reports import Measures, Point
 
 _MAX_STEP_LINES = 100
 
 
-class EachStep(TrainerCallback):
-    def __init__(self, journal: TrainingLog, checkpoints: Checkpoints, before: Measures) -> None:
-        self._journal, self._checkpoints, self._before = journal, checkpoints, before
+class StepCallback(TrainerCallback):
+    def __init__(self, log: TrainingLog, checkpoints: Checkpoints, before: Measures) -> None:
+        self._log, self._checkpoints, self._before = log, checkpoints, before
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         state.save_steps = args.save_steps  # A checkpoint brings back the interval that it had.
@@ -28,18 +28,18 @@ class EachStep(TrainerCallback):
         torch.manual_seed(hash((args.seed, state.global_step, args.process_index)) % 2**63)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._journal.advance(state.global_step)
+        self._log.advance(state.global_step)
 
     def on_log(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         if (loss := given["logs"].get("loss")) is None:
             return
-        step, curve = state.global_step, self._journal.progress.curve
+        step, curve = state.global_step, self._log.progress.curve
         refuse_diverged(loss, step)
         if not args.fp16:  # There, overflows are how the loss scale is found.
             refuse_diverged(given["logs"].get("grad_norm", 0.0), step)
         curve.append(Point(step=step, loss=loss))
         if len(curve) % math.ceil(state.max_steps / state.logging_steps / _MAX_STEP_LINES) == 0:
-            self._journal.say(f"Step {step} of {state.max_steps}: loss {loss:.4f}.")
+            self._log.say(f"Step {step} of {state.max_steps}: loss {loss:.4f}.")
 
     def on_save(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         step = state.global_step
@@ -47,12 +47,12 @@ class EachStep(TrainerCallback):
         trained = (weight for weight in given["model"].parameters() if weight.requires_grad)
         refuse_diverged(sum(weight.detach().float().sum().item() for weight in trained), step)
         if state.is_world_process_zero:
-            history = History(step=step, before=self._before, curve=self._journal.progress.curve)
+            history = History(step=step, before=self._before, curve=self._log.progress.curve)
             try:
                 self._checkpoints.save(folder, history)
-                self._journal.say(f"Saved the checkpoint of step {step}.")
+                self._log.say(f"Saved the checkpoint of step {step}.")
             except TransientError as error:
-                self._journal.say(f"Going on without a checkpoint of step {step}. {error.message}")
+                self._log.say(f"Going on without a checkpoint of step {step}. {error.message}")
         remove_folder(folder)
 
 

@@ -4,14 +4,12 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 
-from huggingface_hub import RepoFile
-
-from audition.base.errors import RefusedError, TransientError, listed
-from audition.checkpoint.reading.hub import HubSource, _reporting_to
-from audition.checkpoint.reading.source import HubAccess, is_intact
-from audition.checkpoint.recipe import SourceFile
+from audition.base.errors import RefusedError, listed
+from audition.checkpoint.reading.hub import HubSource
+from audition.checkpoint.reading.source import HubAccess
 from audition.submission.location import is_folder, is_stored
 from audition.training.locations import DATA_SUFFIXES
 from audition.training.settings import Finetune
@@ -26,7 +24,7 @@ class DataFile:
     name: str
     digest: str
     fetch: Callable[[Path], Path]
-    """Into this folder, unless the file is on this disk already."""
+    """Downloads the file into a folder, unless it is on this disk, and returns its path."""
     commit: str | None = None
 
 
@@ -35,11 +33,11 @@ def data_files(finetune: Finetune, access: HubAccess) -> list[DataFile]:
         return _local_files(finetune)
     if is_stored(finetune.dataset):
         return [_stored_file(finetune.dataset, access)]
-    return _HubDataset(finetune.dataset, access).files(finetune)
+    return _hub_files(finetune, access)
 
 
 def chosen_names(names: Iterable[str], finetune: Finetune) -> list[str]:
-    """The files of one split and one subset, told by their names, in one format."""
+    """Choose the files of the wanted split and subset by their names, all in one format."""
     dataset, subset, split = finetune.dataset, finetune.dataset_subset, finetune.dataset_split
     every = sorted(
         n for n in names if n.lower().endswith(DATA_SUFFIXES) and not _NOT_DATA.search(n)
@@ -56,7 +54,8 @@ def chosen_names(names: Iterable[str], finetune: Finetune) -> list[str]:
             + (f" It has {listed(every)}." if every else ""),
             "Set `dataset_split` and `dataset_subset` as the files are named.",
         )
-    if len(folders := {str(PurePosixPath(name).parent) for name in chosen}) > 1:
+    folders = {str(PurePosixPath(name).parent) for name in chosen}
+    if len(folders) > 1:
         raise RefusedError(
             "file_ambiguous",
             f"{dataset} has the split {split!r} in several folders: {listed(sorted(folders))}.",
@@ -101,7 +100,8 @@ def _local_file(name: str, path: Path) -> DataFile:
 def _stored_file(uri: str, access: HubAccess) -> DataFile:
     bucket = access.store()
     prefix, _, name = ((bucket and bucket.prefix_of(uri)) or "").rpartition("/")
-    if not (bucket and prefix and (version := bucket.versions(prefix).get(name))):
+    version = bucket and prefix and bucket.versions(prefix).get(name)
+    if not (bucket and version):
         raise RefusedError(
             "dataset_not_found",
             f"{uri} is not a file in a folder of the configured store.",
@@ -109,50 +109,25 @@ def _stored_file(uri: str, access: HubAccess) -> DataFile:
         )
 
     def fetch(folder: Path) -> Path:
-        bucket.download(prefix, name, folder / name, lambda done: None)
+        bucket.download(prefix, name, folder / name)
         return folder / name
 
     return DataFile(name, f"etag:{version}", fetch)
 
 
-class _HubDataset(HubSource):
-    def files(self, finetune: Finetune) -> list[DataFile]:
-        revision = finetune.dataset_revision
-        try:
-            with self._translated(revision):
-                info = self._api.dataset_info(self._repo, revision=revision, timeout=30)
-                commit = info.sha or revision
-                tree = self._api.list_repo_tree(
-                    self._repo, revision=commit, recursive=True, repo_type="dataset"
-                )
-                found = {e.path: self._file(e, commit) for e in tree if isinstance(e, RepoFile)}
-        except RefusedError as error:
-            if error.code != "repo_not_found":
-                raise
-            raise RefusedError(
-                "dataset_not_found",
-                f"{self._repo} is not a file or folder here, nor a Hub data set that can be read.",
-                error.fix,
-            ) from None
-        return [self._data_file(found[name]) for name in chosen_names(found, finetune)]
-
-    def _data_file(self, file: SourceFile) -> DataFile:
-        def fetch(folder: Path) -> Path:
-            with self._translated():
-                self._api.hf_hub_download(
-                    self._repo,
-                    file.name,
-                    repo_type="dataset",
-                    revision=file.commit,
-                    local_dir=folder,
-                    tqdm_class=_reporting_to(lambda done: None),
-                )
-            if not is_intact(folder / file.name, file):
-                raise TransientError(
-                    "download_corrupt",
-                    f"{file.name} of {self._repo} does not match the hash that the Hub lists.",
-                    "Try again. If it repeats, look for a proxy or mirror that alters downloads.",
-                )
-            return folder / file.name
-
-        return DataFile(file.name, file.digest, fetch, file.commit)
+def _hub_files(finetune: Finetune, access: HubAccess) -> list[DataFile]:
+    hub = HubSource(finetune.dataset, access, repo_type="dataset")
+    try:
+        found = hub.listing(finetune.dataset_revision).files
+    except RefusedError as error:
+        if error.code != "repo_not_found":
+            raise
+        raise RefusedError(
+            "dataset_not_found",
+            f"{finetune.dataset} is not a file or folder here, nor a Hub data set that can be "
+            "read.",
+            error.fix,
+        ) from None
+    fetch = partial(hub.fetch, progress=lambda done: None)
+    files = (found[name] for name in chosen_names(found, finetune))
+    return [DataFile(file.name, file.digest, partial(fetch, file), file.commit) for file in files]

@@ -1,4 +1,4 @@
-"""The fields of a row or of a turn, as exports leave them, and what is wrong with a row."""
+"""Reads the fields of a row or a turn, allowing for the forms in which exports leave them."""
 
 import ast
 import json
@@ -21,12 +21,14 @@ _PYTHON_LIST = re.compile(r"""\s*\[\s*([\[({]|(['"])(\\.|(?!\2)[^\\])*+\2\s*[,\]
 
 
 class RowError(Exception):
+    """A row that cannot be learnt. `fault` follows its place, as in `Line 7 has no text`."""
+
     def __init__(self, fault: str, fix: str = _SHAPES) -> None:
         self.fault, self.fix = fault, fix
 
 
 def tidied(fields: Mapping[Any, Any]) -> Fields:
-    """Without the nulls and NaNs that Parquet and pandas put in the columns that a row lacks."""
+    """Normalise the names, and drop the nulls and NaNs that stand for columns that a row lacks."""
     return {
         column_key(str(name)): value
         for name, value in fields.items()
@@ -41,7 +43,7 @@ def is_blank(value: Any) -> bool:
 
 
 def first_name(fields: Fields, names: Iterable[str]) -> str | None:
-    """The first of `names` that has a value, or else the first that is there."""
+    """Return the first of `names` that has a value, or else the first that is present."""
     present = [name for name in names if name in fields]
     return next((name for name in present if fields[name] != ""), next(iter(present), None))
 
@@ -59,7 +61,7 @@ def checked_text(value: Any, where: str) -> str:
 
 
 def checked_list(value: Any, name: str) -> list[Any]:
-    """A table's cell holds a list as text: JSON, or Python's notation if pandas wrote it."""
+    """Return a list. A table's cell holds one as JSON, or as Python if pandas wrote it."""
     if isinstance(value, str):
         try:
             value = _parsed(value)

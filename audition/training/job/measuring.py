@@ -1,13 +1,13 @@
-"""The model on the held-out examples. Each counts once, however many ranks share them."""
+"""Measures the model on the held-out examples. Each counts once, however many ranks there are."""
 
 import hashlib
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, assert_never
 
 import torch
 from torch.nn.functional import cross_entropy, softplus
 
-from audition.training.ranks import Ranks
+from audition.training.job.ranks import Ranks
 from audition.training.reports import Measures
 from audition.training.settings import Finetune
 
@@ -17,12 +17,15 @@ def measure(model: Any, examples: Any, finetune: Finetune, ranks: Ranks) -> Meas
     model.eval()
     own = (examples[n] for n in range(ranks.rank, len(examples), ranks.count))
     with torch.autocast("cuda", model.dtype) if ranks.on_gpu else nullcontext():
-        if finetune.objective == "sft":
-            values = [_learnt(model, each) for each in own]
-        elif finetune.objective == "dpo":
-            values = [_compared(model, each, finetune.dpo_beta) for each in own]
-        else:
-            values = [_scored(model, each) for each in own]
+        match finetune.objective:
+            case "sft":
+                values = [_sft_loss(model, each) for each in own]
+            case "dpo":
+                values = [_dpo_loss(model, each, finetune.dpo_beta) for each in own]
+            case "reward":
+                values = [_reward_loss(model, each) for each in own]
+            case _:
+                assert_never(finetune.objective)
     rows = torch.tensor([value for part in ranks.gathered(values) for value in part])
     if finetune.objective == "sft":
         loss, tokens = rows.sum(0).tolist()
@@ -39,13 +42,13 @@ def adapter_digest(model: Any) -> str:
     return digest.hexdigest()
 
 
-def _learnt(model: Any, example: dict[str, Any]) -> tuple[float, float]:
-    """The loss over the bot's tokens, and their number."""
+def _sft_loss(model: Any, example: dict[str, Any]) -> tuple[float, float]:
+    """Return the summed loss over the bot's tokens, and their number."""
     return -_log_probability(model, example["input_ids"], example["learnt"]), sum(example["learnt"])
 
 
-def _compared(model: Any, example: dict[str, Any], beta: float) -> tuple[float, float]:
-    """DPO's loss, and by how much the chosen reply is the likelier."""
+def _dpo_loss(model: Any, example: dict[str, Any], beta: float) -> tuple[float, float]:
+    """Return DPO's loss, and by how much the chosen reply is the likelier."""
     prompt = example["prompt_ids"]
 
     def margin() -> float:
@@ -60,7 +63,7 @@ def _compared(model: Any, example: dict[str, Any], beta: float) -> tuple[float, 
         return _pair_loss(beta * (tuned - margin())), tuned
 
 
-def _scored(model: Any, example: dict[str, Any]) -> tuple[float, float]:
+def _reward_loss(model: Any, example: dict[str, Any]) -> tuple[float, float]:
     chosen, rejected = (
         _logits(model, example[name]).item() for name in ("chosen_ids", "rejected_ids")
     )

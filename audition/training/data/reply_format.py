@@ -1,4 +1,4 @@
-"""What a model has to write around a reply, and around the thought before it, in its format."""
+"""Works out the text that a prompt format puts around a reply, and around its thought."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -13,13 +13,16 @@ _ALIKE = 6
 
 
 @dataclass(frozen=True)
-class Frame:
+class ReplyFormat:
+    """The text that a model must write around a reply, found by rendering sample chats."""
+
     vocabulary: Vocabulary
     gap: str
     """The white space between the prompt and the reply."""
     lead: str
-    """All that stands there, if there is no thought."""
+    """All the text between the prompt and a reply that has no thought."""
     closing: str
+    """The text that ends the turn."""
     markers: Markers
     opened: str | None
     """If the prompt opens a thought, the white space that it puts after the opener."""
@@ -29,7 +32,7 @@ class Frame:
     @classmethod
     def of(
         cls, renderer: Renderer, vocabulary: Vocabulary, names: tuple[str, str], *, thinking: bool
-    ) -> "Frame":
+    ) -> "ReplyFormat":
         renderer = renderer.thinking() if thinking else renderer
 
         def chat(*turns: tuple[bool, str]) -> Conversation:
@@ -65,7 +68,7 @@ class Frame:
         )
 
     def around(self, message: str) -> str:
-        """All that is learnt of a bot's message, guarded. Its thought gets the model's markers."""
+        """Return the guarded text to learn for a bot's message, in the model's own markers."""
         thought, reply = map(self.vocabulary.guard, self.vocabulary.thinking.split(message))
         if not thought.strip():
             return self.lead + reply.strip() + self.closing
@@ -77,16 +80,13 @@ class Frame:
             if self.opened is not None:
                 before, thought = "", thought.lstrip() if self.opened else thought
             if self.markers.bridge:
-                between, thought, reply = (
-                    between + self.markers.bridge,
-                    thought.strip(),
-                    reply.strip(),
-                )
+                between += self.markers.bridge
+                thought, reply = thought.strip(), reply.strip()
         return before + thought + between + reply + self.closing
 
 
 def _closing(past: str, last: str, renderer: Renderer, end_of_text: str) -> str:
-    """What ends the turn, given what follows a past reply, and what follows a chat's last one."""
+    """Find what ends a turn, from the text after a `past` reply and after a chat's `last` one."""
     head, found, _ = past.partition(end_of_text or "\0")
     if found and last.startswith(head + found) and not MARKER.sub("", head).strip():
         return head + found

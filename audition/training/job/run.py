@@ -1,6 +1,5 @@
-"""One rank's part in a training job: fetch, measure, train, measure and, on the first, publish."""
+"""Runs one rank of a training job: fetch, measure, train, measure and, on rank 0, publish."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,47 +11,41 @@ from safetensors.torch import load_file
 from audition.base.errors import PermanentError, PlatformError
 from audition.checkpoint.reading.source import HubAccess
 from audition.storage.folder import remove_folder
+from audition.submission.location import is_stored
 from audition.training import output
 from audition.training.base import fetch_base
-from audition.training.checkpoints import Checkpoint, Checkpoints
-from audition.training.journal import TrainingLog
-from audition.training.measuring import adapter_digest, measure
-from audition.training.merging import Merge
-from audition.training.places import Place, bucket_of
+from audition.training.job.checkpoints import Checkpoint, Checkpoints
+from audition.training.job.measuring import adapter_digest, measure
+from audition.training.job.merging import Merge
+from audition.training.job.progress_log import TrainingLog
+from audition.training.job.ranks import Ranks
+from audition.training.job.step_callback import StepCallback, refuse_diverged
+from audition.training.job.trainers import build_trainer
+from audition.training.places import Place
 from audition.training.preparing import HELD_OUT_FILE, TRAIN_FILE
-from audition.training.ranks import Ranks
 from audition.training.reports import Measures, Reports, Result
 from audition.training.spec import TrainingSpec
-from audition.training.steps import EachStep, refuse_diverged
-from audition.training.trainers import build_trainer
-
-
-@dataclass(frozen=True)
-class _Fetched:
-    base: Path
-    data: Path
-    checkpoint: Checkpoint | None
 
 
 class TrainingJob:
+    """One rank of a job. `scratch` is a folder that only this node's ranks share."""
+
     def __init__(self, spec: TrainingSpec, reports: Reports, scratch: Path) -> None:
-        """`scratch` is this node's own."""
         self._spec, self._reports, self._scratch = spec, reports, scratch
         self._ranks = Ranks.join()
-        self._journal = TrainingLog(reports, spec.steps, speaks=self._ranks.rank == 0)
+        self._log = TrainingLog(reports, spec.steps, is_first_rank=self._ranks.rank == 0)
         self._checkpoints = Checkpoints(spec, reports.place)
-        self.adapter_folder = scratch / "adapter"
+        self._adapter_folder = scratch / "adapter"
 
     def run(self) -> None:
         spec, ranks = self._spec, self._ranks
-        fetched = self._fetch()
-        examples = Dataset.from_file(str(fetched.data / TRAIN_FILE))
-        held_out = Dataset.from_file(str(fetched.data / HELD_OUT_FILE))
+        base, data, resumed = self._fetch()
+        examples = Dataset.from_file(str(data / TRAIN_FILE))
+        held_out = Dataset.from_file(str(data / HELD_OUT_FILE))
         folder = self._scratch / f"rank-{ranks.rank}"
-        trainer = build_trainer(spec, ranks, fetched.base, examples, folder)
+        trainer = build_trainer(spec, ranks, base, examples, folder)
         if ranks.rank == 0:
             self._merge(trainer.model)  # What cannot be merged must not be trained first.
-        resumed = fetched.checkpoint
         before = resumed.history.before if resumed else self._measure(trainer.model, held_out, 0)
         self._train(trainer, resumed, before)
         after = self._measure(trainer.model, held_out, spec.steps)
@@ -60,36 +53,37 @@ class TrainingJob:
         ranks.leave()
         if ranks.rank != 0:
             return
-        _refuse_unequal(digests)
+        _require_same(digests, "ended with different adapters")
         result = Result(
             output_uri=spec.output_uri,
             steps=spec.steps,
             resumed_from=resumed.history.step if resumed else None,
             before=before,
             after=after,
-            curve=self._journal.progress.curve,
+            curve=self._log.progress.curve,
             adapter_digests=digests,
             shards=self._publish(trainer.model),
         )
         self._reports.record(result)
 
-    def _fetch(self) -> _Fetched:
+    def _fetch(self) -> tuple[Path, Path, Checkpoint | None]:
+        """Fetch the base, the data and the checkpoint to resume from, if there is one."""
         spec, scratch, ranks = self._spec, self._scratch, self._ranks
         bits = f" in {spec.finetune.load_in_bits} bits" if spec.finetune.load_in_bits else ""
         where = f"{ranks.count} {'GPUs' if ranks.on_gpu else 'CPU processes'}"
         if ranks.count == 1:
             where = "a GPU" if ranks.on_gpu else "the CPU"
-        self._journal.say(f"Loading {spec.base.location}{bits}, on {where}.")
-        access = HubAccess(spec.hub_endpoint, store=lambda: bucket_of(spec.work_uri, spec.store))
+        self._log.say(f"Loading {spec.base.location}{bits}, on {where}.")
+        bucket = spec.store.bucket(spec.work_uri) if is_stored(spec.work_uri) else None
+        access = HubAccess(spec.hub_endpoint, store=lambda: bucket)
         scratch.mkdir(parents=True, exist_ok=True)
         # Whichever of a node's ranks comes first fetches for them all.
         with FileLock(scratch / "fetching.lock"):
             base = fetch_base(spec.base, access, scratch)
-            fetched = _Fetched(base, self._fetch_data(), self._checkpoints.last(scratch))
-        steps = ranks.gathered(fetched.checkpoint and fetched.checkpoint.history.step)
-        if len(set(steps)) > 1:
-            raise _apart("found different checkpoints to resume from")
-        return fetched
+            data, resumed = self._fetch_data(), self._checkpoints.last(scratch)
+        steps = ranks.gathered(resumed and resumed.history.step)
+        _require_same(steps, "found different checkpoints to resume from")
+        return base, data, resumed
 
     def _fetch_data(self) -> Path:
         place = Place.at(self._spec.data.uri, self._spec.store)
@@ -104,49 +98,45 @@ class TrainingJob:
 
     def _measure(self, model: Any, held_out: Any, step: int) -> Measures:
         when = "after" if step else "before"
-        self._journal.say(f"Measuring {len(held_out):,} held-out examples, {when}.", "measuring")
+        self._log.say(f"Measuring {len(held_out):,} held-out examples, {when}.", "measuring")
         found = measure(model, held_out, self._spec.finetune, self._ranks)
         refuse_diverged(found.loss, step)
         figures = (f"{name} {value:.4f}" for name, value in found if value is not None)
-        self._journal.say(f"Held out, {when} training: {', '.join(figures)}.")
+        self._log.say(f"Held out, {when} training: {', '.join(figures)}.")
         return found
 
     def _train(self, trainer: Any, resumed: Checkpoint | None, before: Measures) -> None:
-        progress, steps = self._journal.progress, self._spec.steps
+        progress, steps = self._log.progress, self._spec.steps
         progress.step = resumed.history.step if resumed else 0
         progress.curve = list(resumed.history.curve) if resumed else []
         start = f"Resuming from step {progress.step} of" if resumed else "Training up to step"
-        self._journal.say(f"{start} {steps}.", "training")
+        self._log.say(f"{start} {steps}.", "training")
         if resumed and progress.step == steps:  # The trainer would take one step more.
             weights = load_file(resumed.folder / "adapter_model.safetensors")
             set_peft_model_state_dict(trainer.model, weights)
             return
-        trainer.add_callback(EachStep(self._journal, self._checkpoints, before))
+        trainer.add_callback(StepCallback(self._log, self._checkpoints, before))
         trainer.train(resume_from_checkpoint=str(resumed.folder) if resumed else None)
 
     def _merge(self, model: Any) -> Merge:
-        remove_folder(self.adapter_folder)
-        model.save_pretrained(self.adapter_folder, save_embedding_layers=False)
+        remove_folder(self._adapter_folder)
+        model.save_pretrained(self._adapter_folder, save_embedding_layers=False)
         limit = int(self._spec.finetune.max_shard_gb * 1e9)
-        return Merge(self.adapter_folder, self._spec.role, model.config.pad_token_id, limit)
+        return Merge(self._adapter_folder, self._spec.role, model.config.pad_token_id, limit)
 
     def _publish(self, model: Any) -> int:
         spec, merge = self._spec, self._merge(model)
         if not output.is_published(spec):
-            self._journal.say("Merging the adapter into the unquantized base.", "merging")
+            self._log.say("Merging the adapter into the unquantized base.", "merging")
             output.publish(spec, merge.write, self._reports.place, self._scratch)
-        self._journal.say(f"Published {spec.output_uri}.", "done")
+        self._log.say(f"Published {spec.output_uri}.", "done")
         return len(merge.shards)
 
 
-def _refuse_unequal(digests: list[str]) -> None:
-    if len(set(digests)) > 1:
-        raise _apart("ended with different adapters")
-
-
-def _apart(how: str) -> PlatformError:
-    return PlatformError(
-        "ranks_disagree",
-        f"The ranks {how}.",
-        "Check that all nodes have the same software and kind of GPU, and see the same store.",
-    )
+def _require_same(values: list[Any], otherwise: str) -> None:
+    if len(set(values)) > 1:
+        raise PlatformError(
+            "ranks_disagree",
+            f"The ranks {otherwise}.",
+            "Check that all nodes have the same software and kind of GPU, and see the same store.",
+        )
