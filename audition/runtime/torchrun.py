@@ -1,4 +1,4 @@
-"""One node's torchrun, as every launcher starts it: `python -m audition.runtime.torchrun`."""
+"""Runs torchrun for one node. Every launcher starts it: `python -m audition.runtime.torchrun`."""
 
 import argparse
 import os
@@ -7,17 +7,24 @@ import sys
 from pathlib import Path
 
 from audition.base.processes import LOOPBACK, bind_loopback
-from audition.training.spec import ENTRY_POINT, TrainingSpec
+from audition.training.spec import ENTRY_POINT, SPEC_FILE, TrainingSpec
 
 
 def node_arguments(spec: TrainingSpec, scratch: str) -> list[str]:
-    """Those that are the same on every node."""
+    """Return the arguments that are the same on every node."""
     nodes, processes = spec.finetune.nodes, spec.finetune.processes_per_node
     return [f"--nodes={nodes}", f"--processes={processes}", f"--scratch={scratch}"]
 
 
+def write_spec(spec: TrainingSpec, scratch: Path) -> Path:
+    """Write the file to give as `--spec`, and return its path."""
+    scratch.mkdir(parents=True, exist_ok=True)
+    (scratch / SPEC_FILE).write_text(spec.model_dump_json(indent=2), encoding="utf-8")
+    return scratch / SPEC_FILE
+
+
 def finished_file(scratch: Path, rank: int) -> Path:
-    """Left by a node that has ended well. Nobody else sees a detached process's exit status."""
+    """Name the file that a node leaves when it ends well, since nobody sees its exit status."""
     return scratch / f"{rank}.finished"
 
 

@@ -66,7 +66,7 @@ def render_job(spec: TrainingSpec, settings: ClusterSettings, seconds: float) ->
 
 
 def render_service(job: Object, settings: ClusterSettings) -> Object:
-    """Owned by the Job that the cluster holds, and so deleted with it."""
+    """Render the Service for a Job that the cluster holds. The Job owns it, so both go together."""
     run_id = job["metadata"]["labels"][RUN_LABEL]
     owner = {name: job["metadata"][name] for name in ("name", "uid")}
     owners = [{"apiVersion": "batch/v1", "kind": "Job", **owner}]
@@ -93,11 +93,8 @@ def _metadata(run_id: str, settings: ClusterSettings) -> Object:
 
 
 def _container(spec: TrainingSpec, settings: ClusterSettings) -> dict[str, Any]:
-    training, name, each = (
-        settings.training,
-        job_name(spec.run_id),
-        spec.finetune.processes_per_node,
-    )
+    training, name = settings.training, job_name(spec.run_id)
+    each = spec.finetune.processes_per_node
     arguments = [*node_arguments(spec, _SCRATCH), "--rank=$(JOB_COMPLETION_INDEX)"]
     if spec.finetune.nodes > 1:
         first = f"{name}-0.{name}.{settings.namespace}.svc.{settings.cluster_domain}"

@@ -1,9 +1,9 @@
-"""Training as a Kubernetes Job with a pod for each node."""
+"""Runs training as a Kubernetes Job, with a pod for each node."""
 
-import time
 from collections.abc import Mapping
 
 from audition.base.errors import TransientError
+from audition.base.polling import wait_until
 from audition.runtime import pods
 from audition.runtime.cluster import Cluster, Kind, Object
 from audition.runtime.launchers.indexed_job import (
@@ -52,7 +52,8 @@ class KubernetesLauncher:
             self._cluster.create("services", render_service(job, self._settings))
 
     def trouble(self, run_id: str) -> ServiceFault | None:
-        if not (job := self._cluster.get("jobs", job_name(run_id))):
+        job = self._cluster.get("jobs", job_name(run_id))
+        if not job:
             return ended("its Job was deleted")
         found = self._pods(run_id)
         troubles = [self._doctor.examine(pod, CONTAINER) for pod in found]
@@ -71,28 +72,29 @@ class KubernetesLauncher:
         return "\n".join(f"{name}: {lines}" for name, lines in logs.items() if lines)
 
     def stop(self, run_id: str) -> None:
-        name, deadline = job_name(run_id), time.monotonic() + _GONE_SECONDS
+        name = job_name(run_id)
         for kind in _KINDS:
             if found := self._cluster.get(kind, name):
                 self._cluster.delete(kind, found)
-        while any(self._cluster.get(kind, name) for kind in _KINDS):
-            if time.monotonic() > deadline:
-                raise TransientError(
-                    "service_not_stopped",
-                    f"The Job {name} was deleted {_GONE_SECONDS} s ago, and is still there.",
-                    "The operator should check its pods' nodes. Then resume.",
-                )
-            time.sleep(0.5)
+        if not wait_until(lambda: self._is_gone(name), every=0.5, seconds=_GONE_SECONDS):
+            raise TransientError(
+                "service_not_stopped",
+                f"The Job {name} was deleted {_GONE_SECONDS} s ago, and is still there.",
+                "The operator should check its pods' nodes. Then resume.",
+            )
 
     def clear(self, run_id: str) -> None:
         self.stop(run_id)
+
+    def _is_gone(self, name: str) -> bool:
+        return not any(self._cluster.get(kind, name) for kind in _KINDS)
 
     def _pods(self, run_id: str) -> list[Object]:
         return self._cluster.find("pods", labels=f"{RUN_LABEL}={run_id}")
 
 
 def _ending(job: Object) -> str | None:
-    """How the Job has ended, or is ending."""
+    """Say how the Job has ended or is ending, or return None while it runs."""
     if job["metadata"].get("deletionTimestamp"):
         return "its Job was deleted"
     status = job.get("status", {})

@@ -1,4 +1,4 @@
-"""Training on this machine: a detached torchrun for each node, meeting on loopback."""
+"""Runs training on this machine, as a detached torchrun for each node. They meet on loopback."""
 
 import os
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from audition.base.home import Home
 from audition.base.processes import LOOPBACK, Detached, bind_loopback, log_tail, marked, stop_all
 from audition.runtime.launchers.protocol import TORCHRUN, ended, inherited, unavailable
 from audition.runtime.protocol import ServiceFault
-from audition.runtime.torchrun import finished_file, node_arguments
+from audition.runtime.torchrun import finished_file, node_arguments, write_spec
 from audition.storage.folder import remove_folder
 from audition.training.settings import Finetune
 from audition.training.spec import TrainingSpec
@@ -40,9 +40,8 @@ class LocalLauncher:
         if len(self._nodes(spec.run_id)) == spec.finetune.nodes and not self.trouble(spec.run_id):
             return
         self.stop(spec.run_id)
-        (folder := self._folder(spec.run_id)).mkdir(parents=True, exist_ok=True)
-        (folder / "spec.json").write_text(spec.model_dump_json(indent=2), encoding="utf-8")
-        shared = [*node_arguments(spec, str(folder)), f"--spec={folder / 'spec.json'}"]
+        folder = self._folder(spec.run_id)
+        shared = [*node_arguments(spec, str(folder)), f"--spec={write_spec(spec, folder)}"]
         with bind_loopback() as listener:
             master = f"--master={LOOPBACK}:{listener.getsockname()[1]}"
             for rank in range(spec.finetune.nodes):
@@ -58,7 +57,8 @@ class LocalLauncher:
                 )
 
     def trouble(self, run_id: str) -> ServiceFault | None:
-        if not (nodes := self._nodes(run_id)):
+        nodes = self._nodes(run_id)
+        if not nodes:
             return ended("its files were deleted")
         for rank, node in nodes.items():
             # The others may leave while the first is still merging.

@@ -1,4 +1,4 @@
-"""What the launchers share. A job is known by its spec's `run_id`, which is a DNS label."""
+"""The launchers' protocol, and what they share."""
 
 import os
 from collections.abc import Mapping
@@ -13,11 +13,13 @@ TORCHRUN = "audition.runtime.torchrun"
 
 
 class Launcher(Protocol):
+    """Runs training jobs. A job is known by its spec's `run_id`, which is a DNS label."""
+
     @property
     def poll_seconds(self) -> float: ...
 
     def refuse(self, finetune: Finetune) -> None:
-        """Raise if it could not run this."""
+        """Raise RefusedError if this launcher could not run the fine-tune."""
 
     def start(self, spec: TrainingSpec, seconds: float, secrets: Mapping[str, str]) -> None:
         """Start every node, unless they are running. `seconds` is how long they may take.
@@ -26,15 +28,15 @@ class Launcher(Protocol):
         """
 
     def trouble(self, run_id: str) -> ServiceFault | None:
-        """None while it runs. Final once it has ended, however well: its reports say how."""
+        """Return None while the job runs, and a final fault once it has ended, even if well."""
 
     def recent_log(self, run_id: str) -> str: ...
 
     def stop(self, run_id: str) -> None:
-        """When this returns, nothing of the job is running."""
+        """Stop the job, and wait until nothing of it is running."""
 
     def clear(self, run_id: str) -> None:
-        """Stop it, and delete its scratch, which the next attempt would have used."""
+        """Stop the job, and delete its scratch, which the next attempt would have used."""
 
 
 def ended(how: str) -> ServiceFault:
@@ -52,6 +54,6 @@ def unavailable(reason: str, fix: str) -> RefusedError:
 
 
 def inherited(secrets: Mapping[str, str]) -> dict[str, str]:
-    """This process's variables, less the credentials that a job has no use for."""
+    """Return this process's variables and `secrets`, less the credentials that no job needs."""
     withheld = ("PREFECT_", "AUDITION_DATABASE_URL", "AUDITION_API_KEY")
     return {k: v for k, v in os.environ.items() if not k.startswith(withheld)} | dict(secrets)

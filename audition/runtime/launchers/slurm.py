@@ -1,11 +1,10 @@
-"""Training as a Slurm batch job, submitted from a login node that shares its files."""
+"""Runs training as a Slurm batch job, submitted from a login node that shares its files."""
 
 import math
 import shlex
 import shutil
 import subprocess
 import sys
-import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,13 +12,14 @@ from pydantic import BaseModel, Field
 
 from audition.base.errors import PlatformError, TransientError
 from audition.base.home import OWNER_VARIABLE
+from audition.base.polling import wait_until
 from audition.base.processes import log_tail
 from audition.runtime.launchers.protocol import TORCHRUN, ended, inherited, unavailable
 from audition.runtime.protocol import ServiceFault
-from audition.runtime.torchrun import node_arguments
+from audition.runtime.torchrun import node_arguments, write_spec
 from audition.storage.folder import remove_folder
 from audition.training.settings import Finetune
-from audition.training.spec import TrainingSpec
+from audition.training.spec import SPEC_FILE, TrainingSpec
 
 SLURM_BLOCK = "audition-slurm"
 
@@ -52,9 +52,9 @@ class SlurmSettings(BaseModel):
 
 
 def batch_script(spec: TrainingSpec, settings: SlurmSettings, folder: Path) -> str:
-    """Only the operator's `setup` is read as shell. A user's text is in the spec's file."""
+    """Build the script. Only the operator's `setup` is shell: a user's text is in the spec."""
     node = [settings.python or sys.executable, "-P", "-m", TORCHRUN]
-    node += [*node_arguments(spec, str(folder)), f"--spec={folder / 'spec.json'}"]
+    node += [*node_arguments(spec, str(folder)), f"--spec={folder / SPEC_FILE}"]
     cpus = settings.cpus_per_process * spec.finetune.processes_per_node
     srun = ["srun", "--kill-on-bad-exit=1", f"--cpus-per-task={cpus}", "--export=ALL"]
     srun += ["sh", "-c", 'exec "$@" --rank="$SLURM_NODEID"', "node"]
@@ -101,9 +101,10 @@ class SlurmLauncher:
     def start(self, spec: TrainingSpec, seconds: float, secrets: Mapping[str, str]) -> None:
         if self._queued(spec.run_id):
             return
-        (folder := self._folder(spec.run_id)).mkdir(parents=True, exist_ok=True)
-        (folder / "spec.json").write_text(spec.model_dump_json(indent=2), encoding="utf-8")
-        (script := folder / "job.sh").write_text(batch_script(spec, self._settings, folder))
+        folder = self._folder(spec.run_id)
+        write_spec(spec, folder)
+        script = folder / "job.sh"
+        script.write_text(batch_script(spec, self._settings, folder))
         (folder / _LOG).unlink(missing_ok=True)
         options = batch_options(spec.finetune, self._settings, seconds)
         # Last, so that the operator's options cannot hide the job or its log.
@@ -112,7 +113,8 @@ class SlurmLauncher:
         _call("sbatch", *options, str(script), secrets=secrets)
 
     def trouble(self, run_id: str) -> ServiceFault | None:
-        if not (queued := self._queued(run_id)):
+        queued = self._queued(run_id)
+        if not queued:
             return ended("it has left Slurm's queue")
         job, state, reason = queued[0]
         if state != "PENDING":
@@ -128,13 +130,11 @@ class SlurmLauncher:
         return log_tail(self._folder(run_id) / _LOG, 30)
 
     def stop(self, run_id: str) -> None:
-        if queued := self._queued(run_id):
-            _call("scancel", *(job for job, _, _ in queued))
-        deadline = time.monotonic() + _GONE_SECONDS
-        while queued and (queued := self._queued(run_id)):
-            if time.monotonic() > deadline:
-                raise _outage(f"the job {queued[0][0]} was cancelled, and is still there")
-            time.sleep(min(2, self.poll_seconds))
+        if jobs := [job for job, _, _ in self._queued(run_id)]:
+            _call("scancel", *jobs)
+            pause = min(2, self.poll_seconds)
+            if not wait_until(lambda: not self._queued(run_id), every=pause, seconds=_GONE_SECONDS):
+                raise _outage(f"the job {jobs[0]} was cancelled, and is still there")
 
     def clear(self, run_id: str) -> None:
         if self._folder(run_id).exists():  # Or nothing was submitted.
@@ -142,7 +142,10 @@ class SlurmLauncher:
             remove_folder(self._folder(run_id))
 
     def _queued(self, run_id: str) -> list[list[str]]:
-        """By name: an id would be lost if the flow died just as it had submitted the job."""
+        """List the run's jobs as [id, state, reason].
+
+        They are found by name, since an id would be lost if the flow died just after submitting.
+        """
         name = f"--name={self._folder(run_id).name}"
         listed = _call("squeue", "--me", "--noheader", name, "--format=%A|%T|%r")
         return [line.split("|", 2) for line in listed.splitlines() if line.count("|") >= 2]
