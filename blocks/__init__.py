@@ -4,21 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from audition.blocks.credentials import HubCredentials
-from audition.blocks.gateway import GatewayLimits
 from audition.blocks.judges import EmbeddedJudges, EndpointJudge
-from audition.blocks.policy import DeployPolicy
-from audition.blocks.reconcile import ReconcilePolicy
-from audition.blocks.retirement import RetirementPolicy
-from audition.blocks.runtime import LocalServices
-from audition.blocks.scoring import EvaluationSettings, ProfilerSettings
-from audition.blocks.slurm import SlurmJobs
+from audition.blocks.policies import (
+    DeployPolicy,
+    EvaluationSettings,
+    GatewayLimits,
+    ProfilerSettings,
+    ReconcilePolicy,
+    RetirementPolicy,
+    SlurmJobs,
+)
+from audition.blocks.services import LocalServices
 from audition.blocks.storage import FolderStorage
 
 if TYPE_CHECKING:
     from audition.blocks.kserve import KServeServices
     from audition.blocks.s3 import S3Storage
 
-# Those that need no setting up.
+# The types that have a default for every field, and so need no setting up.
 BLOCK_TYPES = (
     DeployPolicy,
     EmbeddedJudges,

@@ -1,4 +1,4 @@
-"""A namespace's objects as plain data, through prefect-kubernetes' credentials and client."""
+"""Reads and writes a namespace's objects, through prefect-kubernetes' credentials and client."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -48,8 +48,10 @@ class KubernetesCluster:
         body = {"metadata": {"uid": uid, "annotations": dict(annotations)}}
         try:
             self._call("PATCH", kind, f"/{name}", body=body, unless=[_GONE, _TAKEN])
-        except PlatformError as error:
-            if "metadata.uid" not in error.message:
+        except PlatformError:
+            # The patch is refused, too, if another object has been given the name.
+            now = self.get(kind, name)
+            if now and now["metadata"]["uid"] == uid:
                 raise
 
     def delete(self, kind: Kind, found: Object) -> None:
@@ -79,7 +81,7 @@ class KubernetesCluster:
         body: Object | None = None,
         unless: Collection[int] = (),
     ) -> str | None:
-        """The answer's text, or None for a status in `unless`."""
+        """Return the answer's text, or None for a status in `unless`."""
         path = f"/{_GROUPS[kind]}/namespaces/{self._namespace}/{kind}{rest}"
         try:
             answer = run_coro_as_sync(self._send(method, path, query or {}, body))

@@ -5,8 +5,9 @@ from prefect.blocks.core import Block
 from prefect.blocks.system import Secret
 from pydantic import Field, SecretStr
 
-from audition.blocks.current import current_bucket
 from audition.blocks.settings import Settings, load_if_saved
+from audition.blocks.storage import current_bucket
+from audition.checkpoint.reading.access import hub_access
 from audition.checkpoint.reading.source import HubAccess
 
 
@@ -24,18 +25,12 @@ class HubCredentials(Settings, Block):
     )
 
     def access(self, token_block: str | None, *, remote: bool = False) -> HubAccess:
-        """With the named Secret block's token, or else the operator's.
-
-        `remote` rules the operator's token out, and the store.
-        """
-        found = self._hub_access(token_block, remote)
+        """Return a submitter's access to models. A `remote` one cannot read from the store."""
+        token = self.token.get_secret_value() if self.token else None
+        found = hub_access(self.endpoint, token, token_block, _read_secret, remote=remote)
         return found if remote else replace(found, store=cache(current_bucket))
 
-    def _hub_access(self, token_block: str | None, remote: bool) -> HubAccess:
-        if token_block is None and remote:
-            return replace(HubAccess.of(self.endpoint, None), token=False)
-        if token_block is None:
-            return HubAccess.of(self.endpoint, self.token and self.token.get_secret_value())
-        secret = load_if_saved(Secret, token_block)
-        token = secret.get() if isinstance(secret, Secret) else None
-        return HubAccess.of(self.endpoint, token, token_block)
+
+def _read_secret(name: str) -> object:
+    secret = load_if_saved(Secret, name)
+    return secret.get() if isinstance(secret, Secret) else None

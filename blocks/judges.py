@@ -32,7 +32,7 @@ class EndpointJudge(Settings, Block, Endpoint):
 
 
 def current_judge(topic: Topic) -> Judge:
-    """The endpoint judge, if one is saved and the topic has a rubric. Else an embedded one."""
+    """Return the endpoint judge if one is saved and the topic has a rubric, or an embedded one."""
     endpoint = EndpointJudge.saved() if topic.rubric else None
     return (endpoint or EmbeddedJudges.current()).judge(topic)
 

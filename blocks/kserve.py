@@ -1,5 +1,5 @@
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, ClassVar
 
 from prefect.blocks.core import Block
 from prefect_kubernetes.credentials import KubernetesCredentials
@@ -12,6 +12,7 @@ from audition.runtime import Jobs, Runtime
 from audition.runtime.kserve import KServeRuntime
 from audition.runtime.kubernetes_jobs import KubernetesJobs
 from audition.runtime.launchers.kubernetes import KubernetesLauncher
+from audition.runtime.launchers.protocol import unavailable
 from audition.runtime.settings import ClusterSettings
 from audition.serving.spec import OPERATORS_FIELDS
 
@@ -22,13 +23,11 @@ class KServeServices(Settings, Block, ClusterSettings):
     _block_type_name = "Audition KServe Services"
     _block_type_slug = "audition-kserve-services"
 
+    on_cluster: ClassVar[bool] = True
+
     credentials: KubernetesCredentials | None = Field(
         default=None, description="Left out: the service account of the flow's pod."
     )
-
-    @property
-    def shares_one_machine(self) -> bool:
-        return False
 
     def measuring_alone(self) -> nullcontext[None]:
         return nullcontext()
@@ -42,7 +41,10 @@ class KServeServices(Settings, Block, ClusterSettings):
     def jobs(self) -> Jobs:
         return KubernetesJobs(self.cluster(), self)
 
-    def launcher(self) -> KubernetesLauncher:
+    def launcher(self, name: str | None = None) -> KubernetesLauncher:
+        if name not in (None, "kubernetes"):
+            reason = f"`launcher` is {name}, and this installation's flows run in pods"
+            raise unavailable(reason, "Leave `launcher` out.")
         return KubernetesLauncher(self.cluster(), self)
 
     def gpus_held(self, placement: Placement | None) -> int:

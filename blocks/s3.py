@@ -36,10 +36,11 @@ class S3Storage(Settings, Block):
 
     @classmethod
     def at(cls, bucket: str, prefix: str) -> "S3Storage":
-        """Another bucket or prefix, with the keys that are saved."""
+        """Return a block for another bucket or prefix, with a copy of the keys that are saved."""
         saved = cls.saved()
         keys = saved.credentials if saved else load_if_saved(AwsCredentials, CREDENTIALS_BLOCK)
-        return cls(bucket=bucket, prefix=prefix, credentials=keys or AwsCredentials())
+        copied = keys.model_copy(deep=True) if keys else AwsCredentials()
+        return cls(bucket=bucket, prefix=prefix, credentials=copied)
 
     def store(self) -> S3Store:
         keep_secret(self.credentials.aws_session_token)  # Prefect keeps it as plain text.

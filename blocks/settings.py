@@ -1,9 +1,10 @@
-"""What Audition's blocks share."""
+"""Checks, saves and reads Audition's blocks. A flow run reads each block once."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, Self, cast
 
-from prefect import get_client
+from prefect import get_client, runtime
 from prefect.blocks.core import Block
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings
@@ -17,9 +18,9 @@ DEFAULT = "default"
 
 
 class Settings:
-    """A mixin, since Prefect would register a Block subclass as a type of its own."""
+    """What every block can do. It is a mixin, or Prefect would register it as a block type."""
 
-    # Or a value out of range would be saved, and fail every deploy from then on.
+    # Without this, a value out of range would be saved, and fail every deploy from then on.
     model_config = ConfigDict(validate_assignment=True)
 
     def __init__(self, **values: Any) -> None:
@@ -48,6 +49,7 @@ class Settings:
                 "The block was not saved, since PREFECT_API_URL is not set.",
                 "Before Python starts, set it to the address that `audition up` prints.",
             )
+        _already_read().clear()
 
     @classmethod
     def _refuse_unknown(cls, names: Iterable[str]) -> None:
@@ -60,21 +62,48 @@ class Settings:
 
     @classmethod
     def current(cls) -> Self:
-        """The saved block, or the built-in defaults."""
+        """Return the saved block, or the built-in defaults."""
         return cls.saved() or cls()
+
+    def reread(self) -> Self:
+        """Return the block as it is saved now. The run goes on with that one."""
+        _already_read().pop((type(self), DEFAULT), None)
+        return self.current()
 
 
 def is_saved(slug: str) -> bool:
-    """Without the block's class, which may be slow to import."""
-    with get_client(sync_client=True) as client:
+    """Whether a default block of this type is saved, without importing the type's slow module."""
+    known = _already_read()
+    if slug not in known:
         try:
-            client.read_block_document_by_name(DEFAULT, slug, include_secrets=False)
+            with get_client(sync_client=True) as client:
+                client.read_block_document_by_name(DEFAULT, slug, include_secrets=False)
+            known[slug] = True
         except ObjectNotFound:
-            return False
-    return True
+            known[slug] = False
+    return bool(known[slug])
 
 
 def load_if_saved(kind: type[Block], name: str) -> Block | None:
+    """Return a saved block. All tasks of a run share it, so change only a copy."""
+    known = _already_read()
+    if (kind, name) not in known:
+        known[kind, name] = _load(kind, name)
+    return cast("Block | None", known[kind, name])
+
+
+def _already_read() -> dict[object, object]:
+    """Return what this flow run has read. Outside a run, nothing is remembered."""
+    run_id = runtime.flow_run.id
+    return _read_by(run_id) if run_id else {}
+
+
+@lru_cache(maxsize=8)
+def _read_by(run_id: str) -> dict[object, object]:
+    return {}
+
+
+def _load(kind: type[Block], name: str) -> Block | None:
     try:
         block = cast("Block", kind.load(name))
     except ValueError as error:

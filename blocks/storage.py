@@ -1,12 +1,29 @@
+"""Where artifacts are kept: in S3 once that block is saved, and else in a folder."""
+
 from pathlib import Path
+from typing import Protocol
 
 from prefect.blocks.core import Block
 from pydantic import Field
 
 from audition.base.home import Home
-from audition.blocks.settings import Settings
+from audition.blocks.settings import Settings, is_saved
+from audition.checkpoint.reading.source import Bucket
 from audition.storage import FolderStore, Store
 from audition.storage.address import StoreAddress
+
+
+class StorageBlock(Protocol):
+    """The block that says where artifacts and downloads are kept."""
+
+    def store(self) -> Store: ...
+
+    def scratch(self) -> Path: ...
+
+    def address(self) -> StoreAddress: ...
+
+    def key_variables(self) -> dict[str, str]:
+        """Return the keys that the block holds, for a service on this machine."""
 
 
 class FolderStorage(Settings, Block):
@@ -34,3 +51,19 @@ class FolderStorage(Settings, Block):
 
     def key_variables(self) -> dict[str, str]:
         return {}
+
+
+def current_storage() -> StorageBlock:
+    if not is_saved("audition-s3-storage"):
+        return FolderStorage.current()
+    from audition.blocks.s3 import S3Storage
+
+    return S3Storage.current()
+
+
+def current_bucket() -> Bucket | None:
+    if not is_saved("audition-s3-storage"):
+        return None
+    from audition.blocks.s3 import S3Storage
+
+    return S3Storage.current().store()

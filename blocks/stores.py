@@ -1,23 +1,23 @@
-"""Finds the store that holds a build, which the settings may no longer name."""
+"""Finds the store that holds a build, even if the settings now name another."""
 
 from typing import Any
 from urllib.parse import urlsplit
 
 from audition.base.errors import PlatformError
-from audition.blocks.current import Storage, current_services, current_storage
+from audition.blocks.services import current_services
+from audition.blocks.storage import StorageBlock, current_storage
 from audition.registry import Build
 from audition.storage import FolderStore, Store
 from audition.storage.folder import folder_of
 
 
-def location_of(storage: Storage) -> dict[str, Any]:
-    """What the registry records of the store that a build writes to."""
-    root = storage.store().uri("x").removesuffix("/x")
-    return {"root": root, "endpoint_url": storage.address().endpoint_url}
+def location_of(storage: StorageBlock) -> dict[str, Any]:
+    """Return what the registry records of the store that a build writes to."""
+    return {"root": storage.store().root_uri, "endpoint_url": storage.address().endpoint_url}
 
 
 def store_of(build: Build, label: str | None) -> Store:
-    """The store where the build's files lie. `label` is this installation's.
+    """Return the store where the build's files lie. `label` is this installation's.
 
     A copy of a registry, as for a staging system, never follows the original's builds elsewhere.
     """
@@ -26,7 +26,8 @@ def store_of(build: Build, label: str | None) -> Store:
     there = {**here, **(build.store or {})}
     if there == here or not build.build_id.startswith(f"{label}-"):
         return storage.store()
-    if (root := urlsplit(there["root"])).scheme == "file":
+    root = urlsplit(there["root"])
+    if root.scheme == "file":
         return FolderStore(folder_of(there["root"]))
     from audition.blocks.s3 import S3Storage
 
@@ -40,10 +41,10 @@ def store_of(build: Build, label: str | None) -> Store:
 
 
 def refuse_if_out_of_reach(build: Build, store: Store) -> None:
-    """A service reads its own machine's folders, and buckets of the server in the settings."""
+    """Refuse a build unless it is on the service's own machine, or on the configured S3 server."""
     uri, current = store.uri(build.prefix), current_storage().store()
     if uri.startswith("file://"):
-        in_reach = current_services().shares_one_machine or uri == current.uri(build.prefix)
+        in_reach = not current_services().on_cluster or uri == current.uri(build.prefix)
     else:
         in_reach = store.server == current.server
     if not in_reach:

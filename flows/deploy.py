@@ -42,7 +42,7 @@ def deploy(
 
 
 def bring_up(ticket: Ticket) -> None:
-    """From `pending` to `deployed`, or to `failed` with no service left."""
+    """Take a submission from `pending` to `deployed`, or to `failed` with no service left."""
     with reporting(ticket.submission_id):
         try:
             roles = preflight(ticket)

@@ -3,17 +3,11 @@ from typing import Annotated
 from prefect import flow
 from pydantic import Field
 
-from audition.base.errors import AuditionError
 from audition.flows.deactivate import deactivate
-from audition.tasks.evaluation import (
-    check_floors,
-    choose_topics,
-    putting_off_judges_errors,
-    score_topic,
-    shortfall,
-)
+from audition.scoring.floors import first_shortfall
+from audition.tasks.evaluation import check_floors, choose_topics, score_topic
 from audition.tasks.follow_ups import end_interrupted, following_up
-from audition.tasks.measurement_report import publish_scores
+from audition.tasks.report import publish_scores
 
 
 @flow(
@@ -37,15 +31,14 @@ def evaluate(
         fresh: Drop the saved replies first.
     """
     with following_up(submission_id, "evaluate") as turn:
-        unjudged: list[AuditionError] = []
         try:
-            for topic in choose_topics(turn, topics, fresh):
-                with putting_off_judges_errors(unjudged):
-                    if reason := shortfall(topic, score_topic(turn, topic, samples)):
-                        deactivate(submission_id, reason, actor="its evaluation")
-                        return
+            chosen = choose_topics(turn, topics, fresh)
+            reason, unjudged = first_shortfall(chosen, lambda t: score_topic(turn, t, samples))
+            if reason:
+                deactivate(submission_id, reason, actor="its evaluation")
+                return
             check_floors(topics)
             if unjudged:
-                raise unjudged[0]
+                raise unjudged
         finally:
             publish_scores(submission_id, return_state=True)

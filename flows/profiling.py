@@ -1,7 +1,6 @@
 from prefect import flow
 
 from audition.tasks.follow_ups import end_interrupted, following_up
-from audition.tasks.measurement_report import publish_profile
 from audition.tasks.profiling import (
     create_profiler,
     delete_interrupted_profiler,
@@ -10,6 +9,7 @@ from audition.tasks.profiling import (
     sweep_load,
     wait_for_profiler,
 )
+from audition.tasks.report import publish_profile
 
 
 @flow(

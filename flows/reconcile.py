@@ -1,7 +1,6 @@
 from prefect import flow
 
-from audition.tasks.repairs import carry_out_all
-from audition.tasks.survey import publish_reconciliation, take_stock
+from audition.tasks.repairs import carry_out_all, publish_reconciliation, take_stock
 
 
 @flow(persist_result=False)
@@ -11,8 +10,8 @@ def reconcile(dry_run: bool = False) -> None:
     Args:
         dry_run: Only log and publish what would be done.
     """
-    survey = take_stock()
-    outcome = survey.plan if dry_run else carry_out_all(survey)
+    planned = take_stock()
+    outcome = planned.plan if dry_run else carry_out_all(planned)
     publish_reconciliation(outcome, dry_run)
-    if outcome.failed and (failure := outcome.failed[0].error):
-        raise failure.exception()
+    if outcome.failed and outcome.failed[0].error:
+        raise outcome.failed[0].error.exception()

@@ -10,22 +10,17 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import FlowRun, State
 
 from audition.base.errors import Failure, PlatformError, SupersededError, TransientError
-from audition.blocks.current import current_services
+from audition.blocks.services import current_services
+from audition.reconciling.artifacts import discard_if_damaged, release_if_unconvertible
+from audition.reconciling.endings import run_failure, settle
 from audition.records import Status
 from audition.registry import Ticket
 from audition.tasks.conversion_run import stop_conversions
 from audition.tasks.events import announce_changes
-from audition.tasks.release import delete_builds, discard_if_damaged
+from audition.tasks.release import delete_builds
 from audition.tasks.service import remove_services
-from audition.tasks.stage import (
-    MINUTE,
-    end_if_told_to,
-    interruption,
-    log,
-    registry,
-    retrying,
-    this_run,
-)
+from audition.tasks.stage import MINUTE, log, registry, retrying, this_run
+from audition.tasks.termination import end_if_told_to
 
 _RETRIES = 5
 
@@ -37,9 +32,9 @@ def abandon(ticket: Ticket, failure: Failure) -> None:
 
 
 def abandon_interrupted(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
-    """The hook for a run that was cancelled or has crashed, and so cannot clean up itself."""
+    """Clean up after a run that was cancelled or has crashed. Prefect calls this as a hook."""
     if ticket := registry().submissions.ticket_of_run(str(flow_run.id)):
-        failure = interruption(state, "the deploy", "redeploy")
+        failure = run_failure(state.type.value, state.message)
         _abandon(ticket, failure, f"{flow.name} run {str(flow_run.id)[-8:]}")
 
 
@@ -57,24 +52,17 @@ def _abandon(ticket: Ticket, failure: Failure, actor: str, *, may_retry: bool = 
             if isinstance(error, TransientError) and may_retry:
                 raise
             log(ticket, None, f"Not all was cleared away. {error}", logging.WARNING)
-    registry().journal.close_stages(ticket)
-    if registry().submissions.fail(ticket, failure, actor=actor):
+    if settle(registry(), ticket, failure, actor=actor):
         log(ticket, None, str(failure.exception()), logging.ERROR)
     announce_changes()
 
 
 def _remove_service(ticket: Ticket) -> None:
-    if lines := current_services().runtime().recent_log(ticket.submission_id, ticket.epoch):
+    if lines := current_services().runtime().recent_log(ticket.service()):
         log(ticket, None, f"The service's last lines:\n{lines}")
     remove_services(ticket)
 
 
 def _drop_useless_artifacts(failure: Failure, ticket: Ticket) -> None:
-    artifacts, submission_id = registry().artifacts, ticket.submission_id
-    discard_if_damaged(ticket, failure)
-    # Weights that cannot be converted never will be, so nothing is worth keeping for a redeploy.
-    in_conversion = [
-        artifacts.failure(submission_id, role) for role in artifacts.roles(submission_id)
-    ]
-    if failure.kind in ("permanent", "refused") and failure in in_conversion:
-        delete_builds(artifacts.release(submission_id, only_with=ticket))
+    discard_if_damaged(registry(), ticket, failure)
+    delete_builds(release_if_unconvertible(registry(), ticket, failure))

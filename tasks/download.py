@@ -11,8 +11,8 @@ from audition.checkpoint.recipe import SourceFile
 from audition.tasks.job import ConversionJob
 from audition.tasks.stage import MINUTE, retrying
 
-# Of weight files. The Hub's and S3's clients fetch each in parallel parts, so a second file keeps
-# the link full. More would only make them arrive together, with nothing to quantize until then.
+# Weight files fetched at a time. Each comes in parallel parts, so a second file keeps the link
+# full. More would only make them arrive together, with nothing to quantize until then.
 AT_ONCE = 2
 
 

@@ -1,4 +1,4 @@
-"""A Prefect event for each change of status, for operators to attach automations to."""
+"""Sends a Prefect event for each change of status, for operators to attach automations to."""
 
 import uuid
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from audition.tasks.stage import registry
 
 
 def announce_changes() -> None:
-    """What cannot be sent now is sent by the next run that changes a status, or reconciles."""
+    """Send the events that are due. Any that cannot be sent now are sent by a later run."""
     with suppress(TransientError, httpx.HTTPError):
         announce(registry().database, _send)
 

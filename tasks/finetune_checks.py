@@ -1,12 +1,12 @@
-"""A fine-tune's checks: of all that can be known before a GPU is asked for, and of its result."""
+"""Checks a fine-tune before it asks for a GPU, and checks its result."""
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from audition.base.errors import PermanentError, Problem, RefusedError
 from audition.blocks import DeployPolicy, HubCredentials
-from audition.blocks.current import current_services, current_storage
-from audition.blocks.launching import current_launcher
+from audition.blocks.services import current_services
+from audition.blocks.storage import current_storage
 from audition.checkpoint.checking.inspection import collecting, inspect
 from audition.checkpoint.checking.preflight import preflight
 from audition.checkpoint.reading.snapshot import pin
@@ -29,7 +29,7 @@ def check_finetune(run: FinetuneRun) -> Base:
     from audition.training.output import refuse_occupied
 
     finetune = read_finetune(run.finetune)
-    current_launcher(finetune.launcher).refuse(finetune)
+    current_services().launcher(finetune.launcher).refuse(finetune)
     if saved := run.saved_spec():
         run.may_have_a_job = True
         say(f"Carrying {run.name} on, with the base and the data that it began with.")

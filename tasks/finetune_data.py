@@ -5,11 +5,12 @@ import time
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from audition.blocks.current import current_storage
+from audition.blocks.storage import current_storage
 from audition.storage.folder import remove_folder
 from audition.tasks.finetune_report import say
 from audition.tasks.finetune_run import FinetuneRun
-from audition.tasks.stage import MINUTE, end_if_told_to, retrying
+from audition.tasks.stage import MINUTE, retrying
+from audition.tasks.termination import end_if_told_to
 from audition.training.preparing import prepare
 from audition.training.reports import Reports
 from audition.training.resuming import resumed_settings
@@ -38,7 +39,7 @@ def prepare_data(run: FinetuneRun, base: Base) -> TrainingSpec:
 
 
 def _left_over(run: FinetuneRun, saved: TrainingSpec | None) -> Prepared | None:
-    """A resumed run's data, unless it must be prepared again."""
+    """Return a resumed run's data, unless it must be prepared again."""
     if not saved:
         return None
     place = run.data_place()

@@ -1,6 +1,5 @@
 """What a fine-tune shows in Prefect: its log, its progress, its loss curve and its outcome."""
 
-import base64
 import logging
 import time
 from contextlib import suppress
@@ -9,19 +8,17 @@ from uuid import UUID
 
 import httpx
 from prefect import get_client, get_run_logger, task
-from prefect.artifacts import (
-    create_image_artifact,
-    create_progress_artifact,
-)
+from prefect.artifacts import create_image_artifact, create_progress_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.actions import ArtifactUpdate
 from prefect.logging.handlers import APILogHandler
 from prefect.logging.loggers import PrefectLogAdapter
 
-from audition.base.errors import TransientError, redact
+from audition.base.errors import TransientError
+from audition.base.redaction import redact
 from audition.records.finetune import OUTCOME_ARTIFACT, PROGRESS_LOGGER, Finetuned
 from audition.records.plot import loss_plot
-from audition.tasks.report import publish_document
+from audition.tasks.report import image_uri, publish_document
 from audition.tasks.stage import MINUTE, retrying
 from audition.training.reports import Progress, Reports
 
@@ -34,8 +31,8 @@ def say(message: str, level: int = logging.INFO) -> None:
     logger.log(level, "%s", redact(message))
 
 
-class Board:
-    """Passes a job's reports on. The job does not depend on it, so an outage is let pass."""
+class ProgressBoard:
+    """Shows a job's reports in Prefect. The job does not depend on it, so an outage is ignored."""
 
     def __init__(self, name: str, reports: Reports) -> None:
         self._name, self._reports = name, reports
@@ -52,9 +49,8 @@ class Board:
             for line in progress.lines[self._said :]:
                 say(line)
             self._said = len(progress.lines)
-            if progress != self._drawn and (
-                now or time.monotonic() > self._drawn_at + _DRAW_SECONDS
-            ):
+            is_due = now or time.monotonic() > self._drawn_at + _DRAW_SECONDS
+            if is_due and progress != self._drawn:
                 self._draw(progress)
                 self._drawn, self._drawn_at = progress, time.monotonic()
 
@@ -62,7 +58,7 @@ class Board:
         about = f"`{self._name}`: {progress.stage}, step {progress.step:,} of {progress.steps:,}."
         share = min(100.0, 100 * progress.step / progress.steps)
         plot = loss_plot([(point.step, point.loss) for point in progress.curve], progress.steps)
-        image = f"data:image/svg+xml;base64,{base64.b64encode(plot.encode()).decode()}"
+        image = image_uri(plot)
         if not self._artifacts:
             self._artifacts = (
                 cast("UUID", create_progress_artifact(share, f"{self._name}-progress", about)),

@@ -1,19 +1,16 @@
-"""What becomes of a fine-tune's result: its deploy, and the run's report of it."""
-
-from typing import cast
+"""Deploys a fine-tune's result, and publishes how the fine-tune has ended."""
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
-from prefect.client.schemas import FlowRun
-from prefect.deployments import run_deployment
 
-from audition.blocks.current import current_storage
+from audition.blocks.storage import current_storage
 from audition.records.finetune import Finetuned
 from audition.registry.submissions import caller
 from audition.submission import parse_submission
 from audition.submission.location import checked_location
 from audition.tasks.finetune_report import publish_outcome, say
 from audition.tasks.finetune_run import FinetuneRun
+from audition.tasks.runs import start_run
 from audition.tasks.stage import MINUTE, registry, retrying
 from audition.training.reports import Reports, Result
 from audition.training.spec import TrainingSpec
@@ -21,20 +18,14 @@ from audition.training.spec import TrainingSpec
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=5 * MINUTE)
 def submit_result(run: FinetuneRun, spec: TrainingSpec, follow_ups: bool, actor: str | None) -> str:
-    """Once for each fine-tune. The deploy is a run of its own, and is not waited for."""
+    """Submit the result, once for each fine-tune. Its deploy is started and not waited for."""
     finetune = run.finetune.model_copy(update={"formatter": spec.formatter})
     submission = parse_submission(finetune.submission_fields(spec.output_uri)).submission
     submissions, key = registry().submissions, f"finetune:{run.name}"
     ticket = submissions.register(submission, actor=actor or caller(), idempotency_key=key)
-    started = run_deployment(
-        "deploy/deploy",
-        parameters={"submission_id": ticket.submission_id, "follow_ups": follow_ups},
-        flow_run_name=ticket.submission_id,
-        idempotency_key=key,
-        timeout=0,
-        as_subflow=False,  # Prefect would cancel it with this run.
-    )
-    submissions.assign(ticket.submission_id, str(cast("FlowRun", started).id))
+    parameters = {"submission_id": ticket.submission_id, "follow_ups": follow_ups}
+    run_id = start_run("deploy/deploy", ticket.submission_id, parameters, idempotency_key=key)
+    submissions.assign(ticket.submission_id, run_id)
     say(f"Deploying {ticket.submission_id}.")
     return ticket.submission_id
 

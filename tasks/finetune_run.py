@@ -1,8 +1,7 @@
 """A finetune run's working state, which its tasks share, and the clean-up when it fails."""
 
 import logging
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,16 +12,17 @@ from prefect.client.schemas import FlowRun, State
 from pydantic import ValidationError
 
 from audition.base.errors import RefusedError
-from audition.base.naming import slug
+from audition.base.naming import finetune_name, is_finetune_name
 from audition.blocks import HubCredentials
-from audition.blocks.current import current_storage
-from audition.blocks.launching import current_launcher
+from audition.blocks.services import current_services
+from audition.blocks.storage import current_storage
 from audition.checkpoint.reading.source import HubAccess
 from audition.records.finetune import Finetuned
 from audition.storage.folder import remove_folder
 from audition.tasks.finetune_report import publish_outcome, say
 from audition.tasks.report import name_run
-from audition.tasks.stage import MINUTE, end_if_told_to, explained, retrying
+from audition.tasks.stage import MINUTE, explained, retrying
+from audition.tasks.termination import end_if_told_to
 from audition.training.places import Place
 from audition.training.run_data import data_place, delete_shared_data
 from audition.training.settings import Finetune
@@ -33,12 +33,11 @@ class FinetuneRun:
     def __init__(self, finetune: Finetune, flow_run_id: str, resume: str | None) -> None:
         self.finetune, self.flow_run_id = finetune, flow_run_id
         self.resume = (resume or "").strip()
-        base = slug(Path(finetune.base_model).name)[:24].strip("-") or "model"
-        self.name = self.resume or f"{base}-{flow_run_id[-8:]}"
-        """Of its job, its checkpoints and, in the store, its result."""
+        self.name = self.resume or finetune_name(Path(finetune.base_model).name, flow_run_id)
+        """The name of its job, its checkpoints and, in the store, its result."""
         self.may_have_data = self.may_have_a_job = False
         self.output_dir: str | None = None
-        """Once it is published, so that a run which fails later still says where it is."""
+        """Set once the result is published, so that a run which fails later still says where it is."""
 
     def access(self) -> HubAccess:
         return HubCredentials.current().access(self.finetune.hub_token_block)
@@ -50,8 +49,8 @@ class FinetuneRun:
         return data_place(current_storage().store(), self.name)
 
     def saved_spec(self) -> TrainingSpec | None:
-        """What an earlier run pinned and prepared: one that is resumed, or whose pod was lost."""
-        data = self._place().read(SPEC_FILE) if self._is_named_well() else None
+        """Return the spec that an earlier run saved, for a run that resumes or restarts."""
+        data = self._place().read(SPEC_FILE) if is_finetune_name(self.name) else None
         return TrainingSpec.model_validate_json(data) if data else None
 
     def save_spec(self, spec: TrainingSpec) -> None:
@@ -59,11 +58,11 @@ class FinetuneRun:
 
     def clear(self) -> None:
         """Leave no job, no scratch and no prepared data. Checkpoints stay."""
-        if not self._is_named_well():
+        if not is_finetune_name(self.name):
             return
         try:
             with suppress(RefusedError):  # There is no such launcher, and so no job.
-                current_launcher(self.finetune.launcher).clear(self.name)
+                current_services().launcher(self.finetune.launcher).clear(self.name)
         finally:
             remove_folder(self.scratch())
             self.data_place().delete()
@@ -71,9 +70,6 @@ class FinetuneRun:
 
     def _place(self) -> Place:
         return Place(current_storage().store(), work_prefix(self.name))
-
-    def _is_named_well(self) -> bool:
-        return re.fullmatch(r"[a-z0-9][a-z0-9-]{0,23}-[0-9a-f]{8}", self.name) is not None
 
 
 @contextmanager
@@ -103,7 +99,11 @@ def clear_finetune(run: FinetuneRun) -> None:
 
 
 def clear_interrupted(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
-    """The hook for a run that was cancelled or has crashed, and so cannot clean up itself."""
+    """Clean up after a run that was cancelled or has crashed. Prefect calls this as a hook."""
+    clear_run(str(flow_run.id), flow_run.parameters)
+
+
+def clear_run(run_id: str, parameters: Mapping[str, Any]) -> None:
     with suppress(ValidationError):  # It never started.
-        finetune = Finetune.model_validate(flow_run.parameters.get("settings"))
-        FinetuneRun(finetune, str(flow_run.id), flow_run.parameters.get("resume")).clear()
+        finetune = Finetune.model_validate(parameters.get("settings"))
+        FinetuneRun(finetune, run_id, parameters.get("resume")).clear()

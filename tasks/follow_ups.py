@@ -1,83 +1,45 @@
-"""Starts the runs that follow a deploy, and gives Audition's own their turn."""
+"""Starts the runs that follow a deploy, and records how Audition's own begin and end."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Any, cast
+from typing import Any, cast, get_args
 
-from prefect import get_client, runtime, task
+from prefect import runtime, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import FlowRun, State
-from prefect.client.schemas.filters import DeploymentFilter, DeploymentFilterTags
 
-from audition.base.errors import Failure, PermanentError, SupersededError
+from audition.base.errors import Failure, SupersededError
 from audition.blocks import EvaluationSettings, ProfilerSettings
-from audition.blocks.current import current_services
-from audition.records import FollowUpName, Record, Status
+from audition.blocks.services import current_services
+from audition.reconciling.endings import follow_up_remedy, run_failure
+from audition.records import FollowUpName
 from audition.registry import Ticket
 from audition.registry.follow_ups import FollowUpLease
+from audition.scoring.follow_ups import is_due
 from audition.scoring.quiet import Neighbours
-from audition.tasks.stage import (
-    MINUTE,
-    end_if_told_to,
-    explained,
-    interruption,
-    log,
-    registry,
-    retrying,
-)
+from audition.tasks.runs import find_deployments, start_run
+from audition.tasks.stage import MINUTE, explained, log, registry, retrying
+from audition.tasks.termination import end_if_told_to
 
 FOLLOW_UP_TAG = "audition-follow-up"
-
-_LOST_ITS_SERVICE = ("superseded", "interrupted", "service_unreachable")
 
 
 @task(**retrying(2), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def trigger_follow_ups(ticket: Ticket) -> None:
-    """Each deployment with the tag is run once, with the parameter `submission_id`."""
-    record = registry().records.get(ticket.submission_id)
-    own = {"evaluate": EvaluationSettings, "profile": ProfilerSettings}
-    tagged = DeploymentFilter(tags=DeploymentFilterTags(all_=[FOLLOW_UP_TAG]))
-    with get_client(sync_client=True) as client:
-        for deployment in client.read_deployments(deployment_filter=tagged):
-            name = deployment.name
-            if not _is_due(record, name) or (name in own and _is_switched_off(own[name])):
-                continue
-            run = client.create_flow_run_from_deployment(
-                deployment.id,
-                parameters={"submission_id": ticket.submission_id},
-                name=ticket.submission_id,
-                idempotency_key=f"{deployment.id}:{ticket.submission_id}:{ticket.epoch}",
-            )
-            if name in own:
-                flow = cast("FollowUpName", name)
-                registry().follow_ups.queue(ticket.submission_id, flow, str(run.id))
-            log(ticket, None, f"Started the follow-up {name} as flow run {run.id}.")
-
-
-def _is_due(record: Record, name: str) -> bool:
-    """At a model's first deployment, and at a later one if the run has work left to do."""
-    if sum(change.status == Status.DEPLOYED for change in record.history) == 1:
-        return True
-    if name == "evaluate" and _is_under_a_floor(record):
-        return True
-    run = record.follow_ups.get(name)
-    return bool(run and run.error and run.error.code in _LOST_ITS_SERVICE)
-
-
-def _is_under_a_floor(record: Record) -> bool:
-    """Or a redeploy would undo its deactivation, and hold GPUs for a model that meets nobody."""
-    try:
-        return not EvaluationSettings.current().admits(record.scores)
-    except PermanentError:
-        return True
-
-
-def _is_switched_off(kind: Any) -> bool:
-    try:
-        return not kind.current().after_deploy
-    except PermanentError:  # The run will say what is wrong with its block, where it is seen.
-        return False
+    """Start each deployment that has the tag and is due, with the parameter `submission_id`."""
+    submission_id = ticket.submission_id
+    record = registry().records.get(submission_id)
+    for deployment in find_deployments(tags={"all_": [FOLLOW_UP_TAG]}):
+        name = deployment.name
+        if not is_due(record, name, EvaluationSettings.current, ProfilerSettings.current):
+            continue
+        key = f"{deployment.id}:{submission_id}:{ticket.epoch}"
+        parameters = {"submission_id": submission_id}
+        run_id = start_run(deployment.id, submission_id, parameters, idempotency_key=key)
+        if name in get_args(FollowUpName):
+            registry().follow_ups.queue(submission_id, cast("FollowUpName", name), run_id)
+        log(ticket, None, f"Started the follow-up {name} as flow run {run_id}.")
 
 
 @contextmanager
@@ -108,9 +70,9 @@ def end_follow_up(turn: FollowUpLease, failure: Failure | None) -> None:
 
 
 def end_interrupted(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
-    """The hook for a run that was cancelled or has crashed."""
+    """Record the end of a run that was cancelled or has crashed. Prefect calls this as a hook."""
     if turn := registry().follow_ups.turn_of_run(str(flow_run.id)):
-        _end(turn, interruption(state, f"`{turn.flow}`", f"run `audition {turn.flow}` again"))
+        _end(turn, run_failure(state.type.value, state.message, follow_up_remedy(turn.flow)))
 
 
 def _end(turn: FollowUpLease, failure: Failure | None) -> None:
@@ -122,6 +84,6 @@ def _end(turn: FollowUpLease, failure: Failure | None) -> None:
 
 @contextmanager
 def neighbours(turn: FollowUpLease) -> Iterator[Neighbours]:
-    shared = current_services().shares_one_machine
+    shared = not current_services().on_cluster
     with closing(Neighbours(registry(), turn, shared=shared)) as watched:
         yield watched

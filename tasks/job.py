@@ -12,7 +12,7 @@ from prefect.futures import PrefectFuture
 
 from audition.base.errors import PlatformError, SupersededError, TransientError
 from audition.blocks import HubCredentials
-from audition.blocks.current import current_storage
+from audition.blocks.storage import current_storage
 from audition.blocks.stores import location_of
 from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.recipe import Role, Shard
@@ -20,7 +20,8 @@ from audition.records import Quality
 from audition.registry import Build, Ticket
 from audition.storage import StoredFile
 from audition.storage.folder import remove_folder
-from audition.tasks.stage import StageContext, end_if_told_to, explained, registry, stage
+from audition.tasks.stage import StageContext, explained, registry, stage
+from audition.tasks.termination import end_if_told_to
 
 _REPORT_SECONDS = 0.5
 
@@ -57,7 +58,7 @@ class ConversionJob:
 
     @contextmanager
     def step(self, name: str, part: str = "", parts: int = 1) -> Iterator[StageContext]:
-        """One task of a stage that has `parts` of them."""
+        """Record one of the `parts` tasks of a stage. The last of them finishes the stage."""
         self.keep_lease()
         with stage(self.ticket, stage_name(name, self.role)) as current:
             yield current
@@ -95,7 +96,7 @@ class ConversionJob:
 
 @contextmanager
 def building(submission_id: str, role: Role, build_id: str) -> Iterator[ConversionJob]:
-    """A build that fails leaves nothing in the store, and its error where its deploy looks."""
+    """Yield the job. If it fails, clear the store and leave the error where its deploy looks."""
     artifacts = registry().artifacts
     job = ConversionJob(*artifacts.leased(submission_id, role, build_id), role)
     try:
@@ -112,7 +113,8 @@ def building(submission_id: str, role: Role, build_id: str) -> Iterator[Conversi
             future.wait()
         if not isinstance(cause, Exception) and artifacts.is_leased(job.build):
             raise  # Its pod was deleted, perhaps, and another may have the same build by now.
-        if (state := artifacts.state(job.build)) != "ready":
+        state = artifacts.state(job.build)
+        if state != "ready":
             # If the store is what has failed, the next build or the teardown deletes them.
             with suppress(PlatformError, TransientError):
                 job.store.delete(job.build.prefix)

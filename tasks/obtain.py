@@ -1,4 +1,4 @@
-"""A deploy's side of conversion: find each artifact ready, wait for it, or have it built."""
+"""Gets a deploy its artifacts: finds each ready, waits for it, or has it built."""
 
 import threading
 import time
@@ -11,22 +11,22 @@ from prefect.futures import as_completed
 
 from audition.base.errors import PermanentError, SupersededError
 from audition.blocks import DeployPolicy
-from audition.blocks.current import current_storage
+from audition.blocks.storage import current_storage
 from audition.blocks.stores import refuse_if_out_of_reach, store_of
 from audition.checkpoint.recipe import Role
 from audition.registry import Build, Ticket
+from audition.runtime.watch import Watch
 from audition.storage.manifest import is_complete
 from audition.submission.policy import MAX_CONVERT_SECONDS
-from audition.tasks.conversion_run import have_built
+from audition.tasks.conversion_run import run_conversion
 from audition.tasks.job import stage_name
 from audition.tasks.stage import MINUTE, registry, retrying, stage
-from audition.tasks.watch import Watch
 
 _POLL_SECONDS = 0.25
 
 
 def obtain_artifacts(ticket: Ticket, roles: Sequence[Role]) -> None:
-    """All at once. The first failure ends the wait for the others."""
+    """Obtain the artifacts side by side. The first failure ends the wait for the others."""
     stop = threading.Event()
     try:
         for future in as_completed([obtain_artifact.submit(ticket, role, stop) for role in roles]):
@@ -59,13 +59,14 @@ def obtain_artifact(ticket: Ticket, role: Role, stop: threading.Event) -> None:
                 artifacts.discard(claim.build)
         if claim.abandoned:
             take_over(claim.abandoned, claim.build)
-        have_built(current, watch, role, claim.build, pause)
+        run_conversion(current, watch, role, claim.build, pause)
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=5 * MINUTE)
 def is_stored_whole(build: Build) -> bool:
     store = store_of(build, registry().facts.label())
-    if whole := is_complete(store, build.prefix):
+    whole = is_complete(store, build.prefix)
+    if whole:
         refuse_if_out_of_reach(build, store)
     return whole
 
@@ -82,7 +83,7 @@ def take_over(abandoned: Build, build: Build) -> None:
 def _pauser(
     ticket: Ticket, stop: threading.Event, watch: Watch, limit: float
 ) -> Callable[[], None]:
-    """A short sleep that raises once there is no point in waiting any longer."""
+    """Return a short sleep that raises once there is no point in waiting any longer."""
     deadline = time.monotonic() + limit
 
     def pause() -> None:

@@ -11,10 +11,11 @@ from typing import Any
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from audition import checkpoint, prompting
+import audition
 from audition.base.errors import RefusedError
 from audition.blocks import DeployPolicy, HubCredentials
-from audition.blocks.current import current_services, current_storage
+from audition.blocks.services import current_services
+from audition.blocks.storage import current_storage
 from audition.checkpoint.checking import preflight as checks
 from audition.checkpoint.checking.inspection import Inspection, inspect
 from audition.checkpoint.reading.snapshot import Snapshot
@@ -26,7 +27,7 @@ from audition.tasks.stage import MINUTE, registry, retrying, stage
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=60 * MINUTE)
 def preflight(ticket: Ticket) -> list[Role]:
-    """Never cached itself: it proves that this submitter can read the repos."""
+    """Check the submission. It is never cached, since it proves that the submitter has access."""
     submissions, artifacts = registry().submissions, registry().artifacts
     with stage(ticket, "preflight") as current:
         if roles := artifacts.roles(ticket.submission_id):
@@ -77,9 +78,10 @@ def preflight(ticket: Ticket) -> list[Role]:
 
 
 def _by_commit(context: Any, parameters: dict[str, Any]) -> str:
-    """The task's name, the pinned files, and the code that judges them. Not the token."""
+    """Key the cache by the pinned files and by the code that judges them, but not by the token."""
     inputs = (parameters["snapshot"].model_dump_json(), parameters["role"], parameters["profile"])
-    return "inspect-" + hashlib.sha256(repr((inputs, _code_version())).encode()).hexdigest()
+    version = source_digest(Path(audition.__file__).parent), metadata.version("transformers")
+    return "inspect-" + hashlib.sha256(repr((inputs, version)).encode()).hexdigest()
 
 
 @task(
@@ -105,8 +107,7 @@ def _inspection(snapshot: Snapshot, role: Role, profile: str, access: HubAccess)
 
 
 @cache
-def _code_version() -> str:
-    folders = (Path(package.__file__ or "").parent for package in (checkpoint, prompting))
-    sources = sorted(path for folder in folders for path in folder.rglob("*.py"))
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    return f"{digest} {metadata.version('transformers')}"
+def source_digest(package: Path) -> str:
+    """Hash all of a package's source, so that no release reads a verdict that another stored."""
+    sources = sorted(package.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

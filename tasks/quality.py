@@ -13,7 +13,7 @@ from audition.tasks.stage import MINUTE, registry, retrying, stage
 
 @task(**retrying(1), cache_policy=NO_CACHE, timeout_seconds=MAX_CONVERT_SECONDS)
 def measure_quality(job: ConversionJob) -> Quality:
-    """Follows the shards as they are written, so its time includes the wait for them."""
+    """Compare the quantized model with its source, shard by shard as they are written."""
     from audition.checkpoint.quantizing.quality import measure
 
     with job.step("measure_quality") as current:
@@ -24,7 +24,7 @@ def measure_quality(job: ConversionJob) -> Quality:
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def quality_gate(ticket: Ticket) -> None:
-    """Against today's limit, also for an artifact that was stored under another."""
+    """Hold the artifact's quality to today's limit, even if it was stored under another."""
     record = registry().records.get(ticket.submission_id)
     with stage(ticket, "quality_gate") as current:
         if record.quality is None:

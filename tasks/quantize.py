@@ -1,4 +1,4 @@
-"""Turns source files into the artifact's files. numpy and torch are imported only as needed."""
+"""Turns source files into the artifact's files. torch is imported only as needed."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,23 +1,22 @@
 """The stages of `auto-deactivate`: decide, record each decision, and forget old battles."""
 
 import json
-import textwrap
 from datetime import timedelta
 from functools import partial
 
 from prefect import get_run_logger, runtime, task
-from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
 from audition.arena.only_copy import only_copy
 from audition.arena.policy import Retirement
 from audition.arena.retirement import review
 from audition.blocks import EvaluationSettings, HubCredentials, RetirementPolicy
-from audition.blocks.current import current_storage
+from audition.blocks.storage import current_storage
 from audition.records.arena import Action, Decision
 from audition.registry.decisions import Decisions
 from audition.registry.tables import now
 from audition.tasks.events import announce_changes
+from audition.tasks.report import publish_text
 from audition.tasks.stage import MINUTE, registry, retrying, this_run
 from audition.training.run_data import delete_shared_data
 
@@ -35,7 +34,7 @@ def purge_battles(policy: Retirement) -> None:
 
 @task(**retrying(3), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)
 def purge_training_data() -> None:
-    """Prepared chats that belong to no fine-tune."""
+    """Delete the prepared chats that belong to no fine-tune."""
     delete_shared_data(current_storage().store())
 
 
@@ -73,9 +72,6 @@ def mark_carried_out(action: Action) -> None:
 @task(**retrying(1), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def publish_evidence(actions: list[Action], dry_run: bool) -> None:
     if actions:
-        # Indented, so that nothing in it is read as Markdown.
         document = json.dumps([action.to_dict() for action in actions], indent=2)
         title = "What a dry run would have done" if dry_run else "What was decided"
-        create_markdown_artifact(
-            textwrap.indent(document, "    "), "auto-deactivate", f"{title}, with the evidence."
-        )
+        publish_text(document, "auto-deactivate", f"{title}, with the evidence.")

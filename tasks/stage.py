@@ -1,7 +1,6 @@
 """What every stage shares: the retry rule, the registry, and its entry in the record."""
 
 import logging
-import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,23 +9,16 @@ from typing import Any, TypedDict
 
 import httpx
 from prefect import runtime
-from prefect._internal.control_listener import get_intent
 from prefect.client.schemas import State
-from prefect.exceptions import MissingContextError, TerminationSignal
+from prefect.exceptions import MissingContextError
 from prefect.logging import get_logger, get_run_logger
 
-from audition.base.errors import (
-    AuditionError,
-    Failure,
-    PermanentError,
-    TransientError,
-    explain,
-    redact,
-    summary,
-)
+from audition.base.errors import AuditionError, TransientError, explain, summary
 from audition.base.home import Home
-from audition.base.redaction import redact_logs
+from audition.base.redaction import redact, redact_logs
+from audition.records import StageResult
 from audition.registry import Database, Registry, Ticket
+from audition.tasks.termination import end_if_told_to
 
 MINUTE = 60
 
@@ -48,7 +40,7 @@ class Retries(TypedDict):
 
 
 def retrying(times: int) -> Retries:
-    """A task's options for retrying transient errors, and no others, with backoff and jitter."""
+    """Return a task's options for retrying transient errors, and no others, with backoff."""
     return Retries(
         retries=times,
         retry_delay_seconds=_BACKOFF[:times],
@@ -62,6 +54,7 @@ def if_transient(task: Any, task_run: Any, state: State[Any]) -> bool:
 
 
 def explained(error: BaseException) -> AuditionError:
+    """Give any exception in a flow a code and a fix."""
     if isinstance(error, httpx.HTTPError):  # The Hub's and the services' are translated already.
         return TransientError(
             "prefect_unavailable",
@@ -69,27 +62,6 @@ def explained(error: BaseException) -> AuditionError:
             "Check that it is running (`audition up`), then try again.",
         )
     return explain(error)
-
-
-def end_if_told_to() -> None:
-    """Raise Prefect's stop signal again, in a run that was cancelled or whose pod was deleted.
-
-    Importing torch can swallow the signal and leave numpy half loaded. The run would go on, fail,
-    and blame a submission that another pod has taken up by then.
-    """
-    if get_intent() is not None:
-        raise TerminationSignal(signal.SIGTERM)
-
-
-def interruption(state: State[Any], what: str, remedy: str) -> Failure:
-    """For a hook: why a run that was cancelled or has crashed did not finish."""
-    if state.is_crashed():
-        message = f"The run of {what} crashed: {state.message}"
-        return TransientError(
-            "run_crashed", message, f"Check the free memory, then {remedy}."
-        ).failure
-    fix = f"To start again, {remedy}."
-    return PermanentError("cancelled", f"The run of {what} was cancelled.", fix).failure
 
 
 @cache
@@ -101,8 +73,8 @@ def registry() -> Registry:
 
 
 def this_run() -> str:
-    """The flow run, as the actor of a status change."""
-    # The end of its id: those of scheduled runs start with the time, and so alike.
+    """Name the flow run, as the actor of a status change."""
+    # The end of its id is used, since the ids of scheduled runs all start with the time.
     return f"{runtime.flow_run.flow_name} run {str(runtime.flow_run.id)[-8:]}"
 
 
@@ -117,6 +89,8 @@ def log(ticket: Ticket, stage: str | None, message: str, level: int = logging.IN
 
 @dataclass
 class StageContext:
+    """A stage under way, through which its task logs and stores its result."""
+
     ticket: Ticket
     name: str
     cached: bool = False
@@ -128,6 +102,11 @@ class StageContext:
 
     def warn(self, message: str) -> None:
         log(self.ticket, self.name, message, logging.WARNING)
+
+    def save(self, field: str, result: StageResult) -> None:
+        """Store the result as this field of the submission's record, and log its summary."""
+        registry().results.save(self.ticket, field, result)
+        self.log(f"{result.summary()}.")
 
 
 @contextmanager

@@ -1,11 +1,12 @@
 """The stages that change a submission's status."""
 
-import time
+from functools import partial
 
 from prefect import runtime, task
 from prefect.cache_policies import NO_CACHE
 
 from audition.base.errors import RefusedError, SupersededError
+from audition.base.polling import wait_until
 from audition.records import Status
 from audition.registry import Ticket
 from audition.registry.submissions import caller
@@ -18,7 +19,7 @@ _REOPENING_SECONDS = 40  # A write to the registry waits 30 s for its turn.
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def register(submission: Submission | None, submission_id: str | None) -> Ticket:
-    """Once for each flow run, so that a run which is started again keeps its id."""
+    """Register the submission, or take a registered one. A run that restarts keeps its id."""
     submissions, run_id = registry().submissions, str(runtime.flow_run.id)
     if submission and not submission_id:
         key = f"flow-run:{run_id}"
@@ -45,7 +46,7 @@ def register(submission: Submission | None, submission_id: str | None) -> Ticket
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def reopen(submission_id: str) -> Ticket:
-    """Back to `pending`, unless `reconcile`, which started this run, has seen to that."""
+    """Set the submission `pending`, unless `reconcile` has done so before starting this run."""
     submissions, run_id = registry().submissions, str(runtime.flow_run.id)
     ticket = submissions.assign(submission_id, run_id) or submissions.reopen(
         submission_id, actor=this_run(), run_id=run_id
@@ -57,11 +58,10 @@ def reopen(submission_id: str) -> Ticket:
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=2 * MINUTE)
 def await_reopening(submission_id: str) -> Ticket:
     """Wait for the front end to hand the submission over. If it has given up, change nothing."""
-    deadline = time.monotonic() + _REOPENING_SECONDS
-    while not (ticket := registry().submissions.ticket_of_run(str(runtime.flow_run.id))):
-        if time.monotonic() > deadline:
-            raise SupersededError.of(submission_id)
-        time.sleep(0.1)
+    find = partial(registry().submissions.ticket_of_run, str(runtime.flow_run.id))
+    wait_until(find, every=0.1, seconds=_REOPENING_SECONDS)
+    if not (ticket := find()):
+        raise SupersededError.of(submission_id)
     announce_changes()
     return ticket
 

@@ -1,10 +1,11 @@
-"""The stress check."""
+"""Checks that a new service answers a run of requests, and fast enough."""
+
+from functools import partial
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from audition.blocks import DeployPolicy
-from audition.prompting.chat import ChatRequest, Reply
 from audition.registry import Ticket
 from audition.runtime.caller import ServiceCaller
 from audition.scoring.stress import enforce, run_stress
@@ -23,14 +24,12 @@ def stress_check(ticket: Ticket, endpoint: str) -> None:
         ServiceCaller(endpoint, ticket.submission_id) as service,
     ):
 
-        def chat(request: ChatRequest) -> Reply:
-            return service.chat(request, timeout)
-
         def before_each(done: int, total: int) -> None:
             submissions.check(ticket)
             registry().journal.update_stage(ticket, current.name, done=done, total=total)
 
-        report = run_stress(chat, policy.stress_requests, before_each)
-        submissions.update(ticket, stress=report.to_dict())
-        current.log(f"{report.summary()}.")
+        report = run_stress(
+            partial(service.chat, timeout=timeout), policy.stress_requests, before_each
+        )
+        current.save("stress", report)
         enforce(report, policy.max_latency_seconds)

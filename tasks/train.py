@@ -10,14 +10,15 @@ from prefect.cache_policies import NO_CACHE
 
 from audition.base.errors import Failure, PermanentError, TransientError
 from audition.blocks import DeployPolicy
-from audition.blocks.current import current_storage
-from audition.blocks.launching import current_launcher
+from audition.blocks.services import current_services
+from audition.blocks.storage import current_storage
 from audition.runtime.launchers.protocol import Launcher
+from audition.runtime.watch import Watch
 from audition.submission.policy import MAX_TRAIN_SECONDS
-from audition.tasks.finetune_report import Board, say
+from audition.tasks.finetune_report import ProgressBoard, say
 from audition.tasks.finetune_run import FinetuneRun
-from audition.tasks.stage import MINUTE, end_if_told_to, retrying
-from audition.tasks.watch import Watch
+from audition.tasks.stage import MINUTE, retrying
+from audition.tasks.termination import end_if_told_to
 from audition.training.reports import Reports, Result
 from audition.training.spec import TrainingSpec
 
@@ -25,7 +26,7 @@ _warn = partial(say, level=logging.WARNING)
 
 
 class Training:
-    """What lasts from one attempt to the next."""
+    """The state of a training that lasts from one attempt to the next."""
 
     def __init__(self, run: FinetuneRun, spec: TrainingSpec) -> None:
         self.run, self.spec, self._began = run, spec, time.monotonic()
@@ -35,17 +36,19 @@ class Training:
         return Reports.of(self.spec, current_storage().store())
 
     @cached_property
-    def board(self) -> Board:
-        return Board(self.run.name, self.reports)
+    def board(self) -> ProgressBoard:
+        return ProgressBoard(self.run.name, self.reports)
 
     @cached_property
     def _limit(self) -> float:
         return DeployPolicy.current().train_deadline_seconds
 
     def seconds_left(self, watch: Watch) -> float:
-        if (left := self._began + self._limit - time.monotonic()) > 0:
+        left = self._began + self._limit - time.monotonic()
+        if left > 0:
             return left
-        cause = f" {held_up.message}" if (held_up := watch.cause()) else ""
+        held_up = watch.cause()
+        cause = f" {held_up.message}" if held_up else ""
         raise PermanentError(
             "deadline_exceeded",
             f"The training was not finished within {self._limit:g} s.{cause}",
@@ -62,13 +65,13 @@ def train(training: Training) -> Result:
     reports, name = training.reports, training.run.name
     if result := reports.result():
         return result
-    launcher = current_launcher(training.spec.finetune.launcher)
+    launcher = current_services().launcher(training.spec.finetune.launcher)
     ending = _run_job(training, launcher)
     if not isinstance(ending, Failure):
         launcher.clear(name)
         return ending
     reported = reports.failure()
-    # The others report a pod that the platform has killed only as a lost peer.
+    # If the platform has killed a pod, the other ranks report no more than a lost peer.
     failure = ending if not reported or ending.kind == "platform" else reported
     if lines := launcher.recent_log(name):
         _warn(f"The job's last lines:\n{lines}")
@@ -78,7 +81,7 @@ def train(training: Training) -> Result:
 
 
 def _run_job(training: Training, launcher: Launcher) -> Result | Failure:
-    """Its result, or once it has ended with none, what to say if it has said nothing itself."""
+    """Start the job and follow it. Returns its result, or how the launcher saw it end."""
     spec, board, watch = training.spec, training.board, Watch(_warn)
     training.reports.forget_failure()
     launcher.start(spec, training.seconds_left(watch), training.secrets())

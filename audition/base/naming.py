@@ -1,4 +1,4 @@
-"""Submission ids, and the service names that derive from them."""
+"""The ids and names of submissions, services and fine-tunes."""
 
 import hashlib
 import re
@@ -29,7 +29,7 @@ def slug(repo_name: str) -> str:
 
 
 def submission_id(repo_name: str, version: int) -> str:
-    """`<slug>_vN`, or `<cut slug>_<hash>_vN` where that would pass 32 characters."""
+    """Return `<slug>_vN`, or `<cut slug>_<hash>_vN` where that would pass 32 characters."""
     stem, suffix = slug(repo_name), f"_v{version}"
     if len(stem) + len(suffix) > MAX_ID_LENGTH:
         digest = int(hashlib.sha256(repo_name.encode()).hexdigest(), 16) % 100_000
@@ -38,13 +38,17 @@ def submission_id(repo_name: str, version: int) -> str:
 
 
 def service_name(submission_id: str) -> str:
-    """The id as a DNS label, which has no underscore and starts with a letter."""
+    """Return the id as a DNS label, which has no underscore and starts with a letter."""
     name = submission_id.replace("_", "-")
     return name if name[0].isalpha() else f"m-{name}"
 
 
-def kubernetes_name(submission_id: str, purpose: Purpose, namespace: str) -> str:
-    """The InferenceService's name. It ends in a hash where it is cut, or could be another id's."""
+def kubernetes_name(service: ServiceId, namespace: str) -> str:
+    """Return the name of a service's InferenceService, which is the same in every epoch.
+
+    It ends in a hash where it is cut, or where it could be another submission's.
+    """
+    submission_id, purpose = service.submission_id, service.purpose
     plain = service_name(submission_id) + ("" if purpose == "chat" else f"-{purpose}")
     room = _NAME_AND_NAMESPACE - len(namespace)
     like_a_cut_id = len(submission_id) == MAX_ID_LENGTH and re.search(r"-\d+_v", submission_id)
@@ -52,3 +56,13 @@ def kubernetes_name(submission_id: str, purpose: Purpose, namespace: str) -> str
         return plain
     digest = hashlib.sha256(f"{submission_id} {purpose}".encode()).hexdigest()[:_HASH_LENGTH]
     return f"{plain[: room - _HASH_LENGTH - 1]}-{digest}"
+
+
+def finetune_name(base_name: str, flow_run_id: str) -> str:
+    stem = slug(base_name)[:24].strip("-") or "model"
+    return f"{stem}-{flow_run_id[-8:]}"
+
+
+def is_finetune_name(name: str) -> bool:
+    """Whether `finetune_name` could have made it, so that it is safe as part of a path."""
+    return re.fullmatch(r"[a-z0-9][a-z0-9-]{0,23}-[0-9a-f]{8}", name) is not None

@@ -1,4 +1,4 @@
-"""What runs or is stored for nobody.
+"""Finds the services, jobs and files that belong to nobody.
 
 Something that the registry knows, and is done with, goes at once. Something that it does not know
 goes only if it has this installation's label, and after the grace period.
@@ -6,16 +6,17 @@ goes only if it has this installation's label, and after the grace period.
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from typing import assert_never
 
-from audition.base.naming import Purpose
+from audition.base.naming import ServiceId
 from audition.reconciling.policy import Reconciling
 from audition.reconciling.world import World
 from audition.records import Status
 from audition.records.upkeep import Repair
-from audition.registry.ledger import Entry
 
 # For a run that has ended to finish its hooks.
 _EXIT_GRACE = timedelta(minutes=10)
+_UNKNOWN = "the registry does not know it"
 
 
 def leftovers(world: World, policy: Reconciling) -> Iterator[Repair]:
@@ -26,34 +27,42 @@ def leftovers(world: World, policy: Reconciling) -> Iterator[Repair]:
 
 
 def _services(world: World, cutoff: datetime) -> Iterator[Repair]:
-    ledger, reasons = world.ledger, dict[tuple[str, int, Purpose], str]()
-    for service in world.services:
-        entry = ledger.entries.get(service.submission_id)
-        key = (service.submission_id, service.epoch, service.purpose)
-        if service.installation not in (None, ledger.label):
-            continue
-        if entry is None or service.epoch > entry.epoch:
-            if service.installation and service.created <= cutoff:
-                reasons[key] = "the registry does not know it"
-        elif not (service.stopped and entry.status == Status.INACTIVE):
-            reasons[key] = _why_unwanted(world, entry, service.epoch, service.purpose)
-    for key in ledger.claims:
-        reasons.setdefault(key, _why_unwanted(world, ledger.entries[key[0]], *key[1:]))
-    for (name, epoch, purpose), reason in reasons.items():
+    ledger, reasons = world.ledger, dict[ServiceId, str | None]()
+    for found in (each for each in world.services if each.installation == ledger.label):
+        entry = ledger.entries.get(found.id.submission_id)
+        if entry is None or found.id.epoch > entry.epoch:
+            if found.created <= cutoff:
+                reasons[found.id] = _UNKNOWN
+        elif not (found.stopped and entry.status == Status.INACTIVE):
+            reasons[found.id] = _why_unwanted(world, found.id)
+    for service in ledger.claims:
+        reasons.setdefault(service, _why_unwanted(world, service))
+    for service, reason in reasons.items():
         if reason:
-            about = {"epoch": epoch, "purpose": purpose, "reason": f"a {purpose} service: {reason}"}
-            yield Repair.model_validate({"action": "remove_service", "target": name, **about})
+            yield Repair(
+                action="remove_service",
+                target=service.submission_id,
+                epoch=service.epoch,
+                purpose=service.purpose,
+                reason=f"a {service.purpose} service: {reason}",
+            )
 
 
-def _why_unwanted(world: World, entry: Entry, epoch: int, purpose: Purpose) -> str:
-    if entry.status in (Status.PENDING, Status.TEARING_DOWN):
-        return ""  # Its run sees to that.
-    if entry.status != Status.DEPLOYED:
-        return f"the submission is {entry.status}"
-    if epoch < entry.epoch:
-        return "a later deploy has replaced it"
-    run = world.runs.get(world.ledger.follow_ups.get((entry.id, "profile"), ""))
-    return "" if purpose == "chat" or (run and run.alive) else "no profile is under way"
+def _why_unwanted(world: World, service: ServiceId) -> str | None:
+    entry = world.ledger.entries[service.submission_id]
+    match entry.status:
+        case Status.PENDING | Status.TEARING_DOWN:
+            return None  # Its run sees to that.
+        case Status.INACTIVE | Status.FAILED | Status.TORNDOWN:
+            return f"the submission is {entry.status}"
+        case Status.DEPLOYED:
+            if service.epoch < entry.epoch:
+                return "a later deploy has replaced it"
+            run = world.runs.get(world.ledger.follow_ups.get((entry.id, "profile"), ""))
+            is_needed = service.purpose == "chat" or (run and run.alive)
+            return None if is_needed else "no profile is under way"
+        case _:
+            assert_never(entry.status)
 
 
 def _jobs(world: World) -> Iterator[Repair]:
@@ -84,10 +93,9 @@ def _files(world: World, cutoff: datetime) -> Iterator[Repair]:
             yield Repair(action="remove_artifact", target=build.prefix, reason=reason)
         elif build.build_id in world.scratch and build.state == "ready":
             yield Repair(action="remove_scratch", target=build.build_id, reason="it is converted")
-    unknown = "the registry does not know it"
     for prefix, written in world.stored.items():
         if is_orphan(prefix.partition("/")[2], written):
-            yield Repair(action="remove_artifact", target=prefix, reason=unknown)
+            yield Repair(action="remove_artifact", target=prefix, reason=_UNKNOWN)
     for build_id, written in world.scratch.items():
         if is_orphan(build_id, written):
-            yield Repair(action="remove_scratch", target=build_id, reason=unknown)
+            yield Repair(action="remove_scratch", target=build_id, reason=_UNKNOWN)

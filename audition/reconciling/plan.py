@@ -1,9 +1,11 @@
-"""What to repair, as a pure function of the world and the policy."""
+"""Decides what to repair, as a pure function of the world and the policy."""
 
 from collections.abc import Iterator
 from datetime import timedelta
+from typing import assert_never
 
-from audition.base.errors import Failure, PermanentError, TransientError
+from audition.base.errors import Failure, PermanentError
+from audition.reconciling.endings import crash, follow_up_remedy, run_failure
 from audition.reconciling.leftovers import leftovers
 from audition.reconciling.policy import Reconciling
 from audition.reconciling.world import ObservedRun, World
@@ -35,37 +37,40 @@ def _of_runs(world: World) -> Iterator[Repair]:
 
 
 def _of_submissions(world: World, policy: Reconciling) -> Iterator[Repair]:
-    at_work = {(run.deployment, run.name) for run in world.runs.values() if run.alive}
-    retiring = any(deployment == "auto-deactivate" for deployment, _ in _running(world))
+    alive = [run for run in world.runs.values() if run.alive]
+    at_work = {(run.deployment, run.name) for run in alive}
+    # A flow with a schedule always has runs that are only scheduled, and those do not count.
+    retiring = any((run.deployment, run.state) == ("auto-deactivate", "RUNNING") for run in alive)
     for entry in world.ledger.entries.values():
-        if entry.status == Status.DEPLOYED and (trouble := world.troubles.get(entry.id)):
-            yield _again_or_fail(entry, trouble, policy)
-        elif entry.status == Status.PENDING and entry.flow_run_id:
-            if not ((run := world.runs.get(entry.flow_run_id)) and run.alive):
-                yield _again_or_fail(entry, _ending(run), policy)
-        elif entry.status == Status.PENDING:
-            is_new = entry.pending_since and world.now - entry.pending_since < _START_GRACE
-            if not (is_new or at_work & {("deploy", entry.id), ("redeploy", entry.id)}):
-                yield _again_or_fail(entry, _crashed("No run was started for it."), policy)
-        elif entry.status == Status.TEARING_DOWN and not (
-            retiring or ("teardown", entry.id) in at_work
-        ):
-            reason = "it is tearing_down, and no run is at work on it"
-            yield Repair(action="finish_teardown", target=entry.id, reason=reason)
+        match entry.status:
+            case Status.DEPLOYED:
+                if trouble := world.troubles.get(entry.id):
+                    yield _again_or_fail(entry, trouble, policy)
+            case Status.PENDING if entry.flow_run_id:
+                run = world.runs.get(entry.flow_run_id)
+                if not (run and run.alive):
+                    yield _again_or_fail(entry, _ending(run), policy)
+            case Status.PENDING:
+                is_new = entry.pending_since and world.now - entry.pending_since < _START_GRACE
+                if not (is_new or at_work & {("deploy", entry.id), ("redeploy", entry.id)}):
+                    yield _again_or_fail(entry, crash("No run was started for it."), policy)
+            case Status.TEARING_DOWN:
+                if not (retiring or ("teardown", entry.id) in at_work):
+                    reason = "it is tearing_down, and no run is at work on it"
+                    yield Repair(action="finish_teardown", target=entry.id, reason=reason)
+            case Status.INACTIVE | Status.FAILED | Status.TORNDOWN:
+                pass
+            case _:
+                assert_never(entry.status)
 
 
 def _of_follow_ups(world: World) -> Iterator[Repair]:
     for (submission_id, flow), run_id in world.ledger.follow_ups.items():
-        if not ((run := world.runs.get(run_id)) and run.alive):
-            failure = _ending(run, f"run `audition {flow}` again")
+        run = world.runs.get(run_id)
+        if not (run and run.alive):
+            failure = _ending(run, follow_up_remedy(flow))
             reason = f"the {flow} of {submission_id} is unfinished. {failure.message}"
             yield Repair(action="end_follow_up", target=run_id, reason=reason, error=failure)
-
-
-def _running(world: World) -> set[tuple[str | None, str]]:
-    """Without those that are only scheduled, which a flow with a schedule always has."""
-    runs = world.runs.values()
-    return {(run.deployment, run.name) for run in runs if run.alive and run.state == "RUNNING"}
 
 
 def _again_or_fail(entry: Entry, failure: Failure, policy: Reconciling) -> Repair:
@@ -83,13 +88,7 @@ def _again_or_fail(entry: Entry, failure: Failure, policy: Reconciling) -> Repai
 
 def _ending(run: ObservedRun | None, remedy: str = "redeploy") -> Failure:
     if run is None:
-        return _crashed("Its flow run was deleted.", remedy)
-    if run.state in ("CANCELLING", "CANCELLED"):
-        fix = f"To start again, {remedy}."
-        return PermanentError("cancelled", "Its flow run was cancelled.", fix).failure
-    return run.death or _crashed(f"Its flow run ended as {run.state} without a result.", remedy)
-
-
-def _crashed(message: str, remedy: str = "redeploy") -> Failure:
-    fix = f"Read its run's log in the Prefect UI, then {remedy}."
-    return TransientError("run_crashed", message, fix).failure
+        return crash("Its flow run was deleted.", remedy)
+    if run.death and run.state != "CANCELLING":
+        return run.death
+    return run_failure(run.state, remedy=remedy)

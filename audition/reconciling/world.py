@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from audition.base.errors import Failure
+from audition.base.naming import ServiceId
 from audition.reconciling.policy import Reconciling
 from audition.records import Status
 from audition.registry import Registry
@@ -27,6 +28,8 @@ _BUILD = r"(?:[0-9a-f]{8}-)?[0-9a-f]{16}"
 
 @dataclass(frozen=True)
 class ObservedRun:
+    """A flow run as Prefect reports it."""
+
     id: str
     name: str
     deployment: str | None
@@ -35,6 +38,7 @@ class ObservedRun:
     since: datetime
     pooled: bool = False
     parameters: Mapping[str, Any] = field(default_factory=dict)
+    message: str = ""
     death: Failure | None = None
     """Why nothing is running it, although Prefect has it under way."""
 
@@ -44,7 +48,7 @@ class ObservedRun:
 
 
 ReadRuns = Callable[[Collection[str], Collection[str]], Sequence[ObservedRun]]
-"""The unfinished runs of Audition's deployments, and any with these ids or these names."""
+"""Reads the unfinished runs of Audition's deployments, and any with these ids or these names."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ class World:
     runs: Mapping[str, ObservedRun] = field(default_factory=dict)
     services: Sequence[ListedService] = ()
     troubles: Mapping[str, Failure] = field(default_factory=dict)
-    """By submission: why the service of one that is `deployed` is not running."""
+    """For each deployed submission whose service is not running, the reason."""
     jobs: Collection[str] = ()
     """The flow runs that have an unfinished Job."""
     trainings: Collection[str] = ()
@@ -72,7 +76,10 @@ def survey(
     scratch: Path,
     read_runs: ReadRuns,
 ) -> World:
-    """The registry comes first, so a service that it names and that is not found is truly gone."""
+    """Gather what the registry says, what is running and what is stored.
+
+    The registry is read first, so a service that it names and that is not found is truly gone.
+    """
     ledger = registry.upkeep.ledger(now() - timedelta(hours=policy.restart_window_hours))
     unfinished, trainings = jobs.unfinished(), {*jobs.trainings(scratch), *runs_with_data(store)}
     runs = {run.id: run for run in read_runs({*ledger.run_ids(), *unfinished}, trainings)}
@@ -84,7 +91,7 @@ def survey(
     for run_id, death in jobs.dead_runs(under_way).items():
         runs[run_id] = replace(runs[run_id], death=death)
     deployed = (each for each in ledger.entries.values() if each.status == Status.DEPLOYED)
-    troubles = {each.id: runtime.trouble(each.id, each.epoch) for each in deployed}
+    troubles = {each.id: runtime.trouble(ServiceId(each.id, each.epoch)) for each in deployed}
     stored = store.prefixes().items()
     folders = (path for path in scratch.glob("*") if re.fullmatch(_BUILD, path.name))
     return World(

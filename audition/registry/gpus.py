@@ -2,21 +2,21 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import timedelta
 from typing import Any
 
 import sqlalchemy as sa
 
 from audition.base.errors import SupersededError
-from audition.base.naming import Purpose
+from audition.base.naming import ServiceId
 from audition.records import Status
 from audition.registry.database import Database
-from audition.registry.submissions import Ticket, existing
+from audition.registry.submissions import existing
 from audition.registry.tables import gpu_claims as claims
 from audition.registry.tables import now, submissions
 
-# One whose run has stopped asking holds nobody up, and has its place back when it asks again.
+# A claim whose run is silent this long holds nobody up. It keeps its place if it asks again.
 PATIENCE = timedelta(minutes=2)
 
 _WHILE = {"chat": Status.PENDING, "profiler": Status.DEPLOYED}
@@ -25,7 +25,7 @@ _GRANTED = claims.c.granted_at.is_not(None)
 
 
 @dataclass(frozen=True)
-class Waiting:
+class WaitingClaim:
     id: int
     submission_id: str
     purpose: str
@@ -37,24 +37,24 @@ class Gpus:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def ask(self, ticket: Ticket, purpose: Purpose, gpus: int, budget: int | None) -> int | None:
-        """None once the GPUs are granted, and until then the place in the queue, from 1.
+    def ask(self, service: ServiceId, gpus: int, budget: int | None) -> int | None:
+        """Claim GPUs. Returns the place in the queue, from 1, or None once they are granted.
 
         Nobody overtakes: a claim is granted when there is room for it and for all before it, so a
         large one is not starved by small ones.
         """
         with self._database.writing() as connection:
-            if (claim := _claim(connection, ticket, purpose)) and claim.granted_at:
+            claim = _claim(connection, service)
+            if claim and claim.granted_at:
                 return None
             asked = {"gpus": gpus, "last_asked_at": now()}
             if claim:
                 connection.execute(claims.update().where(claims.c.id == claim.id).values(asked))
             else:
-                own = {"submission_id": ticket.submission_id, "epoch": ticket.epoch}
-                connection.execute(claims.insert().values(**own, purpose=purpose, **asked))
+                connection.execute(claims.insert().values(**asdict(service), **asked))
             line = queue(connection)
             keys = [(each.submission_id, each.purpose) for each in line]
-            line = line[: keys.index((ticket.submission_id, purpose)) + 1]
+            line = line[: keys.index((service.submission_id, service.purpose)) + 1]
             wanted = _in_use(connection) + sum(each.gpus for each in line)
             if gpus and budget is not None and wanted > budget:
                 return len(line)
@@ -62,35 +62,38 @@ class Gpus:
             connection.execute(granted.values(granted_at=now()))
             return None
 
-    def inherit(self, ticket: Ticket, gpus: int) -> None:
-        """Take over the GPUs of the service that this deploy replaces, if they are enough."""
-        earlier = _of(ticket.submission_id) & (claims.c.epoch < ticket.epoch) & _GRANTED
-        enough = (claims.c.purpose == "chat") & (claims.c.gpus >= gpus)
+    def inherit(self, service: ServiceId, gpus: int) -> None:
+        """Take over the GPUs of the service's earlier epoch, if they are enough."""
+        earlier = _of(service) & (claims.c.epoch < service.epoch) & _GRANTED
         with self._database.writing() as connection:
-            if not _claim(connection, ticket, "chat"):
-                taken = claims.update().where(earlier, enough)
-                connection.execute(taken.values(epoch=ticket.epoch, gpus=gpus))
+            if not _claim(connection, service):
+                taken = claims.update().where(earlier, claims.c.gpus >= gpus)
+                connection.execute(taken.values(epoch=service.epoch, gpus=gpus))
 
-    def release(self, submission_id: str, up_to_epoch: int, purpose: Purpose | None = None) -> None:
-        """Call it once the services are gone, or the next in turn would find their cards busy."""
-        mine = _of(submission_id) & (claims.c.epoch <= up_to_epoch)
-        if purpose:
-            mine &= claims.c.purpose == purpose
+    def release(self, *services: ServiceId) -> None:
+        """Release the claims of these services and of their earlier epochs.
+
+        Call it once the services are gone, or the next in turn would find their cards busy.
+        """
         with self._database.writing() as connection:
-            connection.execute(claims.delete().where(mine, ~_GRANTED))
-            connection.execute(claims.update().where(mine).values(released_at=now()))
+            for service in services:
+                mine = _of(service) & (claims.c.epoch <= service.epoch)
+                connection.execute(claims.delete().where(mine, ~_GRANTED))
+                connection.execute(claims.update().where(mine).values(released_at=now()))
 
     def in_use(self) -> int:
         with self._database.reading() as connection:
             return _in_use(connection)
 
 
-def queue(connection: sa.Connection) -> list[Waiting]:
+def queue(connection: sa.Connection) -> list[WaitingClaim]:
+    """Return the claims that are waiting, in the order in which they will be granted."""
     developer = submissions.c.developer_uid
     columns = (claims.c.id, claims.c.submission_id, claims.c.purpose, claims.c.gpus, developer)
     asking = sa.select(*columns).join_from(claims, submissions)
     asking = asking.where(_OPEN, ~_GRANTED, claims.c.last_asked_at > now() - PATIENCE)
-    if not (waiting := [Waiting(*row) for row in connection.execute(asking.order_by(claims.c.id))]):
+    waiting = [WaitingClaim(*row) for row in connection.execute(asking.order_by(claims.c.id))]
+    if not waiting:
         return []
     turns = sa.select(developer, sa.func.max(claims.c.granted_at)).join_from(claims, submissions)
     turns = turns.where(_GRANTED, claims.c.purpose == "chat")
@@ -99,10 +102,10 @@ def queue(connection: sa.Connection) -> list[Waiting]:
     return in_turn(waiting, last)
 
 
-def in_turn(waiting: Sequence[Waiting], last_turn: Mapping[str, float]) -> list[Waiting]:
-    """Each developer's first claim, then each one's second. Who was served longest ago leads.
+def in_turn(waiting: Sequence[WaitingClaim], last_turn: Mapping[str, float]) -> list[WaitingClaim]:
+    """Order the claims fairly: each developer's first, then each one's second, and so on.
 
-    Profilers come after every deploy.
+    Whoever was served longest ago leads each round. Profilers come after every deploy.
     """
     rounds, counted = {}, Counter[str]()
     for claim in waiting:
@@ -111,16 +114,19 @@ def in_turn(waiting: Sequence[Waiting], last_turn: Mapping[str, float]) -> list[
     return sorted(waiting, key=lambda c: (rounds[c], last_turn.get(c.developer, 0.0), c.id))
 
 
-def _claim(connection: sa.Connection, ticket: Ticket, purpose: Purpose) -> sa.Row[Any] | None:
-    row = existing(connection, ticket.submission_id)
-    if (row.status, row.epoch) != (_WHILE[purpose], ticket.epoch):
-        raise SupersededError.of(ticket.submission_id)
-    own = _of(ticket.submission_id), claims.c.epoch == ticket.epoch, claims.c.purpose == purpose
-    return connection.execute(claims.select().where(*own)).first()
+def _claim(connection: sa.Connection, service: ServiceId) -> sa.Row[Any] | None:
+    """Return the service's open claim. Raises SupersededError if the service is not wanted."""
+    row = existing(connection, service.submission_id)
+    if (row.status, row.epoch) != (_WHILE[service.purpose], service.epoch):
+        raise SupersededError.of(service.submission_id)
+    own = claims.select().where(_of(service), claims.c.epoch == service.epoch)
+    return connection.execute(own).first()
 
 
-def _of(submission_id: str) -> sa.ColumnElement[bool]:
-    return (claims.c.submission_id == submission_id) & _OPEN
+def _of(service: ServiceId) -> sa.ColumnElement[bool]:
+    """Select the service's open claims, in any epoch."""
+    own = claims.c.submission_id == service.submission_id
+    return own & (claims.c.purpose == service.purpose) & _OPEN
 
 
 def _in_use(connection: sa.Connection) -> int:

@@ -1,6 +1,6 @@
-"""The calling side of a service's routes."""
+"""Calls a service's routes over HTTP."""
 
-from types import TracebackType
+from contextlib import AbstractContextManager
 
 import httpx
 from pydantic import TypeAdapter
@@ -10,7 +10,7 @@ from audition.prompting.chat import ChatRequest, Reply
 from audition.serving.spec import BACKGROUND, PRIORITY_HEADER, SUBMISSION_HEADER
 
 
-class ServiceCaller:
+class ServiceCaller(AbstractContextManager["ServiceCaller"]):
     def __init__(self, endpoint: str, submission_id: str) -> None:
         self._submission_id = submission_id
         headers = {SUBMISSION_HEADER: submission_id}
@@ -21,12 +21,7 @@ class ServiceCaller:
             base_url=endpoint, headers=headers, trust_env=False, limits=limits
         )
 
-    def __enter__(self) -> "ServiceCaller":
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self._http.close()
 
     def is_ready(self, timeout: float = 2) -> bool:
@@ -36,7 +31,7 @@ class ServiceCaller:
             return False
 
     def users(self) -> tuple[int, int]:
-        """Users' requests under way, and since it started. None are known of one that is down."""
+        """Count users' requests under way, and since the service started. Zeros if it is down."""
         try:
             state = self._http.get("/ready", timeout=5).json()
             return state["users"], state["users_served"]
@@ -44,7 +39,7 @@ class ServiceCaller:
             return 0, 0
 
     def chat(self, request: ChatRequest, timeout: float, *, background: bool = False) -> Reply:
-        """A `background` request is refused as `overloaded` whenever users need its place."""
+        """Ask for a reply. A `background` request is refused whenever users need its place."""
         headers = {PRIORITY_HEADER: BACKGROUND} if background else {}
         try:
             response = self._http.post(

@@ -11,19 +11,19 @@ class Cluster(Protocol):
     def get(self, kind: Kind, name: str) -> Object | None: ...
 
     def find(self, kind: Kind, labels: str = "", fields: str = "") -> list[Object]:
-        """By label and field selectors."""
+        """List the objects that match these label and field selectors."""
 
     def create(self, kind: Kind, body: Object, *, dry_run: bool = False) -> bool:
-        """Under strict validation. False if the name is taken."""
+        """Create the object under strict validation. Returns False if its name is taken."""
 
     def annotate(self, kind: Kind, found: Object, annotations: Mapping[str, str]) -> None:
-        """Like `delete`, it leaves alone another object that has since been given the name."""
+        """Annotate this object, but never another that has since been given its name."""
 
     def delete(self, kind: Kind, found: Object) -> None:
-        """With what it owns. The object stays in view until all that is gone."""
+        """Delete this very object and what it owns. It stays in view until all that is gone."""
 
     def log(self, pod: str, container: str, *, previous: bool = False) -> str:
-        """The last lines, or nothing if the container has not run."""
+        """Return the last lines, or nothing if the container has not run."""
 
     def diagnose(self, status: Object) -> tuple[str, str] | None:
-        """The category and the detail of what is wrong with a pod, as prefect-kubernetes has it."""
+        """Return the category and the detail of a pod's fault, as prefect-kubernetes has them."""

@@ -26,9 +26,9 @@ _SPARE_DISK_BYTES = 2_000_000_000
 def render(spec: ServiceSpec, settings: ClusterSettings) -> Object:
     assert spec.placement, "a service on a cluster is placed before it is rendered"
     card = next(each for each in settings.gpu_classes if each.name == spec.placement.gpu_class)
-    services = settings.services
+    services, is_chat = settings.services, spec.id.purpose == "chat"
     # A profile is of one replica.
-    replicas = (services.min_replicas, services.max_replicas) if spec.purpose == "chat" else (1, 1)
+    replicas = (services.min_replicas, services.max_replicas) if is_chat else (1, 1)
     predictor = {
         "minReplicas": replicas[0],
         "maxReplicas": replicas[1],
@@ -54,13 +54,13 @@ def render(spec: ServiceSpec, settings: ClusterSettings) -> Object:
         "apiVersion": "serving.kserve.io/v1beta1",
         "kind": "InferenceService",
         "metadata": {
-            "name": kubernetes_name(spec.submission_id, spec.purpose, settings.namespace),
+            "name": kubernetes_name(spec.id, settings.namespace),
             "namespace": settings.namespace,
             "labels": {
                 "app.kubernetes.io/managed-by": "audition",
-                PURPOSE_LABEL: spec.purpose,
-                **({INSTALLATION_LABEL: spec.installation} if spec.installation else {}),
-                EPOCH_LABEL: str(spec.epoch),
+                PURPOSE_LABEL: spec.id.purpose,
+                INSTALLATION_LABEL: spec.installation,
+                EPOCH_LABEL: str(spec.id.epoch),
                 # Callers outside the cluster come through the gateway.
                 f"networking.{visibility}/visibility": "cluster-local",
             },

@@ -1,15 +1,16 @@
-"""Services as KServe InferenceServices: one name for each submission, labelled with its epoch."""
+"""Runs services on KServe. All epochs of a service share one name, and a label tells which."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, get_args
+from functools import partial
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from audition.base.errors import Failure, PlatformError, SupersededError, TransientError
-from audition.base.naming import Purpose, kubernetes_name
+from audition.base.naming import ServiceId, kubernetes_name
+from audition.base.polling import wait_until
 from audition.runtime import pods
 from audition.runtime.cluster import Cluster, Kind, Object
 from audition.runtime.inference_service import (
@@ -47,113 +48,111 @@ class KServeRuntime:
         return render(spec, self._settings)
 
     def create(self, spec: ServiceSpec) -> str:
-        manifest = self.render(spec)
+        manifest, service = self.render(spec), spec.id
         name = manifest["metadata"]["name"]
-        found = self._find(spec.submission_id, spec.purpose)
-        if found and _epoch(found) > spec.epoch:
-            raise SupersededError.of(spec.submission_id)
+        found = self._any_epoch(service)
+        if found and _epoch(found) > service.epoch:
+            raise SupersededError.of(service.submission_id)
         # Never updated in place: Ready stays true through an update, and it needs GPUs twice over.
-        if found and (_epoch(found) < spec.epoch or not _is_wanted(found)):
-            self.delete(spec.submission_id, spec.epoch, spec.purpose)
+        if found and (_epoch(found) < service.epoch or not _is_wanted(found)):
+            self.delete(service)
         if not self._cluster.create(_KIND, manifest):
-            found = self._find(spec.submission_id, spec.purpose)
+            found = self._any_epoch(service)
             if found is None:
                 raise PlatformError(
                     "cluster_refused",
                     f"The InferenceService {name} exists, and is not this submission's.",
                     "The operator should remove it. Or resubmit, which takes another name.",
                 )
-            if _epoch(found) != spec.epoch:
-                raise SupersededError.of(spec.submission_id)
+            if _epoch(found) != service.epoch:
+                raise SupersededError.of(service.submission_id)
         settings = self._settings
         return f"http://{name}-predictor.{settings.namespace}.svc.{settings.cluster_domain}"
 
-    def trouble(
-        self, submission_id: str, epoch: int, purpose: Purpose = "chat"
-    ) -> ServiceFault | None:
-        found = self._find(submission_id, purpose)
-        if not (found and _epoch(found) == epoch and _is_wanted(found)):
-            return ServiceFault(_died(submission_id, "its InferenceService was stopped or deleted"))
+    def trouble(self, service: ServiceId) -> ServiceFault | None:
+        found = self._any_epoch(service)
+        if not (found and _epoch(found) == service.epoch and _is_wanted(found)):
+            return ServiceFault(_died(service, "its InferenceService was stopped or deleted"))
         if not (running := self._pods(found)):
             return self._without_pods(found)
         # One replica that can start is enough.
-        troubles = [self._of_pod(submission_id, pod) for pod in running]
-        return min(filter(None, troubles), key=lambda t: t.final) if all(troubles) else None
+        faults = [self._of_pod(service, pod) for pod in running]
+        return min(filter(None, faults), key=lambda fault: fault.final) if all(faults) else None
 
-    def recent_log(self, submission_id: str, epoch: int, purpose: Purpose = "chat") -> str:
-        found = self._find(submission_id, purpose)
-        if not (found and _epoch(found) == epoch and (pod := pods.newest(self._pods(found)))):
+    def recent_log(self, service: ServiceId) -> str:
+        found = self._any_epoch(service)
+        pod = pods.newest(self._pods(found)) if found and _epoch(found) == service.epoch else None
+        if not pod:
             return ""
-        name = pod["metadata"]["name"]
+        log = partial(self._cluster.log, pod["metadata"]["name"], CONTAINER)
         # Just after a restart, the last run has more to say than this one.
-        return self._cluster.log(name, CONTAINER, previous=True) or self._cluster.log(
-            name, CONTAINER
-        )
+        return log(previous=True) or log()
 
     def services(self) -> list[ListedService]:
-        ours = f"app.kubernetes.io/managed-by=audition,{EPOCH_LABEL},{PURPOSE_LABEL}"
+        labels = f"{EPOCH_LABEL},{PURPOSE_LABEL},{INSTALLATION_LABEL}"
+        ours = self._cluster.find(_KIND, labels=f"app.kubernetes.io/managed-by=audition,{labels}")
         return [
             ListedService(
-                submission_id,
-                _epoch(found),
-                found["metadata"]["labels"][PURPOSE_LABEL],
-                found["metadata"]["labels"].get(INSTALLATION_LABEL),
+                ServiceId(submission_id, _epoch(found), found["metadata"]["labels"][PURPOSE_LABEL]),
+                found["metadata"]["labels"][INSTALLATION_LABEL],
                 datetime.fromisoformat(found["metadata"]["creationTimestamp"]),
                 stopped=not _is_wanted(found),
             )
-            for found in self._cluster.find(_KIND, labels=ours)
+            for found in ours
             if (submission_id := _annotation(found, SUBMISSION_ANNOTATION))
         ]
 
-    def stop(self, submission_id: str, up_to_epoch: int) -> int:
-        removed = self.delete(submission_id, up_to_epoch, "profiler")
-        found = self._find(submission_id, "chat")
-        if not found or _epoch(found) > up_to_epoch:
-            return removed
-        self._cluster.annotate(_KIND, found, {STOP_ANNOTATION: "true"})
-        self._wait(found, lambda: not self._holds_gpus(found))
-        return removed + _is_wanted(found)
+    def stop(self, *services: ServiceId) -> int:
+        removed = self.delete(*(each for each in services if each.purpose != "chat"))
+        for found in self._up_to_epoch(each for each in services if each.purpose == "chat"):
+            self._cluster.annotate(_KIND, found, {STOP_ANNOTATION: "true"})
+            self._wait(found, self._holds_no_gpus)
+            removed += _is_wanted(found)
+        return removed
 
-    def delete(self, submission_id: str, up_to_epoch: int, purpose: Purpose | None = None) -> int:
-        existing = (self._find(submission_id, p) for p in get_args(Purpose) if purpose in (None, p))
-        doomed = [found for found in existing if found and _epoch(found) <= up_to_epoch]
+    def delete(self, *services: ServiceId) -> int:
+        doomed = self._up_to_epoch(services)
         for found in doomed:
             self._cluster.delete(_KIND, found)
         for found in doomed:
-            self._wait_until_gone(found)
+            self._wait(found, self._is_gone)
         return len(doomed)
 
-    def _find(self, submission_id: str, purpose: Purpose) -> Object | None:
-        name = kubernetes_name(submission_id, purpose, self._settings.namespace)
-        found = self._cluster.get(_KIND, name)
-        return (
-            found if found and _annotation(found, SUBMISSION_ANNOTATION) == submission_id else None
-        )
+    def _any_epoch(self, service: ServiceId) -> Object | None:
+        """Return the InferenceService of this name, unless it is another submission's."""
+        found = self._cluster.get(_KIND, kubernetes_name(service, self._settings.namespace))
+        is_ours = found and _annotation(found, SUBMISSION_ANNOTATION) == service.submission_id
+        return found if is_ours else None
+
+    def _up_to_epoch(self, services: Iterable[ServiceId]) -> list[Object]:
+        existing = ((self._any_epoch(service), service.epoch) for service in services)
+        return [found for found, epoch in existing if found and _epoch(found) <= epoch]
 
     def _pods(self, found: Object) -> list[Object]:
         name = f"serving.kserve.io/inferenceservice={found['metadata']['name']}"
         return self._cluster.find("pods", labels=f"{name},{EPOCH_LABEL}={_epoch(found)}")
 
-    def _holds_gpus(self, found: Object) -> bool:
-        return any(map(pods.is_running, self._pods(found)))
+    def _holds_no_gpus(self, found: Object) -> bool:
+        return not any(map(pods.is_running, self._pods(found)))
 
-    def _of_pod(self, submission_id: str, pod: Object) -> ServiceFault | None:
-        if trouble := self._doctor.examine(pod, CONTAINER):
-            return trouble
+    def _is_gone(self, found: Object) -> bool:
+        now = self._cluster.get(_KIND, found["metadata"]["name"])
+        is_same = now and now["metadata"]["uid"] == found["metadata"]["uid"]
+        return not is_same and self._holds_no_gpus(found)
+
+    def _of_pod(self, service: ServiceId, pod: Object) -> ServiceFault | None:
+        if fault := self._doctor.examine(pod, CONTAINER):
+            return fault
         ended, restarts = pods.last_exit(pod, CONTAINER)
+        keeps_failing = restarts >= _MOST_RESTARTS
         # Its first restart comes at once, so an error that will repeat may be behind it already.
-        if (failure := _own_account(ended or pods.previous_exit(pod, CONTAINER))) and (
-            ended or failure.kind != "transient"
-        ):
-            return ServiceFault(failure, failure.kind != "transient" or restarts >= _MOST_RESTARTS)
-        if ended:
-            reason = (
-                f"its container ended with status {ended['exitCode']}. {ended.get('message', '')}"
-            )
-            return ServiceFault(
-                _died(submission_id, reason.strip(". ")), restarts >= _MOST_RESTARTS
-            )
-        return None
+        failure = _reported_failure(ended or pods.previous_exit(pod, CONTAINER))
+        if failure and failure.kind != "transient":
+            return ServiceFault(failure)
+        if not ended:
+            return None
+        reason = f"its container ended with status {ended['exitCode']}. {ended.get('message', '')}"
+        return ServiceFault(failure or _died(service, reason.strip(". ")), keeps_failing)
 
     def _without_pods(self, found: Object) -> ServiceFault | None:
         conditions = found.get("status", {}).get("conditions")
@@ -165,26 +164,15 @@ class KServeRuntime:
                 return self._doctor.cannot_start(found, said)
         return None
 
-    def _wait_until_gone(self, found: Object) -> None:
-        def is_gone() -> bool:
-            now = self._cluster.get(_KIND, found["metadata"]["name"])
-            same = now and now["metadata"]["uid"] == found["metadata"]["uid"]
-            return not same and not self._holds_gpus(found)
-
-        self._wait(found, is_gone)
-
-    def _wait(self, found: Object, is_over: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _GONE_SECONDS
-        while not is_over():
-            if time.monotonic() > deadline:
-                raise TransientError(
-                    "service_not_stopped",
-                    f"The InferenceService {found['metadata']['name']} was told to go "
-                    f"{_GONE_SECONDS} s ago, and has not.",
-                    "The operator should check KServe's controller and the pods' node. Then run "
-                    "this again.",
-                )
-            time.sleep(0.5)
+    def _wait(self, found: Object, is_over: Callable[[Object], bool]) -> None:
+        if not wait_until(lambda: is_over(found), every=0.5, seconds=_GONE_SECONDS):
+            raise TransientError(
+                "service_not_stopped",
+                f"The InferenceService {found['metadata']['name']} was told to go "
+                f"{_GONE_SECONDS} s ago, and has not.",
+                "The operator should check KServe's controller and the pods' node. Then run "
+                "this again.",
+            )
 
 
 def _epoch(found: Object) -> int:
@@ -200,16 +188,16 @@ def _is_wanted(found: Object) -> bool:
     return not (stopped or found["metadata"].get("deletionTimestamp"))
 
 
-def _own_account(ended: Object | None) -> Failure | None:
-    """The error that the service wrote as it stopped."""
+def _reported_failure(ended: Object | None) -> Failure | None:
+    """Return the error that the service wrote as it stopped."""
     with suppress(ValueError):
         return TypeAdapter(Failure).validate_json((ended or {}).get("message") or "")
     return None
 
 
-def _died(submission_id: str, reason: str) -> Failure:
+def _died(service: ServiceId, reason: str) -> Failure:
     return TransientError(
         "service_died",
-        f"The service of {submission_id} is not running: {reason}.",
+        f"The service of {service.submission_id} is not running: {reason}.",
         "Read its last lines in `audition logs`, then redeploy.",
     ).failure

@@ -1,4 +1,4 @@
-"""Flow runs, and conversions above all, as the Kubernetes Jobs that a Prefect worker makes."""
+"""Sizes and watches the Kubernetes Jobs in which a Prefect worker runs flows."""
 
 import math
 import time
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from audition.base.errors import Failure
+from audition.base.polling import wait_until
 from audition.checkpoint.checking.preflight import refuse_without_room
 from audition.checkpoint.recipe import Recipe
 from audition.runtime import pods
@@ -29,7 +30,7 @@ _FLOW_RUN_LABEL = "prefect.io/flow-run-id"
 
 
 def job_variables(recipe: Recipe, settings: ClusterSettings) -> dict[str, Any]:
-    """The pod's size. Scratch that is kept in memory counts towards its memory limit."""
+    """Size a conversion's pod. Scratch that is kept in memory counts towards its memory limit."""
     convert, is_model = settings.convert, recipe.role == "model"
     scratch = recipe.download_bytes + recipe.stored_bytes + _SPARE_SCRATCH_BYTES * recipe.quantizes
     if is_model:
@@ -65,7 +66,7 @@ class KubernetesJobs:
         )
 
     def refuse_without_room(self, recipes: Sequence[Recipe], scratch: Path) -> None:
-        """Without a cache volume there is no disk to look at: the scheduler finds one."""
+        """Check the cache volume. Without one, the scheduler finds a disk with room."""
         if self._settings.cache_claim:
             refuse_without_room(recipes, scratch)
 
@@ -75,11 +76,12 @@ class KubernetesJobs:
         return job_variables(recipe, self._settings) | deadline
 
     def trouble(self, run_id: str, *, ended: bool = False) -> ServiceFault | None:
+        def have_ended() -> bool:
+            return not any(map(pods.is_running, self._find("pods", run_id)))
+
+        if ended:
+            wait_until(have_ended, every=0.5, seconds=_STATUS_SECONDS)
         found = self._find("pods", run_id)
-        patience = time.monotonic() + _STATUS_SECONDS
-        while ended and any(map(pods.is_running, found)) and time.monotonic() < patience:
-            time.sleep(0.5)
-            found = self._find("pods", run_id)
         # Any of them: a run that is evicted is started again, and would be evicted again.
         troubles = filter(None, (self._doctor.examine(pod, CONTAINER) for pod in found))
         if trouble := max(troubles, key=lambda each: each.final, default=None):
@@ -134,7 +136,7 @@ def _is_active(job: Object) -> bool:
 
 
 def _may_be_running(pod: Object) -> bool:
-    """A deleted pod whose node has died stays in view, past the time by which it had to end."""
+    # A deleted pod whose node has died stays in view, past the time by which it had to end.
     must_end = pod["metadata"].get("deletionTimestamp")
     overdue = must_end and datetime.fromisoformat(must_end).timestamp() < time.time()
     return pods.is_running(pod) and not overdue

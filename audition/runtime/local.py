@@ -1,9 +1,10 @@
-"""This machine as the runtime. A service is a detached process with a folder for its files."""
+"""Runs services on this machine. Each is a detached process with a folder for its files."""
 
 import contextlib
 import json
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, cast
@@ -14,7 +15,7 @@ from pydantic import TypeAdapter
 
 from audition.base.errors import Failure, TransientError
 from audition.base.home import OWNER_VARIABLE, Home
-from audition.base.naming import Purpose
+from audition.base.naming import Purpose, ServiceId
 from audition.base.processes import Detached, bind_loopback, log_tail, marked, stop_all
 from audition.runtime.protocol import ListedService, ServiceFault
 from audition.serving.spec import ServiceSpec
@@ -40,20 +41,16 @@ class LocalRuntime:
         return spec.model_dump(mode="json")
 
     def create(self, spec: ServiceSpec) -> str:
-        folder = self._folder(spec.submission_id, spec.epoch, spec.purpose)
-        self.delete(spec.submission_id, spec.epoch - 1, spec.purpose)
+        folder = self._folder(spec.id)
+        self.delete(replace(spec.id, epoch=spec.id.epoch - 1))
         with self._lock():
-            service = Detached.recorded(folder / "process.json")
-            if not (service and service.alive):
-                service = self._start(spec, folder)
-        assert service.url
-        return service.url
+            process = _living(folder) or self._start(spec, folder)
+        assert process.url
+        return process.url
 
-    def trouble(
-        self, submission_id: str, epoch: int, purpose: Purpose = "chat"
-    ) -> ServiceFault | None:
-        folder = self._folder(submission_id, epoch, purpose)
-        if (service := Detached.recorded(folder / "process.json")) and service.alive:
+    def trouble(self, service: ServiceId) -> ServiceFault | None:
+        folder = self._folder(service)
+        if _living(folder):
             return None
         with contextlib.suppress(FileNotFoundError, ValueError):
             return ServiceFault(
@@ -61,44 +58,47 @@ class LocalRuntime:
             )
         error = TransientError(
             "service_died",
-            f"The service of {submission_id} ended without saying why, as one does when the "
-            "machine runs out of memory.",
+            f"The service of {service.submission_id} ended without saying why, as one does when "
+            "the machine runs out of memory.",
             "Compare the free memory with the estimate of `audition check`, then redeploy.",
         )
         return ServiceFault(error.failure)
 
-    def recent_log(self, submission_id: str, epoch: int, purpose: Purpose = "chat") -> str:
-        return log_tail(self._folder(submission_id, epoch, purpose) / "service.log")
+    def recent_log(self, service: ServiceId) -> str:
+        return log_tail(self._folder(service) / "service.log")
 
     def services(self) -> list[ListedService]:
         listed = []
         for folder in self._root.glob("*/[0-9]*-*"):
-            epoch, _, purpose = folder.name.partition("-")
-            with contextlib.suppress(FileNotFoundError):  # It is being removed.
+            # It may be half made, or half removed.
+            with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
+                epoch, _, purpose = folder.name.partition("-")
+                service = ServiceId(folder.parent.name, int(epoch), cast("Purpose", purpose))
+                installation = json.loads((folder / "spec.json").read_bytes())["installation"]
                 created = datetime.fromtimestamp(folder.stat().st_mtime, UTC)
-                own = (folder.parent.name, int(epoch), cast("Purpose", purpose))
-                listed.append(ListedService(*own, _installation(folder), created))
+                listed.append(ListedService(service, installation, created))
         return listed
 
-    def stop(self, submission_id: str, up_to_epoch: int) -> int:
-        return self.delete(submission_id, up_to_epoch)
+    def stop(self, *services: ServiceId) -> int:
+        return self.delete(*services)
 
-    def delete(self, submission_id: str, up_to_epoch: int, purpose: Purpose | None = None) -> int:
-        parent = self._root / submission_id
+    def delete(self, *services: ServiceId) -> int:
         with self._lock():
             doomed = [
                 folder
-                for folder in parent.glob(f"[0-9]*-{purpose or '*'}")
-                if int(folder.name.partition("-")[0]) <= up_to_epoch
+                for service in services
+                for folder in (self._root / service.submission_id).glob(f"[0-9]*-{service.purpose}")
+                if int(folder.name.partition("-")[0]) <= service.epoch
             ]
             for folder in doomed:
-                if service := Detached.recorded(folder / "process.json"):
-                    service.stop()
+                if process := Detached.recorded(folder / "process.json"):
+                    process.stop()
                 else:  # Its starter may have been killed before it could make the record.
                     stop_all(self._working_in(folder))
                 remove_folder(folder)
-            with contextlib.suppress(OSError):  # Not empty: a later epoch's service is in there.
-                parent.rmdir()
+            for service in services:
+                with contextlib.suppress(OSError):  # Not empty: another service is in there.
+                    (self._root / service.submission_id).rmdir()
         return len(doomed)
 
     def _working_in(self, folder: Path) -> list[psutil.Process]:
@@ -123,7 +123,7 @@ class LocalRuntime:
             )
 
     def _environment(self) -> dict[str, str]:
-        """This process's, less the credentials that a service has no use for."""
+        """Return this process's variables, less the credentials that a service has no use for."""
         withheld = ("PREFECT_", "AUDITION_DATABASE_URL", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
         env = {name: value for name, value in os.environ.items() if not name.startswith(withheld)}
         threads = {"OMP_NUM_THREADS": str(self._threads)} if self._threads else {}
@@ -137,15 +137,14 @@ class LocalRuntime:
             "TQDM_DISABLE": "1",
         }
 
-    def _folder(self, submission_id: str, epoch: int, purpose: Purpose) -> Path:
-        return self._root / submission_id / f"{epoch}-{purpose}"
+    def _folder(self, service: ServiceId) -> Path:
+        return self._root / service.submission_id / f"{service.epoch}-{service.purpose}"
 
     def _lock(self) -> FileLock:
         self._root.mkdir(parents=True, exist_ok=True)
         return FileLock(self._root.with_suffix(".lock"))
 
 
-def _installation(folder: Path) -> str | None:
-    with contextlib.suppress(FileNotFoundError, ValueError):
-        return dict[str, str](json.loads((folder / "spec.json").read_bytes())).get("installation")
-    return None
+def _living(folder: Path) -> Detached | None:
+    process = Detached.recorded(folder / "process.json")
+    return process if process and process.alive else None

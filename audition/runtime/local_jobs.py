@@ -1,4 +1,4 @@
-"""Flow runs on this machine. The runner ends each, and reports how it has ended."""
+"""Watches flow runs on this machine, where the runner ends each and reports how it has ended."""
 
 import time
 from collections.abc import Collection, Sequence
@@ -38,7 +38,7 @@ class LocalJobs:
         pass
 
     def dead_runs(self, runs: Sequence[ActiveRun]) -> dict[str, Failure]:
-        """A work pool's runs may be on other machines, and are left to its workers."""
+        """Find the runs with no process. A work pool's may be elsewhere, and are left alone."""
         ours = [psutil.Process(), *marked(OWNER_VARIABLE, str(self._home.root))]
         living = set(map(flow_run_of, ours))
         runner = Detached.recorded(self._home.stack / "runner.json")

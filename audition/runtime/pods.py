@@ -42,7 +42,7 @@ def cores(count: float) -> str:
 
 
 def resources(cpu: float, memory: float, *, disk: float = 0, gpus: int = 0) -> dict[str, Any]:
-    """Sizes are in bytes. There is no limit on CPU, which would only throttle."""
+    """Return a container's resources, from sizes in bytes. A limit on CPU would only throttle."""
     limits = {"memory": quantity(memory), **({GPU_RESOURCE: str(gpus)} if gpus else {})}
     requests = {"cpu": cores(cpu), **limits}
     if disk:
@@ -55,7 +55,7 @@ def variables(values: dict[str, str]) -> list[dict[str, Any]]:
 
 
 def escaped_json(spec: BaseModel) -> str:
-    """The spec as JSON in which nothing is expanded.
+    """Return the spec as JSON in which nothing is expanded.
 
     A submitter writes the templates, and Kubernetes would replace `$(AWS_SECRET_ACCESS_KEY)` in one
     with the key. KServe reads `{{` in some containers as a Go template.
@@ -84,7 +84,7 @@ def is_running(pod: Object) -> bool:
 
 
 def last_exit(pod: Object, container: str) -> tuple[Object | None, int]:
-    """How the container ended, if it has and is not running again, and its restarts."""
+    """Return how the container ended, unless it is running again, and its count of restarts."""
     for status in pod["status"].get("containerStatuses") or ():
         if status["name"] == container and "running" not in status["state"]:
             ended = status["state"].get("terminated") or status["lastState"].get("terminated")
@@ -99,16 +99,18 @@ def previous_exit(pod: Object, container: str) -> Object | None:
 
 @dataclass(frozen=True)
 class PodDoctor:
+    """Finds why a pod is not running, and words it with a remedy."""
+
     cluster: Cluster
     start_deadline_seconds: float
     subject: str
-    """As a sentence starts: "The conversion's pod"."""
+    """The words that start each message, such as "The conversion's pod"."""
     section: str
-    """Of the set-up file, where the operator would mend it."""
+    """The section of the set-up file where the operator would mend it."""
     again: str = "redeploy"
 
     def examine(self, pod: Object, container: str) -> ServiceFault | None:
-        """What the platform has done to the pod. Its program's own errors are not looked at."""
+        """Return what the platform has done to the pod, leaving its program's own errors aside."""
         status = pod["status"]
         category, detail = self.cluster.diagnose(status) or ("", "")
         ended, _ = last_exit(pod, container)
@@ -131,7 +133,7 @@ class PodDoctor:
         return None
 
     def warned(self, found: Object) -> ServiceFault | None:
-        """Kubernetes' latest warning about a pod that has not started, or a Job without one."""
+        """Return the latest warning about a pod that has not started, or a Job without one."""
         about = f"involvedObject.uid={found['metadata']['uid']},type=Warning"
         events = self.cluster.find("events", fields=about)
         event = newest(each for each in events if each.get("reason") in _BLOCKING_EVENTS)
@@ -139,8 +141,8 @@ class PodDoctor:
 
     def cannot_start(self, found: Object, reason: str) -> ServiceFault:
         remedy = (
-            "create that Secret, with keys that can only read the bucket (docs/kubernetes.md has "
-            "their policy)"
+            "create that Secret, with keys that can only read the bucket "
+            "(docs/how-to/kubernetes.md has their policy)"
             if READ_ONLY_SECRET in reason
             else "mend what the message names, such as a Secret, a volume or a quota"
         )

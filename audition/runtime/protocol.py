@@ -1,4 +1,4 @@
-"""The runtime's side of the seam: where services and conversions run."""
+"""What this machine and a cluster both offer: a place to run services and flow runs."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from audition.base.errors import Failure, TransientError
-from audition.base.naming import Purpose
+from audition.base.naming import ServiceId
 from audition.checkpoint.recipe import Recipe
 from audition.serving.spec import ServiceSpec
 
@@ -22,11 +22,10 @@ class ServiceFault:
 
 @dataclass(frozen=True)
 class ListedService:
-    submission_id: str
-    epoch: int
-    purpose: Purpose
-    installation: str | None
-    """None for one that an earlier release made."""
+    """A service that a runtime has found, with the label of the installation that made it."""
+
+    id: ServiceId
+    installation: str
     created: datetime
     stopped: bool = False
 
@@ -43,58 +42,57 @@ class ActiveRun:
 
 
 class Runtime(Protocol):
-    """A service is known by its submission, its epoch and its purpose."""
+    """Starts, watches and removes services."""
 
     def render(self, spec: ServiceSpec) -> dict[str, Any]:
-        """What `create` will make, for people to read. It holds no secret."""
+        """Return what `create` will make, for people to read. It holds no secret."""
 
     def create(self, spec: ServiceSpec) -> str:
         """Start the service in place of earlier epochs', unless it runs. Returns its address."""
 
-    def trouble(
-        self, submission_id: str, epoch: int, purpose: Purpose = "chat"
-    ) -> ServiceFault | None:
-        """None while the service runs, or is on its way."""
+    def trouble(self, service: ServiceId) -> ServiceFault | None:
+        """Return why the service is not running, or None while it runs or is on its way."""
 
-    def recent_log(self, submission_id: str, epoch: int, purpose: Purpose = "chat") -> str: ...
+    def recent_log(self, service: ServiceId) -> str: ...
 
     def services(self) -> list[ListedService]: ...
 
-    def stop(self, submission_id: str, up_to_epoch: int) -> int:
-        """As `delete`, but a trace of the service may stay, for operators to see."""
+    def stop(self, *services: ServiceId) -> int:
+        """Do as `delete` does, but a trace of a chat service may stay for operators to see."""
 
-    def delete(self, submission_id: str, up_to_epoch: int, purpose: Purpose | None = None) -> int:
-        """Remove the services of this and earlier epochs, never a later one's. Says how many.
+    def delete(self, *services: ServiceId) -> int:
+        """Remove each service and its earlier epochs, never a later one. Returns how many went.
 
         When it returns, they have given up their GPUs.
         """
 
 
 class Jobs(Protocol):
-    """What runs a conversion, or any other flow run. It is known by the run's id."""
+    """Watches the process or pod that carries a flow run, such as a conversion."""
 
     def refuse_without_room(self, recipes: Sequence[Recipe], scratch: Path) -> None: ...
 
     def variables(self, recipe: Recipe, deadline_seconds: float) -> dict[str, Any]:
-        """The flow run's job variables."""
+        """Return the job variables for the run that converts this recipe."""
 
     def trouble(self, run_id: str, *, ended: bool = False) -> ServiceFault | None:
-        """What the run cannot say itself. `ended` is for a run that has crashed."""
+        """Return a fault that the run cannot report itself. `ended` says that it has crashed."""
 
     def recent_log(self, run_id: str) -> str: ...
 
     def delete(self, run_id: str) -> None: ...
 
     def dead_runs(self, runs: Sequence[ActiveRun]) -> dict[str, Failure]:
-        """Those that nothing is running, or ever will, and why."""
+        """Return the runs that nothing is running, or ever will, each with the reason."""
 
     def unfinished(self) -> Collection[str]:
-        """The runs that hold something which would outlast them."""
+        """Return the ids of the runs that hold something which would outlast them."""
 
     def trainings(self, scratch: Path) -> Collection[str]:
-        """The fine-tunes that have a training job, or what is left of one."""
+        """Return the names of the fine-tunes that have a training job, or what is left of one."""
 
 
 def vanished(what: str) -> Failure:
+    """Return the failure of a run whose process or pod is gone."""
     fix = "Check the free memory, then start it again."
     return TransientError("run_crashed", f"The run's {what} is gone.", fix).failure

@@ -1,11 +1,10 @@
 """All that a service is told. It never talks to the registry or to Prefect."""
 
-import hashlib
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from audition.base.naming import Purpose
+from audition.base.naming import ServiceId
 from audition.records import Placement
 from audition.storage.address import StoreAddress
 from audition.submission import FormatterChoice, GenerationParams
@@ -25,12 +24,11 @@ EngineName = Literal["torch", "vllm"]
 class ServiceSpec(BaseModel):
     model_config = ConfigDict(frozen=True, protected_namespaces=())
 
-    submission_id: str
-    epoch: int
-    purpose: Purpose = "chat"
-    installation: str | None = None
+    id: ServiceId
+    installation: str
+    """The label by which `reconcile` tells this installation's services from another's."""
     secret_digest: str
-    """Of the secret in its endpoint. A spec is shown in Prefect, so it never holds the secret."""
+    """The hash of the secret in its endpoint. Prefect shows a spec, so it holds no secret."""
     model_uri: str
     reward_uri: str | None
     store: StoreAddress = StoreAddress()
@@ -46,13 +44,13 @@ class ServiceSpec(BaseModel):
     prefix_cache_mb: int = PREFIX_CACHE_MB
 
     @property
+    def submission_id(self) -> str:
+        return self.id.submission_id
+
+    @property
     def prefix_cache_bytes(self) -> int:
         return self.prefix_cache_mb * 10**6
 
     @property
     def max_running_requests(self) -> int:
         return max(1, self.max_batch_candidates // self.generation_params.best_of)
-
-
-def secret_digest(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from audition.base import naming
+from audition.base.naming import ServiceId
 from audition.submission.location import display_name
 
 
@@ -37,7 +38,7 @@ REPOS = st.text(max_size=200).map(lambda name: display_name(f"/models/{name}")) 
 @given(REPOS, st.integers(1, 10**6), NAMESPACES | st.just("n" * naming.MAX_NAMESPACE_LENGTH))
 def test_any_repo_and_namespace_give_names_that_kserve_takes(repo, version, namespace):
     names = {
-        naming.kubernetes_name(naming.submission_id(repo, number), purpose, namespace)
+        naming.kubernetes_name(ServiceId(naming.submission_id(repo, number), 1, purpose), namespace)
         for number in (version, version + 1)
         for purpose in ("chat", "profiler")
     }
@@ -56,5 +57,5 @@ def test_any_repo_and_namespace_give_names_that_kserve_takes(repo, version, name
 )
 def test_ids_that_read_alike_get_services_of_their_own(ids):
     assert naming.service_name(ids[0]) == naming.service_name(ids[1])
-    first, second = (naming.kubernetes_name(each, "chat", "audition") for each in ids)
+    first, second = (naming.kubernetes_name(ServiceId(each, 1), "audition") for each in ids)
     assert first == naming.service_name(ids[0]) != second

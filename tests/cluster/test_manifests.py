@@ -56,9 +56,9 @@ def test_a_service_waits_for_its_read_only_secret_and_says_so(
     kubernetes.delete("secrets", "audition-storage-read")
     try:
         runtime.create(spec)
-        trouble = eventually(lambda: runtime.trouble(spec.submission_id, spec.epoch), 200)
+        trouble = eventually(lambda: runtime.trouble(spec.id), 200)
     finally:
-        runtime.delete(spec.submission_id, spec.epoch)
+        runtime.delete(spec.id)
         kubernetes.apply(secret("audition-storage-read", read_only_keys))
     assert (trouble.failure.code, trouble.final) == ("pod_not_started", False)
     assert '"audition-storage-read" not found' in trouble.failure.message

@@ -5,7 +5,8 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from audition.base.errors import PermanentError, RefusedError, redact
+from audition.base.errors import PermanentError, RefusedError
+from audition.base.redaction import redact
 from audition.blocks import (
     BLOCK_TYPES,
     DeployPolicy,
@@ -60,8 +61,9 @@ def test_one_that_was_stored_anyway_is_named(stack):
 
 def test_reading_local_blocks_does_not_load_the_production_ones(stack):
     code = (
-        "import sys; from audition.blocks import current as c, DeployPolicy; "
-        "c.current_services().runtime(); c.current_storage(); DeployPolicy.current(); "
+        "import sys; from audition.blocks import services, storage, DeployPolicy; "
+        "services.current_services().runtime(); storage.current_storage(); "
+        "DeployPolicy.current(); "
         "print(*sys.modules)"
     )
     env = {**os.environ, "PREFECT_API_URL": stack.api.url_with_password}

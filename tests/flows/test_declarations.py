@@ -9,7 +9,7 @@ from prefect import Task
 from prefect.cache_policies import NO_CACHE
 
 import audition.tasks
-from audition.embedded.runner import declared_deployments
+from audition.setup.local import declared_deployments
 from audition.tasks.stage import if_transient
 
 MODULES = [
@@ -46,9 +46,7 @@ def test_prefect_yaml_declares_each_flow_with_described_parameters():
 
 
 def test_no_flow_imports_torch_or_the_clouds_libraries():
-    code = (
-        "import sys, audition.embedded.runner as r; r.declared_deployments(); print(*sys.modules)"
-    )
+    code = "import sys, audition.setup.local as r; r.declared_deployments(); print(*sys.modules)"
     modules = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True
     ).stdout.split()

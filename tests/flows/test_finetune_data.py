@@ -56,11 +56,14 @@ def start(base, store, launcher, fields, tmp_path, monkeypatch):
     )
     for module in (finetune_data, finetune_run):
         monkeypatch.setattr(module, "current_storage", lambda: storage)
-    monkeypatch.setattr(finetune_run, "current_launcher", lambda name: launcher)
-    monkeypatch.setattr(finetune_run.Run, "access", lambda run: HubAccess(store=lambda: store))
+    services = SimpleNamespace(launcher=lambda name: launcher)
+    monkeypatch.setattr(finetune_run, "current_services", lambda: services)
+    monkeypatch.setattr(
+        finetune_run.FinetuneRun, "access", lambda run: HubAccess(store=lambda: store)
+    )
 
     def start(resume=None, **changes):
-        run = finetune_run.Run(read_finetune(fields | changes), uuid.uuid4().hex, resume)
+        run = finetune_run.FinetuneRun(read_finetune(fields | changes), uuid.uuid4().hex, resume)
         saved = run.saved_spec()
         with disable_run_logger():
             return run, finetune_data.prepare_data.fn(run, saved.base if saved else base)

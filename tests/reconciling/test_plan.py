@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from audition.base.errors import PlatformError
+from audition.base.naming import ServiceId
 from audition.reconciling.plan import plan
 from audition.reconciling.policy import Reconciling
 from audition.reconciling.world import ObservedRun, World
@@ -27,8 +28,8 @@ def run(state, deployment="deploy", **fields):
     return replace(ObservedRun("r", "m_v1", deployment, state, OLD), **fields)
 
 
-def service(**fields):
-    return replace(ListedService("m_v1", 2, "chat", OURS, OLD), **fields)
+def service(submission_id="m_v1", epoch=2, purpose="chat", **fields):
+    return replace(ListedService(ServiceId(submission_id, epoch, purpose), OURS, OLD), **fields)
 
 
 def planned(*entries, runs=(), builds=(), claims=(), follow_ups=None, **found):
@@ -87,7 +88,7 @@ def test_a_teardown_is_finished_unless_a_run_is_at_it():
     ("status", "fields", "goes"),
     [
         ("failed", {"created": NOW}, True),
-        ("torndown", {"installation": None}, True),
+        ("torndown", {}, True),
         ("torndown", {"installation": THEIRS}, False),
         ("inactive", {}, True),
         ("inactive", {"stopped": True}, False),
@@ -97,7 +98,6 @@ def test_a_teardown_is_finished_unless_a_run_is_at_it():
         ("failed", {"epoch": 3, "created": NOW}, False),
         ("deployed", {"submission_id": "unknown_v1"}, True),
         ("deployed", {"submission_id": "unknown_v1", "created": NOW}, False),
-        ("deployed", {"submission_id": "unknown_v1", "installation": None}, False),
         ("deployed", {"submission_id": "unknown_v1", "installation": THEIRS}, False),
     ],
 )
@@ -107,7 +107,7 @@ def test_which_services_go(status, fields, goes):
 
 
 def test_gpus_are_given_back_and_a_profile_keeps_its_service_only_while_it_lives():
-    claims = [("m_v1", 2, "chat"), ("m_v1", 2, "profiler")]
+    claims = [ServiceId("m_v1", 2), ServiceId("m_v1", 2, "profiler")]
     assert actions(entry("failed"), claims=claims[:1]) == ["remove_service"]
     profiling = {"claims": claims, "follow_ups": {("m_v1", "profile"): "r"}}
     assert actions(entry("deployed"), runs=[run("RUNNING", "profile")], **profiling) == []

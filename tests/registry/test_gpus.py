@@ -10,7 +10,7 @@ from audition.registry import gpus
 
 @pytest.fixture
 def ask(registry):
-    return lambda ticket, count=1, budget=1: registry.gpus.ask(ticket, "chat", count, budget)
+    return lambda ticket, count=1, budget=1: registry.gpus.ask(ticket.service(), count, budget)
 
 
 def deploy(registry, ticket):
@@ -22,7 +22,7 @@ def test_beyond_the_budget_a_submission_waits_and_shows_its_place(registry, regi
     assert [ask(ticket) for ticket in tickets] == [None, 1, 2]
     assert [record.queue_position for record in registry.records.find()] == [None, 1, 2]
     assert "number 2 in the queue" in str(registry.records.get(third.submission_id))
-    registry.gpus.release(first.submission_id, first.epoch)
+    registry.gpus.release(first.service())
     assert [ask(third), ask(second), ask(second), ask(third)] == [2, None, None, 1]
 
 
@@ -33,7 +33,7 @@ def test_developers_take_turns(registry, register, ask):
     while waiting:
         (holder,) = [ticket for ticket in waiting if ask(ticket) is None]
         served.append(waiting.pop(holder))
-        registry.gpus.release(holder.submission_id, holder.epoch)
+        registry.gpus.release(holder.service())
     assert served == ["ann", "bob", "cy", "ann", "bob", "ann", "ann"]
 
 
@@ -54,9 +54,9 @@ def test_a_profiler_counts_and_can_be_released_alone(registry, register, ask):
     served, other = register(), register()
     ask(served, budget=2)
     deploy(registry, served)
-    assert registry.gpus.ask(served, "profiler", 1, 2) is None
+    assert registry.gpus.ask(served.service("profiler"), 1, 2) is None
     assert ask(other, budget=2) == 1
-    registry.gpus.release(served.submission_id, served.epoch, "profiler")
+    registry.gpus.release(served.service("profiler"))
     assert (ask(other, budget=2), registry.gpus.in_use()) == (None, 2)
 
 
@@ -66,8 +66,8 @@ def test_a_redeploy_keeps_its_gpus_unless_it_needs_more(registry, register, ask,
     assert (ask(old, 1, 2), ask(other, 2, 2)) == (None, 1)
     deploy(registry, old)
     new = registry.submissions.reopen(old.submission_id, actor="a")
-    registry.gpus.inherit(new, wanted)
-    registry.gpus.release(old.submission_id, old.epoch)
+    registry.gpus.inherit(new.service(), wanted)
+    registry.gpus.release(old.service())
     assert ask(new, wanted, 2) == place
 
 
@@ -85,7 +85,7 @@ def test_one_whose_run_has_died_holds_nobody_up(registry, register, ask, monkeyp
     assert [ask(ticket) for ticket in tickets] == [None, 1, 2]
     later = gpus.now() + gpus.PATIENCE + timedelta(seconds=1)
     monkeypatch.setattr(gpus, "now", lambda: later)
-    registry.gpus.release(holder.submission_id, holder.epoch)
+    registry.gpus.release(holder.service())
     assert (ask(last), ask(dead)) == (None, 1)
 
 
@@ -93,5 +93,5 @@ def test_a_waiting_profiler_holds_no_deploy_up(registry, register, ask):
     served, later = register(), register()
     ask(served, 2, budget=3)
     deploy(registry, served)
-    assert registry.gpus.ask(served, "profiler", 2, 3) == 1
+    assert registry.gpus.ask(served.service("profiler"), 2, 3) == 1
     assert ask(later, 1, budget=3) is None

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from audition.base.home import Home
+from audition.base.naming import ServiceId
 from audition.prompting.chat import ChatRequest
 from audition.records import Placement
 from audition.runtime import LocalRuntime
@@ -19,6 +20,12 @@ from tests.support.cluster import kserve_block
 from tests.support.models import save, tiny
 from tests.support.scripted import SECRET
 from tests.support.stack import eventually
+
+CHAT, PROFILER = ServiceId("m_v1", 2), ServiceId("m_v1", 2, "profiler")
+
+
+def both(submission_id, epoch):
+    return [ServiceId(submission_id, epoch, purpose) for purpose in ("chat", "profiler")]
 
 
 @dataclass
@@ -44,45 +51,45 @@ def side(request, tmp_path):
         runtime = kserve_block(kubernetes, options["image"]).runtime()
         side = Side(runtime, S3Store(minio.client(), "contract"), fields)
     yield side
-    side.runtime.delete("m_v1", 99)
+    side.runtime.delete(*both("m_v1", 99))
 
 
 def test_a_service_is_made_once_answers_and_yields_only_to_its_own_epoch_or_later(side, tmp_path):
     folder = folder_of(stored(save(tiny(), tmp_path / "repo"), tmp_path / "work", "none"))
     for file in folder.iterdir():
         side.store.put("key/build", file)
-    runtime, spec = side.runtime, side.spec("key/build", epoch=2, installation="0a1b2c3d")
+    runtime, spec = side.runtime, side.spec("key/build", id=CHAT, installation="0a1b2c3d")
     assert "m_v1" in yaml.safe_dump(runtime.render(spec))
     endpoint = runtime.create(spec)
     assert runtime.create(spec) == endpoint
     with ServiceCaller(f"{endpoint}/{SECRET}", "m_v1") as service:
-        eventually(lambda: service.is_ready() or runtime.trouble("m_v1", 2), seconds=200)
-        assert runtime.trouble("m_v1", 2) is None
+        eventually(lambda: service.is_ready() or runtime.trouble(CHAT), seconds=200)
+        assert runtime.trouble(CHAT) is None
         assert (
             len(service.chat(ChatRequest(), timeout=60).candidates)
             == spec.generation_params.best_of
         )
-        assert "m_v1 is ready" in runtime.recent_log("m_v1", 2)
+        assert "m_v1 is ready" in runtime.recent_log(CHAT)
 
-        assert (runtime.delete("m_v1", 1), runtime.stop("m_v1", 1)) == (0, 0)
-        assert (runtime.delete("m_v11", 9), runtime.delete("m_v1", 2, "profiler")) == (0, 0)
+        assert (runtime.delete(*both("m_v1", 1)), runtime.stop(*both("m_v1", 1))) == (0, 0)
+        assert (runtime.delete(*both("m_v11", 9)), runtime.delete(PROFILER)) == (0, 0)
         assert service.is_ready(timeout=30)
 
-        assert runtime.create(spec.model_copy(update={"purpose": "profiler"})) != endpoint
-        listed = {(s.submission_id, s.epoch, s.purpose, s.installation) for s in runtime.services()}
-        assert listed == {("m_v1", 2, purpose, "0a1b2c3d") for purpose in ("chat", "profiler")}
-        assert (runtime.stop("m_v1", 2), runtime.stop("m_v1", 2)) == (2, 0)
+        assert runtime.create(spec.model_copy(update={"id": PROFILER})) != endpoint
+        listed = {(s.id, s.installation) for s in runtime.services()}
+        assert listed == {(CHAT, "0a1b2c3d"), (PROFILER, "0a1b2c3d")}
+        assert (runtime.stop(*both("m_v1", 2)), runtime.stop(*both("m_v1", 2))) == (2, 0)
         assert all(each.stopped for each in runtime.services())
         assert not service.is_ready()
-    for purpose in ("chat", "profiler"):
-        assert runtime.trouble("m_v1", 2, purpose).failure.code == "service_died"
+    for each in (CHAT, PROFILER):
+        assert runtime.trouble(each).failure.code == "service_died"
 
 
 def test_a_later_epoch_takes_the_place_and_its_own_error_comes_back_typed(side):
     runtime = side.runtime
     for epoch in (1, 2):
-        runtime.create(side.spec("key/absent", epoch=epoch))
-    assert runtime.delete("m_v1", 1) == 0
-    trouble = eventually(lambda: runtime.trouble("m_v1", 2), seconds=200)
+        runtime.create(side.spec("key/absent", id=ServiceId("m_v1", epoch)))
+    assert runtime.delete(*both("m_v1", 1)) == 0
+    trouble = eventually(lambda: runtime.trouble(CHAT), seconds=200)
     assert (trouble.failure.code, trouble.final) == ("artifact_corrupt", True)
-    assert (runtime.delete("m_v1", 2), runtime.delete("m_v1", 2)) == (1, 0)
+    assert (runtime.delete(*both("m_v1", 2)), runtime.delete(*both("m_v1", 2))) == (1, 0)

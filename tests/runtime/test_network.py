@@ -5,6 +5,7 @@ import uuid
 import pytest
 import yaml
 
+from audition.base.naming import ServiceId
 from audition.records import Placement
 from audition.runtime.inference_service import render
 from audition.runtime.launchers.indexed_job import render_job
@@ -34,7 +35,11 @@ def pods(tmp_path):
     return {
         **{d["metadata"]["name"]: Pod.of(d["spec"]["template"]) for d in shipped("Deployment")},
         **{
-            purpose: Pod.of(render(service_spec(placement=placement, purpose=purpose), settings))
+            purpose: Pod.of(
+                render(
+                    service_spec(placement=placement, id=ServiceId("m_v1", 1, purpose)), settings
+                )
+            )
             for purpose in ("chat", "profiler")
         },
         "training": Pod.of(render_job(unrunnable_spec(tmp_path), settings, 60)["spec"]["template"]),

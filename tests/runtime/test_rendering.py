@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from audition.base.errors import RefusedError
+from audition.base.naming import ServiceId
 from audition.records import Placement
 from audition.runtime.inference_service import render
 from audition.runtime.job_template import CPU_POOL, GPU_POOL, pool_templates
@@ -49,7 +50,7 @@ def test_a_service_is_private_unprivileged_probed_and_bounded():
     assert container["resources"]["limits"]["nvidia.com/gpu"] == "2"
     assert container["readinessProbe"]["httpGet"]["path"] == "/ready"
     assert "/dev/shm" in [mount["mountPath"] for mount in container["volumeMounts"]]
-    profiler = render(spec.model_copy(update={"purpose": "profiler"}), cluster)
+    profiler = render(spec.model_copy(update={"id": ServiceId("m_v1", 1, "profiler")}), cluster)
     assert profiler["metadata"]["name"] == "m-v1-profiler"
     assert profiler["spec"]["predictor"]["maxReplicas"] == 1
 

@@ -1,6 +1,8 @@
 """Artifacts and service specs, made without a flow."""
 
-from audition.serving.spec import ServiceSpec, secret_digest
+from audition.base.hashing import secret_digest
+from audition.base.naming import ServiceId
+from audition.serving.spec import ServiceSpec
 from audition.storage import Manifest, StoredFile
 from audition.submission import GenerationParams
 from tests.support.models import conversion
@@ -21,8 +23,8 @@ def stored(repo, work, quantization="w8", **options):
 
 def service_spec(model_uri="file:///absent", **fields):
     defaults = {
-        "submission_id": "m_v1",
-        "epoch": 1,
+        "id": ServiceId("m_v1", 1),
+        "installation": "0a1b2c3d",
         "secret_digest": secret_digest(SECRET),
         "reward_uri": None,
         "formatter": "pygmalion",

@@ -27,7 +27,7 @@ def secret(name, values):
 
 def services_policy(bucket):
     """The S3 policy that the manual gives for services' keys."""
-    manual = (MANIFESTS.parents[1] / "docs/kubernetes.md").read_text()
+    manual = (MANIFESTS.parents[1] / "docs/how-to/kubernetes.md").read_text()
     (policy,) = re.findall(r"```json\n(.*?)```", manual, re.DOTALL)
     return json.loads(policy.replace("BUCKET", bucket))
 
