@@ -1,22 +1,23 @@
-"""The few calls that the client makes to a Prefect server.
+"""The one place that starts and reads runs, and reads blocks, from outside a flow.
 
-Plain HTTP, because importing Prefect takes seconds and fixes its settings for the whole process,
-which may be a notebook with other plans for them.
+It speaks plain HTTP, because importing Prefect takes seconds and fixes its settings for the whole
+process, which may be a notebook with other plans for them.
 """
 
 import base64
 import os
-import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from datetime import UTC, datetime
+from functools import cache, partial
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import httpx
 from pydantic import BaseModel
+from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_exponential
 
 from audition.base.errors import TransientError, summary
 from audition.base.processes import LOOPBACK
@@ -27,7 +28,6 @@ T = TypeVar("T", bound=BaseModel)
 _FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 # Prefect answers 503 when its SQLite database is locked, and expects the caller to try again.
 _BUSY = (429, 502, 503)
-_RETRY_SECONDS = (0.1, 0.3, 1, 2, 4, 8, 0)
 _FIX = (
     "If PREFECT_API_URL is set, check that it ends in /api and that its server has started. "
     "Otherwise, run `audition up`."
@@ -36,6 +36,8 @@ _FIX = (
 
 @dataclass(frozen=True)
 class RunState:
+    """A flow run's state. The final types are COMPLETED, FAILED, CRASHED and CANCELLED."""
+
     type: str
     message: str
     run_name: str | None = None
@@ -44,13 +46,13 @@ class RunState:
     def is_final(self) -> bool:
         return self.type in _FINAL
 
-    def require_completed(self, flow: str, submission_id: str) -> None:
+    def require_completed(self, what: str, fix: str) -> None:
+        """Raise unless the run completed. `what` names it, as in "The teardown of my-model_v1"."""
         if self.type != "COMPLETED":
-            raise TransientError(
-                "run_failed",
-                f"The {flow} of {submission_id} ended as {self.type}. {self.message}",
-                f"Read `audition logs {submission_id}`, then run it again; it resumes.",
-            )
+            raise TransientError("run_failed", f"{what} ended as {self.type}. {self.message}", fix)
+
+
+DELETED = RunState("CRASHED", "The flow run was deleted.")
 
 
 class PrefectApi:
@@ -78,10 +80,19 @@ class PrefectApi:
         """The deployment that has its flow's name, or None."""
         return self.call("GET", f"/deployments/name/{flow}/{flow}")
 
+    def work_pool(self, flow: str = "deploy") -> str | None:
+        """The work pool that runs the flow, or None if this machine's runner does."""
+        return (self.deployment(flow) or {}).get("work_pool_name")
+
+    def runs_on_kubernetes(self) -> bool:
+        pool = self.work_pool()
+        described = self.call("GET", f"/work_pools/{quote(pool)}") if pool else None
+        return described is not None and described["type"] == "kubernetes"
+
     def start_run(
         self, flow: str, name: str, parameters: Mapping[str, Any], key: str | None = None
     ) -> str:
-        """The run's id. The same `key` gets the same run."""
+        """Start a run of the flow, and return its id. The same `key` gets the same run."""
         if not (deployment := self.deployment(flow)):
             raise self._unavailable(f"it has no deployment {flow}/{flow}")
         body = {"name": name, "parameters": parameters, "idempotency_key": key or str(uuid.uuid4())}
@@ -91,13 +102,44 @@ class PrefectApi:
 
     def run_state(self, run_id: str) -> RunState:
         if not (run := self.call("GET", f"/flow_runs/{run_id}")):
-            return RunState("CRASHED", "The flow run was deleted.")
+            return DELETED
         return RunState(run["state"]["type"], run["state"].get("message") or "", run["name"])
 
+    def recent_runs(self, flow: str, name: str | None = None) -> dict[str, str]:
+        """The names of the flow's latest runs by their ids, newest first."""
+        query = {"flows": {"name": {"any_": [flow]}}, "sort": "EXPECTED_START_TIME_DESC"}
+        if name:
+            query["flow_runs"] = {"name": {"any_": [name]}}
+        return {run["id"]: run["name"] for run in self.call("POST", "/flow_runs/filter", query)}
+
+    def log_entries(self, run_id: str, start: int) -> Iterator[dict[str, Any]]:
+        """The run's log, from the entry at index `start` on."""
+        query = {"logs": {"flow_run_id": {"any_": [run_id]}}, "sort": "TIMESTAMP_ASC"}
+        while page := self.call("POST", "/logs/filter", query | {"offset": start}):
+            yield from page
+            start += len(page)
+
     def cancel_run(self, run_id: str) -> None:
-        """One that has not started is cancelled at once, and no hook of its flow is run."""
+        """Tell a run to stop. One that has not started ends at once, and runs no hook."""
         if not self.run_state(run_id).is_final:
             self.call("POST", f"/flow_runs/{run_id}/set_state", {"state": {"type": "CANCELLING"}})
+
+    def crash_active_runs(self, deployment_ids: list[str], message: str) -> None:
+        """Mark the deployments' active runs as crashed, which frees their concurrency slots."""
+        crashed = {"state": {"type": "CRASHED", "message": message}, "force": True}
+        for run in self._runs(deployment_ids, ["PENDING", "RUNNING", "CANCELLING"]):
+            self.call("POST", f"/flow_runs/{run['id']}/set_state", crashed)
+
+    def drop_missed_runs(self, deployment_ids: list[str]) -> None:
+        """Delete the overdue runs of the deployments' schedules, which would all start at once."""
+        overdue = {"before_": datetime.now(UTC).isoformat()}
+        for run in self._runs(deployment_ids, ["SCHEDULED"], expected_start_time=overdue):
+            if run["auto_scheduled"]:
+                self.call("DELETE", f"/flow_runs/{run['id']}")
+
+    def _runs(self, deployment_ids: list[str], states: list[str], **filters: Any) -> Any:
+        wanted = {"deployment_id": {"any_": deployment_ids}, "state": {"type": {"any_": states}}}
+        return self.call("POST", "/flow_runs/filter", {"flow_runs": wanted | filters})
 
     def document(self, run_id: str, key: str) -> str | None:
         """The JSON that a run has published as an artifact."""
@@ -116,7 +158,7 @@ class PrefectApi:
         return document
 
     def block(self, slug: str, name: str = "default") -> dict[str, Any]:
-        """A block's values; none if it is not saved."""
+        """A block's values, which are empty if it is not saved."""
         path = f"/block_types/slug/{slug}/block_documents/name/{name}?include_secrets=true"
         return dict((self.call("GET", path) or {}).get("data", {}))
 
@@ -132,9 +174,12 @@ class PrefectApi:
             self.call("PATCH", f"/block_documents/{saved['id']}", {"data": data})
             return
         kind = self.call("GET", f"/block_types/slug/{slug}")
-        wanted = kind and {"block_schemas": {"block_type_id": {"any_": [kind["id"]]}}, "limit": 1}
-        if not (schemas := wanted and self.call("POST", "/block_schemas/filter", wanted)):
+        if not kind:
             raise self._unavailable(f"it has no block type {slug}")
+        query = {"block_schemas": {"block_type_id": {"any_": [kind["id"]]}}, "limit": 1}
+        schemas = self.call("POST", "/block_schemas/filter", query)
+        if not schemas:
+            raise self._unavailable(f"it has no schema for the block type {slug}")
         ids = {"block_type_id": kind["id"], "block_schema_id": schemas[0]["id"]}
         self.call("POST", "/block_documents/", {"name": name, "data": data, **ids})
 
@@ -142,18 +187,16 @@ class PrefectApi:
         """The default block of a type, or the built-in defaults."""
         return block_settings(kind, slug, self.block(slug))
 
-    @cached_property
-    def _http(self) -> httpx.Client:
-        # No idle connection is kept, so there is nothing to close.
-        return httpx.Client(
-            limits=httpx.Limits(max_keepalive_connections=0),
-            trust_env=urlsplit(self.url).hostname != LOOPBACK,
-        )
-
     def call(self, method: str, path: str, body: Any = None, timeout: float = 30) -> Any:
-        """The answer's JSON, or None for 404 or no content. Only for calls that can be repeated."""
+        """Make a call that is safe to repeat. Returns its JSON, or None for 404 or no content."""
+        while_busy = Retrying(
+            retry=retry_if_result(lambda response: response.status_code in _BUSY),
+            wait=wait_exponential(multiplier=0.25),
+            stop=stop_after_attempt(7),
+            retry_error_callback=lambda tries: tries.outcome and tries.outcome.result(),
+        )
         try:
-            response = self._send(method, path, body, timeout)
+            response = while_busy(self._send, method, path, body, timeout)
             if response.status_code == 404:
                 return None
             if response.status_code == 401:
@@ -166,18 +209,14 @@ class PrefectApi:
             raise self._unavailable(summary(error)) from None
 
     def _send(self, method: str, path: str, body: Any, timeout: float) -> httpx.Response:
-        for pause in _RETRY_SECONDS:
-            response = self._http.request(
-                method, self.url + path, json=body, headers=self._headers, timeout=timeout
-            )
-            if response.status_code == 403 and "CSRF" in response.text:
-                client = str(uuid.uuid4())
-                token = self.call("GET", f"/csrf-token?client={client}")["token"]
-                self._headers |= {"Prefect-Csrf-Client": client, "Prefect-Csrf-Token": token}
-            elif response.status_code in _BUSY:
-                time.sleep(pause)
-            else:
-                break
+        http = _http_client(trust_env=urlsplit(self.url).hostname != LOOPBACK)
+        send = partial(http.request, method, self.url + path, json=body, timeout=timeout)
+        response = send(headers=self._headers)
+        if response.status_code == 403 and "CSRF" in response.text:
+            client = str(uuid.uuid4())
+            token = self.call("GET", f"/csrf-token?client={client}")["token"]
+            self._headers |= {"Prefect-Csrf-Client": client, "Prefect-Csrf-Token": token}
+            return send(headers=self._headers)
         return response
 
     def _unavailable(self, reason: str, fix: str = _FIX) -> TransientError:
@@ -186,3 +225,9 @@ class PrefectApi:
             f"The Prefect server at {self.url} cannot be used: {reason}.",
             fix,
         )
+
+
+@cache
+def _http_client(*, trust_env: bool) -> httpx.Client:
+    # No idle connection is kept, so there is nothing to close.
+    return httpx.Client(limits=httpx.Limits(max_keepalive_connections=0), trust_env=trust_env)

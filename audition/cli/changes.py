@@ -1,15 +1,20 @@
-"""The values of `--set`."""
+"""Reads the values of `--set`."""
 
 import contextlib
 import json
 from typing import Any
 
 from audition.base.errors import RefusedError
-from audition.inputs.document import ESCAPE
+
+
+def parse_changes(changes: list[str] | None) -> dict[str, Any]:
+    return dict(map(parse_change, changes or ()))
 
 
 def parse_change(change: str) -> tuple[str, Any]:
-    """`FIELD=VALUE` from a command line. The value is text, unless it is written as JSON."""
+    """Split `FIELD=VALUE`. The value is text, unless it is written as JSON."""
+    from audition.inputs.document import ESCAPE
+
     field, equals, value = change.partition("=")
     if not equals or field.strip() in ("", "self", "source", "subject", "follow_ups"):
         raise RefusedError("usage", f"--set {change!r} names no field.", "Write --set FIELD=VALUE.")

@@ -4,7 +4,8 @@ import contextlib
 import sys
 
 from audition.base.errors import AuditionError
-from audition.cli.output import print_problems, print_reply, say
+from audition.cli.output import print_problems, say
+from audition.cli.views import print_reply
 from audition.client import Client
 from audition.prompting.chat import ChatRequest, Reply
 from audition.records import Status
@@ -15,8 +16,9 @@ _HELP = "/candidates shows the last ranking, /reset starts again, /quit or Ctrl-
 def converse(
     client: Client, submission_id: str, opening: ChatRequest, *, quiet: bool
 ) -> list[Reply]:
-    """Returns the replies. With `quiet`, nothing is written to stdout."""
-    if (record := client.show(submission_id)).status != Status.DEPLOYED:
+    """Chat line by line, and return the replies. With `quiet`, nothing is written to stdout."""
+    record = client.show(submission_id)
+    if record.status != Status.DEPLOYED:
         record.serving_endpoint()  # Refuses, with the way out of that status.
     at_terminal = sys.stdin.isatty()
     if at_terminal:
@@ -45,7 +47,7 @@ def converse(
 def _ask(
     client: Client, submission_id: str, request: ChatRequest, line: str, *, forgiving: bool
 ) -> Reply | None:
-    """If `forgiving`, an error or Ctrl-C costs this turn and not the conversation."""
+    """Get a reply. If `forgiving`, an error or Ctrl-C costs this turn and not the conversation."""
     try:
         return client.chat(submission_id, line, request=request)
     except (AuditionError, KeyboardInterrupt) as error:

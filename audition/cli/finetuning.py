@@ -7,28 +7,27 @@ import typer
 
 import audition
 from audition.cli import output
+from audition.cli.group import CommandGroup
 from audition.cli.interrupting import cancelling
-from audition.cli.options import Json, Verbose
-from audition.cli.output import print_json, print_table, say
+from audition.cli.options import FollowUps, Wait
+from audition.cli.output import print_table, report, say
 
 if TYPE_CHECKING:
     from audition.records.finetune import Finetuned
 
-app = typer.Typer(rich_markup_mode=None)
+app = CommandGroup()
 
 
-@app.command()
+@app.verb()
 def finetune(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A finetune file, YAML or JSON.")],
     resume: Annotated[
         str | None, typer.Option(metavar="NAME", help="Carry an unfinished fine-tune on.")
     ] = None,
-    follow_ups: Annotated[bool, typer.Option(help="After a deploy, score and profile it.")] = True,
-    wait: Annotated[bool, typer.Option(help="Follow the run, and any deploy, to its end.")] = True,
-    json: Json = False,
-    verbose: Verbose = False,
+    follow_ups: FollowUps = True,
+    wait: Wait = True,
 ) -> int:
-    """Fine-tune a model, and with `submit` deploy the result."""
+    """Fine-tune a model, and deploy the result if the file says `submit`."""
     from audition.cli.progress import showing_progress
 
     client = audition.Client()
@@ -41,10 +40,8 @@ def finetune(
         with cancelling(lambda: client.cancel(result)), showing_progress() as on_update:
             record = client.wait(result, on_update=on_update)
         result, status = result.model_copy(update={"error": record.error}), record.status
-    if json:
-        print_json(result.to_dict() | {"status": status})
-    else:
-        print_table([*result.rows(), *([("status", status)] if status else [])])
+    rows = [*result.rows(), *([("status", status)] if status else [])]
+    report(result.to_dict() | {"status": status}, lambda _: print_table(rows))
     if result.error:
         output.print_problems(result.error.problems or [result.error])
         return output.exit_status(result.error)

@@ -9,7 +9,8 @@ from dataclasses import asdict
 
 import typer
 
-from audition.base.errors import AuditionError, PermanentError, RefusedError, explain, redact
+from audition.base.errors import AuditionError, PermanentError, RefusedError, explain
+from audition.base.redaction import redact
 from audition.cli.commands import app
 from audition.cli.interrupting import CancelledByUser
 from audition.cli.output import EXIT_INTERRUPTED, exit_status, print_json, print_problems
@@ -51,7 +52,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _flags_last(arguments: Sequence[str]) -> list[str]:
-    """`audition --json list` means `audition list --json`."""
+    """Move leading flags behind the command: `audition --json list` is `audition list --json`."""
     start = next((n for n, word in enumerate(arguments) if word not in _ANYWHERE), len(arguments))
     if start == len(arguments):
         return ["--help"]

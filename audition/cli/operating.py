@@ -1,4 +1,4 @@
-"""The commands that set up, start and stop an installation."""
+"""The commands that set up, start, check, repair and stop an installation, and manage its keys."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,21 +6,76 @@ from typing import Annotated
 import typer
 
 import audition
-from audition.cli import output
-from audition.cli.options import Json, Verbose
-from audition.cli.output import print_json, print_table, say
+from audition.cli import views
+from audition.cli.group import CommandGroup
+from audition.cli.options import DryRun
+from audition.cli.output import EXIT_FAILED, json_wanted, print_problems, print_table, report, say
 
-app = typer.Typer(rich_markup_mode=None)
+app = CommandGroup()
+keys = CommandGroup("Make, list and revoke the gateway's API keys.")
+app.add_typer(keys, name="keys")
 
 
-@app.command()
-def setup(
-    file: Annotated[Path, typer.Argument(help="The set-up file, as YAML or JSON.")],
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check the file.")] = False,
-    json: Json = False,
-    verbose: Verbose = False,
+@app.verb()
+def up() -> int:
+    """Start the Prefect server, the runner and the gateway.
+
+    It brings back each deployed model whose local service is not running, and reconciles.
+    """
+    client = audition.Client()
+    info = client.up()
+    report(info, views.print_stack)
+    if not (json_wanted.get() or client.keys()):
+        say("For a link that signs you in: audition keys create NAME --role admin", aside=True)
+    for name in info.not_restored:
+        say(f"{name} did not come back. `audition show {name}` says why.", aside=True)
+    return EXIT_FAILED if info.not_restored else 0
+
+
+@app.verb()
+def down() -> None:
+    """Stop every process of this AUDITION_HOME.
+
+    A deploy that is under way fails. Nothing is deleted.
+    """
+    info = audition.Client().down()
+    report(info, f"Stopped {info.stopped_processes} processes of {info.home}.")
+
+
+@app.verb()
+def doctor() -> int:
+    """Check each configured service, and say what to fix."""
+    diagnosis = audition.Client().doctor()
+    report(diagnosis, views.print_diagnosis)
+    return 0 if diagnosis.ok else EXIT_FAILED
+
+
+@app.verb()
+def reconcile(
+    dry_run: DryRun = False,
+    wait: Annotated[bool, typer.Option(help="Follow the deploys and teardowns it starts.")] = True,
 ) -> int:
-    """Set up S3, PostgreSQL and Kubernetes. Safe to repeat."""
+    """Repair what a crash has left, as the schedule does."""
+    outcome = audition.Client().reconcile(dry_run=dry_run, wait=wait)
+    report(outcome, lambda _: print_table(outcome.rows()))
+    for note in outcome.notes:
+        say(note, aside=True)
+    for repair in outcome.failed:
+        say(f"Could not {repair.action} {repair.target}.", aside=True)
+        print_problems(repair.error.problems if repair.error else ())
+    if not (outcome.actions or outcome.failed):
+        say("Nothing to repair.", aside=True)
+    elif dry_run:
+        say("This was a dry run: nothing was changed.", aside=True)
+    return EXIT_FAILED if outcome.failed else 0
+
+
+@app.verb()
+def setup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The set-up file, as YAML or JSON.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check the file.")] = False,
+) -> None:
+    """Set up S3, PostgreSQL and Kubernetes from a file. It is safe to repeat."""
     from audition.setup.installation import read_installation
 
     installation, done = read_installation(file), []
@@ -29,39 +84,33 @@ def setup(
 
         for step in provision(installation):
             done.append(step)
-            say(step, aside=json)
-    if json:
-        print_json({"ok": True, "done": done, "settings": installation.model_dump(mode="json")})
-    elif dry_run:
-        say(f"{file} can be used. Nothing was changed.")
-    return 0
+            say(step, aside=json_wanted.get())
+    document = {"ok": True, "done": done, "settings": installation.model_dump(mode="json")}
+    report(document, f"{file} can be used. Nothing was changed." if dry_run else "It is set up.")
 
 
-@app.command()
-def up(json: Json = False, verbose: Verbose = False) -> int:
-    """Start the stack and its gateway, and bring deployed models back."""
-    client = audition.Client()
-    info = client.up()
-    if json:
-        print_json(info)
-    else:
-        addresses = [
-            ("Prefect UI", str(info.prefect_url)),
-            *([("its password", info.prefect_password)] if info.prefect_password else []),
-            ("PREFECT_API_URL", str(info.prefect_api_url)),
-            ("gateway", str(info.gateway_url)),
-        ]
-        print_table([*addresses, ("home", info.home), *(("restored", n) for n in info.restored)])
-        if not client.keys():
-            say("For a link that signs you in: audition keys create NAME --role admin", aside=True)
-    for name in info.not_restored:
-        say(f"{name} did not come back. `audition show {name}` says why.", aside=True)
-    return output.EXIT_FAILED if info.not_restored else 0
+@keys.verb("create")
+def create_key(
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="Whose it is. For a developer, the developer_uid.")
+    ],
+    role: Annotated[str, typer.Option(help="developer, voter or admin.")] = "developer",
+) -> None:
+    """Make a key. It is shown this once."""
+    report(audition.Client().create_key(name, role), views.print_new_key)
 
 
-@app.command()
-def down(json: Json = False, verbose: Verbose = False) -> int:
-    """Stop every process of this AUDITION_HOME. Nothing is deleted."""
-    info = audition.Client().down()
-    print_json(info) if json else say(f"Stopped {info.stopped_processes} processes of {info.home}.")
-    return 0
+@keys.verb("list")
+def list_keys() -> None:
+    """List the keys, oldest first."""
+    hint = "No keys. `audition keys create NAME` makes one."
+    report(audition.Client().keys(), views.print_keys, if_empty=hint)
+
+
+@keys.verb("revoke")
+def revoke_key(
+    key_id: Annotated[str, typer.Argument(metavar="ID", help="The key's id, or the key itself.")],
+) -> None:
+    """Revoke a key at once, and sign out the browsers that use it."""
+    key = audition.Client().revoke_key(key_id)
+    report(key, f"The key {key.key_id} of {key.name} is revoked.")

@@ -1,7 +1,6 @@
 """HTTP to a gateway. Its errors are raised again here as the errors that they were."""
 
 import re
-import time
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -9,14 +8,31 @@ from urllib.parse import urlsplit
 import httpx
 from pydantic import TypeAdapter
 from pydantic_core import to_json
+from tenacity import RetryCallState, Retrying, retry_if_result, stop_after_attempt
 
 from audition.base.errors import Failure, RefusedError, TransientError, summary
 
 _TIMEOUT_SECONDS = 60
-_TRIES_WHEN_LIMITED = 3
 
 
-class Connection:
+def _response(tries: RetryCallState) -> httpx.Response:
+    assert tries.outcome is not None
+    response: httpx.Response = tries.outcome.result()
+    return response
+
+
+# A request over the rate was not carried out, so even a POST can be sent again.
+_while_limited = Retrying(
+    retry=retry_if_result(
+        lambda answer: answer.status_code == 429 and "rate_limited" in answer.text
+    ),
+    wait=lambda tries: min(60, int(_response(tries).headers.get("Retry-After", "1"))),
+    stop=stop_after_attempt(3),
+    retry_error_callback=_response,
+)
+
+
+class GatewayConnection:
     def __init__(self, url: str, key: str) -> None:
         self.url, key = url.strip().rstrip("/"), key.strip()
         if not re.fullmatch(
@@ -40,9 +56,14 @@ class Connection:
             trust_env=urlsplit(self.url).hostname not in ("127.0.0.1", "localhost", "::1"),
         )
 
-    def get(self, path: str, **query: str | None) -> Any:
-        given = {name: value.encode(errors="replace") for name, value in query.items() if value}
-        return self._call("GET", path, params={k: v.decode() for k, v in given.items()})
+    def get(self, path: str, query: Mapping[str, Any]) -> Any:
+        # Half of a surrogate pair cannot be put into an address.
+        texts = {
+            name: str(value).encode(errors="replace").decode()
+            for name, value in query.items()
+            if value not in (None, "")
+        }
+        return self._call("GET", path, params=texts)
 
     def post(
         self,
@@ -66,23 +87,20 @@ class Connection:
         return self._call("POST", path, content=content, headers=headers, timeout=timeout)
 
     def _call(self, method: str, path: str, timeout: float = _TIMEOUT_SECONDS, **more: Any) -> Any:
-        tries = 0
-        while True:
-            try:
-                response = self._http.request(method, self.url + path, timeout=timeout, **more)
-            except (httpx.HTTPError, httpx.InvalidURL) as error:
-                raise self._unavailable(summary(error, 120)) from None
-            try:
-                if response.is_success:
-                    return response.json()
-                failure = TypeAdapter(Failure).validate_python(response.json()["error"])
-            except (ValueError, LookupError, TypeError):
-                reason = f"HTTP {response.status_code}, which is not an answer of Audition's"
-                raise self._unavailable(reason) from None
-            # A request over the rate was not carried out, so even a POST can be sent again.
-            if failure.code != "rate_limited" or (tries := tries + 1) == _TRIES_WHEN_LIMITED:
-                raise failure.exception()
-            time.sleep(min(60, int(response.headers.get("Retry-After", "1"))))
+        try:
+            response = _while_limited(
+                self._http.request, method, self.url + path, timeout=timeout, **more
+            )
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise self._unavailable(summary(error, 120)) from None
+        try:
+            if response.is_success:
+                return response.json()
+            failure = TypeAdapter(Failure).validate_python(response.json()["error"])
+        except (ValueError, LookupError, TypeError):
+            reason = f"HTTP {response.status_code}, which is not an answer of Audition's"
+            raise self._unavailable(reason) from None
+        raise failure.exception()
 
     def _unavailable(self, reason: str) -> TransientError:
         return TransientError(

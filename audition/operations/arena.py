@@ -1,62 +1,82 @@
-"""Imports votes, and runs `auto-deactivate` on request."""
+"""The verbs for votes, ratings and retirement. They import late, since scipy is slow."""
 
-import os
 from functools import partial
 from pathlib import Path
 
-from audition.arena.only_copy import only_copy
 from audition.arena.policy import RETIREMENT_BLOCK, Retirement
-from audition.arena.retirement import review
-from audition.base.errors import TransientError
-from audition.embedded.control import Stack
-from audition.operations.saved_blocks import SavedBlocks
+from audition.operations.context import Context
 from audition.operations.waiting import Waiter
-from audition.records.arena import Decision, VoteImport
-from audition.registry import Registry
+from audition.prefect_api import PrefectApi
+from audition.records.arena import (
+    Decision,
+    ImportedFile,
+    Standing,
+    VoteExport,
+    VoteImport,
+    VoteRemoval,
+)
 from audition.registry.decisions import Decisions
 from audition.scoring.settings import EVALUATION_BLOCK, Evaluation
 
-FLOW = "auto-deactivate"
+
+def leaderboard(context: Context) -> list[Standing]:
+    """List every rated or deployed model, best first."""
+    from audition.arena.leaderboard import leaderboard
+
+    return leaderboard(context.registry) if context.has_registry() else []
 
 
-def import_votes(registry: Registry, path: str | os.PathLike[str]) -> VoteImport:
+def import_votes(context: Context, path: Path) -> VoteImport:
     from audition.arena.imports import import_file
 
-    registry.database.prepare()
-    return import_file(registry, Path(path).expanduser())
+    return import_file(context.created_registry(), path.expanduser())
 
 
-def auto_deactivate(stack: Stack, registry: Registry, *, dry_run: bool) -> Decision:
-    """A dry run decides here and starts nothing. A real one returns what its flow run did."""
-    return _rehearse(stack, registry) if dry_run else _run(stack, registry)
+def vote_imports(context: Context) -> list[ImportedFile]:
+    from audition.arena.imports import imported_files
+
+    return imported_files(context.registry) if context.has_registry() else []
 
 
-def _rehearse(stack: Stack, registry: Registry) -> Decision:
-    stack.refuse_the_wrong_registry()
-    if registry.database.revision() is None:
-        return Decision(actions=[], dry_run=True)
-    registry.database.prepare()
-    with stack.reading_blocks() as api:
-        decision = _by_the_blocks(SavedBlocks(stack.home, api), registry)
-    return decision.model_copy(update={"dry_run": True})
+def unimport_votes(context: Context, import_id: int | str) -> VoteRemoval:
+    from audition.arena.imports import import_not_found, unimport
+
+    if not context.has_registry():
+        raise import_not_found(import_id)
+    return unimport(context.registry, import_id)
 
 
-def _run(stack: Stack, registry: Registry) -> Decision:
-    api = stack.start()
-    # For what is spared, which a run does not store, and to refuse a bad block in plain words.
-    expected = _by_the_blocks(SavedBlocks(stack.home, api), registry)
-    run_id = api.start_run(FLOW, "on request", {})
-    state = Waiter(stack, registry, None).until_finished(FLOW, run_id)
-    if state.type != "COMPLETED":
-        raise TransientError(
-            "run_failed",
-            f"The {FLOW} run ended as {state.type}. {state.message}",
-            "Read the run's log in the Prefect UI, then run it again; it resumes.",
-        )
-    return expected.model_copy(update={"actions": Decisions(registry.database).of_run(run_id)})
+def export_votes(context: Context, path: Path, replace: bool) -> VoteExport:
+    from audition.arena.exports import export_pairs
+
+    registry = context.registry if context.has_registry() else None
+    return export_pairs(registry, path.expanduser().resolve(), replace=replace)
 
 
-def _by_the_blocks(blocks: SavedBlocks, registry: Registry) -> Decision:
+def auto_deactivate(context: Context, dry_run: bool) -> Decision:
+    """Run the retirement flow, and return what it did. A dry run decides here, with no run."""
+    if dry_run:
+        context.stack.refuse_the_wrong_registry()
+        if not context.has_registry():
+            return Decision(actions=[], dry_run=True)
+        with context.stack.reading_blocks() as api:
+            return _decide(context, api).model_copy(update={"dry_run": True})
+    api = context.stack.start()
+    # Deciding here first gives what is spared, which a run does not store, and refuses a bad block.
+    expected = _decide(context, api)
+    run_id = api.start_run("auto-deactivate", "on request", {})
+    fix = "Read the run's log in the Prefect UI, then run it again; it resumes."
+    Waiter(context).until_finished(run_id).require_completed("The auto-deactivate run", fix)
+    actions = Decisions(context.registry.database).of_run(run_id)
+    return expected.model_copy(update={"actions": actions})
+
+
+def _decide(context: Context, api: PrefectApi | None) -> Decision:
+    from audition.arena.only_copy import only_copy
+    from audition.arena.retirement import review
+    from audition.operations.saved_blocks import SavedBlocks
+
+    blocks, registry = SavedBlocks(context.home, api), context.registry
     policy = blocks.settings(Retirement, RETIREMENT_BLOCK)
     admits = blocks.settings(Evaluation, EVALUATION_BLOCK).admits
     return review(registry, policy, partial(only_copy, registry, blocks.hub_access), admits)

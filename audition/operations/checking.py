@@ -1,13 +1,12 @@
-"""A deploy's preflight in the caller's process, with the operator's blocks."""
+"""The verb that runs a deploy's preflight in the caller's process, with the operator's blocks."""
 
 from dataclasses import replace
 
 from audition.base.errors import RefusedError
-from audition.base.home import Home
 from audition.checkpoint.checking.inspection import collecting
 from audition.checkpoint.checking.preflight import preflight, refuse_without_room
-from audition.embedded.control import Stack
 from audition.inputs.block_values import block_settings
+from audition.operations.context import Context
 from audition.operations.saved_blocks import SavedBlocks
 from audition.records import CheckReport
 from audition.runtime.settings import ClusterSettings
@@ -18,12 +17,12 @@ from audition.submission.policy import Policy
 _CLUSTER = "audition-kserve-services"
 
 
-def check(source: Source, changes: dict[str, object], home: Home, stack: Stack) -> CheckReport:
+def check(context: Context, source: Source, changes: dict[str, object]) -> CheckReport:
     try:
         parsed = read_source(source, changes)
         repos = (parsed.submission.model_repo, parsed.submission.reward_repo or "")
-        with stack.reading_blocks() as api:
-            blocks = SavedBlocks(home, api)
+        with context.stack.reading_blocks() as api:
+            blocks = SavedBlocks(context.home, api)
             access = blocks.hub_access(parsed.submission.hub_token_block)
             bucket = blocks.bucket() if any(map(is_stored, repos)) else None
             policy = blocks.settings(Policy, "audition-policy")

@@ -1,10 +1,12 @@
-"""Checks what the caller can see, and has the `doctor` flow check the rest from where flows run."""
+"""The verb that checks an installation: here, and by a flow run from where flows run."""
 
 from collections.abc import Callable, Iterator
 
 from audition.base.declarations import declarations
 from audition.base.errors import AuditionError, PlatformError, TransientError
-from audition.embedded.control import Stack, answers
+from audition.base.polling import answers
+from audition.embedded.control import Stack
+from audition.operations.context import Context
 from audition.operations.waiting import Waiter
 from audition.prefect_api import PrefectApi
 from audition.records.upkeep import Diagnosis, Finding
@@ -13,21 +15,22 @@ from audition.registry import Registry
 _SECONDS = 180
 
 
-def diagnose(stack: Stack, registry: Registry) -> Diagnosis:
-    """It starts nothing but that flow's run."""
-    return Diagnosis.of(list(_findings(stack, registry)))
+def doctor(context: Context) -> Diagnosis:
+    """Check each configured service. Nothing is started but a run of the `doctor` flow."""
+    return Diagnosis.of(list(_findings(context)))
 
 
-def _findings(stack: Stack, registry: Registry) -> Iterator[Finding]:
-    yield _checked("registry", lambda: _registry(registry))
-    yield (server := _checked("Prefect", lambda: _server(stack)))
-    if not (server.ok and (api := stack.api())):
+def _findings(context: Context) -> Iterator[Finding]:
+    yield _checked("registry", lambda: _registry(context.registry))
+    server, api = _checked("Prefect", lambda: _server(context.stack)), context.stack.api()
+    yield server
+    if not (server.ok and api):
         return
     yield _checked("deployments", lambda: _deployments(api))
-    if url := stack.gateway_url():
+    if url := context.gateway_url:
         yield _checked("gateway", lambda: _gateway(url))
     try:
-        yield from _from_a_run(stack, registry, api)
+        yield from _from_a_run(context, api)
     except AuditionError as error:
         yield Finding.of("flow runs", error)
 
@@ -88,10 +91,10 @@ def _gateway(url: str) -> str:
     return f"{url} is ready."
 
 
-def _from_a_run(stack: Stack, registry: Registry, api: PrefectApi) -> Iterator[Finding]:
+def _from_a_run(context: Context, api: PrefectApi) -> Iterator[Finding]:
     run_id = api.start_run("doctor", "on request", {})
     try:
-        state = Waiter(stack, registry, _SECONDS).until_finished("doctor", run_id)
+        state = Waiter(context, _SECONDS).until_finished(run_id)
     except (TimeoutError, TransientError) as error:
         api.cancel_run(run_id)
         if isinstance(error, TransientError):

@@ -1,14 +1,12 @@
-"""Runs `reconcile` on request, and waits for what it has started."""
+"""The verb that runs `reconcile` now, and waits for what it has started."""
 
-from audition.base.home import Home
-from audition.embedded.control import Stack
+from audition.operations.context import Context
 from audition.operations.saved_blocks import SavedBlocks
 from audition.operations.waiting import Waiter
 from audition.reconciling.plan import plan
 from audition.reconciling.policy import RECONCILE_BLOCK, Reconciling
 from audition.reconciling.world import survey
 from audition.records.upkeep import Reconciliation
-from audition.registry import Registry
 from audition.runtime import LocalJobs, LocalRuntime
 
 FLOW = "reconcile"
@@ -16,33 +14,34 @@ FLOW = "reconcile"
 _STACK_IS_DOWN = "The stack is down, so every run is taken to be over."
 
 
-def reconcile(
-    home: Home, stack: Stack, registry: Registry, *, dry_run: bool, wait: bool
-) -> Reconciliation:
+def reconcile(context: Context, dry_run: bool, wait: bool) -> Reconciliation:
+    stack = context.stack
     if dry_run and (not stack.api() or stack.has_lost_its_runner()):
-        return _rehearse(home, stack, registry)
-    api, waiter = stack.start(reconcile=False), Waiter(stack, registry, None)
+        return _rehearse(context)
+    api = stack.start(reconcile=False)
     run_id = api.start_run(FLOW, "on request", {"dry_run": dry_run})
-    state = waiter.until_finished(FLOW, run_id)
+    state = Waiter(context).until_finished(run_id)
     outcome = Reconciliation.model_validate_json(api.require_document(run_id, FLOW, state))
-    return _followed(outcome, waiter) if wait and not dry_run else outcome
+    return _followed(context, outcome) if wait and not dry_run else outcome
 
 
-def _followed(outcome: Reconciliation, waiter: Waiter) -> Reconciliation:
-    """A repair whose deploy has failed is listed as failed too."""
-    failed = list(outcome.failed)
+def _followed(context: Context, outcome: Reconciliation) -> Reconciliation:
+    """Wait for the repairs' runs. A repair whose deploy fails is listed as failed too."""
+    waiter, failed = Waiter(context), list(outcome.failed)
     for repair in outcome.actions:
         if repair.action == "finish_teardown":
-            waiter.until_torn_down(repair.target)
-        elif repair.action in ("resume", "restart") and (
-            error := waiter.until_settled(repair.target, None).error
-        ):
-            failed.append(repair.model_copy(update={"error": error}))
+            for run_id in list(context.running_api().recent_runs("teardown", repair.target))[:1]:
+                waiter.until_completed(repair.target, "teardown", run_id)
+        elif repair.action in ("resume", "restart"):
+            error = waiter.until_settled(repair.target).error
+            if error:
+                failed.append(repair.model_copy(update={"error": error}))
     return outcome.model_copy(update={"failed": failed})
 
 
-def _rehearse(home: Home, stack: Stack, registry: Registry) -> Reconciliation:
-    """In this process, since a dry run starts no stack."""
+def _rehearse(context: Context) -> Reconciliation:
+    """Plan the repairs in this process, since a dry run starts no stack."""
+    home, stack, registry = context.home, context.stack, context.registry
     if registry.database.revision() is None:
         return Reconciliation(actions=[], dry_run=True, notes=["There is no registry yet."])
     stack.refuse_a_clusters_registry()

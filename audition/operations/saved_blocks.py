@@ -1,6 +1,6 @@
 """The operator's blocks as the flows would read them, without importing Prefect."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from audition.base.home import Home
 from audition.base.redaction import keep_secret
+from audition.checkpoint.reading.access import hub_access
 from audition.checkpoint.reading.source import HubAccess
 from audition.inputs.block_values import block_settings
 from audition.prefect_api import PrefectApi
@@ -41,9 +42,13 @@ class SavedBlocks:
 
     def hub_access(self, token_block: str | None, remote: bool = False) -> HubAccess:
         hub = self.values("audition-hub-credentials")
-        token = self.values("secret", token_block).get("value") if token_block else hub.get("token")
-        access = HubAccess.of(hub.get("endpoint"), token, token_block)
-        return replace(access, token=False) if remote and not token_block else access
+        return hub_access(
+            hub.get("endpoint"),
+            hub.get("token"),
+            token_block,
+            lambda name: self.values("secret", name).get("value"),
+            remote=remote,
+        )
 
     def scratch(self) -> Path:
         storage = self.values("audition-s3-storage") or self.values("audition-folder-storage")

@@ -1,164 +1,183 @@
-"""Starts a submission's runs, for the operator or for a caller of the gateway."""
+"""The verbs that start a deploy."""
 
 import hashlib
+import logging
 import re
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import suppress
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
 
 from audition.base.errors import AuditionError, RefusedError, TransientError, explain
-from audition.embedded.control import Stack
-from audition.operations.waiting import CANCELLED
-from audition.records import Cancellable, Record, Status
-from audition.registry import Registry, Ticket
-from audition.registry.submissions import refuse_unless_allowed
-from audition.submission import Submission
+from audition.base.limits import LIMITS_BLOCK, Limits
+from audition.inputs.fields import mistake
+from audition.operations.context import Actor, Context, forbidden
+from audition.records import Record, Status
+from audition.submission import Submission, read_source
 
-_RUN_SECONDS = 20
+logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Submitter:
-    stack: Stack
-    registry: Registry
-    actor: str
-    remote: bool = False
-    max_active: int | None = None
-    is_admin: bool = True
+def _is_text(token: Any) -> Any:
+    if not isinstance(token, str):  # The usual complaint would quote it.
+        raise mistake("is not text", "Send the token as a JSON string.")
+    return token
 
-    @property
-    def token_block(self) -> str:
-        """The Secret block that this submitter's Hub token is saved in."""
-        return f"hub-token-{self._own('token')[:24]}"
 
-    def submit(
-        self,
-        submission: Submission,
-        *,
-        follow_ups: bool,
-        hub_token: str | None = None,
-        idempotency_key: str | None = None,
-    ) -> Record:
-        if hub_token is not None:
-            hub_token = _checked_token(hub_token)
-            submission = submission.model_copy(update={"hub_token_block": self.token_block})
-        api, submissions = self.stack.start(), self.registry.submissions
-        ticket = submissions.register(
-            submission,
-            actor=self.actor,
-            idempotency_key=idempotency_key and f"caller:{self._own(idempotency_key)}",
-            remote=self.remote,
-            max_active=self.max_active,
+_FollowUps = Annotated[bool, Field(description="Afterwards, score and profile it.")]
+_HubToken = Annotated[
+    str | None,
+    BeforeValidator(_is_text),
+    Field(description="For private repos. It is saved as your Secret block, and never shown."),
+]
+_Changes = Annotated[
+    dict[Annotated[str, Field(max_length=200)], Any] | None,
+    Field(description='By field, as in {"best_of": 4, "formatter": "chatml"}.'),
+]
+
+
+def submit(
+    context: Context,
+    submission: Submission,
+    follow_ups: _FollowUps = True,
+    hub_token: _HubToken = None,
+    idempotency_key: str | None = None,
+) -> Record:
+    """Register a model, and start its deploy. The record is `pending` until that ends."""
+    remote = context.actor.is_remote
+    return _deploy(context, submission, follow_ups, hub_token, idempotency_key, remote=remote)
+
+
+def resubmit(
+    context: Context,
+    submission_id: str,
+    changes: _Changes = None,
+    follow_ups: _FollowUps = True,
+    hub_token: _HubToken = None,
+    idempotency_key: str | None = None,
+) -> Record:
+    """Deploy the same settings as the next version, with the revision pinned afresh."""
+    submissions = context.registry.submissions
+    kept: dict[str, Any] = {"developer_uid": context.record(submission_id).developer_uid}
+    if hub_token is not None:
+        kept["hub_token_block"] = None
+    # Repos that a developer chose gain no rights when the operator resubmits them.
+    remote = context.actor.is_remote or submissions.is_remote(submission_id)
+    earlier = submissions.submitted(submission_id)
+    parsed = read_source(earlier, kept | (changes or {}), hub_only=remote)
+    if not context.actor.is_remote:
+        for note in parsed.notes:
+            logger.warning(note)
+    return _deploy(
+        context, parsed.submission, follow_ups, hub_token, idempotency_key, remote=remote
+    )
+
+
+def redeploy(context: Context, submission_id: str) -> Record:
+    """Start the service again, on the same commit."""
+    context.record(submission_id)
+    actor, submissions = context.actor, context.registry.submissions
+    if not (actor.is_admin or submissions.is_remote(submission_id)):
+        raise forbidden(
+            f"The operator submitted {submission_id}, with the operator's own access.",
+            "Resubmit it, which reads its repos with yours, or ask the operator to redeploy it.",
         )
-        if idempotency_key and submissions.submitted(ticket.submission_id) != submission:
-            raise RefusedError(
-                "idempotency_conflict",
-                f"That idempotency key belongs to {ticket.submission_id}, which has other fields.",
-                "Use a new key for each new submission.",
-            )
-        record = self.registry.records.get(ticket.submission_id)
-        if (record.status, record.epoch, record.flow_run_id) != (Status.PENDING, 1, None):
-            return record  # A repeat of a request that got as far as its run.
-        with self._failing(ticket):
-            if hub_token:
-                api.save_secret(self.token_block, hub_token)
-            run_id = api.start_run(
-                "deploy",
-                record.submission_id,
-                {"submission_id": record.submission_id, "follow_ups": follow_ups},
-                key=f"{record.submission_id} {record.timestamp.isoformat()}",
-            )
-        return self._assigned(ticket, run_id)
-
-    def redeploy(self, submission_id: str) -> Record:
-        """The run is started first, so that a model whose run cannot start stays as it was."""
-        api, submissions = self.stack.start(), self.registry.submissions
-        most, by_owner = self.max_active, not self.is_admin
-        submissions.refuse_unless_reopenable(submission_id, max_active=most, by_owner=by_owner)
-        parameters = {"submission_id": submission_id, "reopened_by_caller": True}
-        run_id = api.start_run("redeploy", submission_id, parameters)
-        try:
-            submissions.reopen(
-                submission_id, actor=self.actor, run_id=run_id, max_active=most, by_owner=by_owner
-            )
-        except AuditionError:
-            with suppress(TransientError):  # The run would find nothing to do, and end.
-                api.cancel_run(run_id)
-            raise
-        return self.registry.records.get(submission_id)
-
-    def stop(self, flow: str, record: Record, reason: str) -> str | None:
-        """Start `deactivate` or `teardown`. The run's id, or None if nothing is left to do."""
-        submission_id = record.submission_id
-        if flow == "teardown" and record.status == Status.TORNDOWN:
-            return None
-        if flow == "deactivate" and record.status != Status.INACTIVE:
-            refuse_unless_allowed(submission_id, record.status, Status.INACTIVE)
-        parameters: dict[str, object] = {"submission_id": submission_id, "reason": reason}
-        parameters["actor"] = self.actor
-        if flow == "deactivate":
-            parameters["by_owner"] = not self.is_admin
-        return self.stack.start().start_run(flow, submission_id, parameters)
-
-    def cancel(self, record: Record, flow: Cancellable) -> str | None:
-        """The id of the run that is told to stop, or None if none is under way."""
-        if flow == "deploy":
-            run_id = self._deploying(record)
-        else:
-            run = record.follow_ups.get(flow)
-            run_id = run.flow_run_id if run and not run.has_ended else None
-        if not run_id:
-            return None
-        api = self.stack.start()
-        api.cancel_run(run_id)
-        if api.run_state(run_id).type == "CANCELLED":  # It had not started, and has no hook to run.
-            self.registry.follow_ups.end(run_id, CANCELLED)
-            if ticket := self.registry.submissions.ticket_of_run(run_id):
-                self.registry.submissions.fail(ticket, CANCELLED, actor=self.actor)
-        return run_id
-
-    def _deploying(self, record: Record) -> str | None:
-        """A submission is `pending` a moment before it has a run. If none comes, it is failed."""
-        deadline = time.monotonic() + _RUN_SECONDS
-        while record.status == Status.PENDING and not record.flow_run_id:
-            if time.monotonic() > deadline:
-                ticket = Ticket(record.submission_id, record.epoch)
-                self.registry.submissions.fail(ticket, CANCELLED, actor=self.actor)
-            time.sleep(0.2)
-            record = self.registry.records.get(record.submission_id)
-        return record.flow_run_id if record.status == Status.PENDING else None
-
-    @contextmanager
-    def _failing(self, ticket: Ticket) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            self.registry.submissions.fail(ticket, explain(error).failure, actor=self.actor)
-            raise
-
-    def _assigned(self, ticket: Ticket, run_id: str) -> Record:
-        self.registry.submissions.assign(ticket.submission_id, run_id)
-        return self.registry.records.get(ticket.submission_id)
-
-    def _own(self, text: str) -> str:
-        """A name that no other submitter's can equal, not even a namesake of the operator's."""
-        return hashlib.sha256(ascii((self.remote, self.actor, text)).encode()).hexdigest()
+    api, most, by_owner = context.stack.start(), _max_active(context), not actor.is_admin
+    submissions.refuse_unless_reopenable(submission_id, max_active=most, by_owner=by_owner)
+    # The run is started first, so that a model whose run cannot start stays as it was.
+    parameters = {"submission_id": submission_id, "reopened_by_caller": True}
+    run_id = api.start_run("redeploy", submission_id, parameters)
+    try:
+        submissions.reopen(
+            submission_id, actor=actor.name, run_id=run_id, max_active=most, by_owner=by_owner
+        )
+    except AuditionError:
+        with suppress(TransientError):  # The run would find nothing to do, and end.
+            api.cancel_run(run_id)
+        raise
+    return context.registry.records.get(submission_id)
 
 
-def checked_status(status: str | None) -> Status | None:
-    if status and status not in list(Status):
+def _deploy(
+    context: Context,
+    submission: Submission,
+    follow_ups: bool,
+    hub_token: str | None,
+    idempotency_key: str | None,
+    *,
+    remote: bool,
+) -> Record:
+    actor, registry = context.actor, context.registry
+    _refuse_anothers_rights(actor, submission)
+    if hub_token is not None:
+        hub_token = _checked_token(hub_token)
+        submission = submission.model_copy(update={"hub_token_block": _token_block(actor)})
+    api = context.stack.start()
+    ticket = registry.submissions.register(
+        submission,
+        actor=actor.name,
+        idempotency_key=idempotency_key and f"caller:{_private_name(actor, idempotency_key)}",
+        remote=remote,
+        max_active=_max_active(context),
+    )
+    submission_id = ticket.submission_id
+    if idempotency_key and registry.submissions.submitted(submission_id) != submission:
         raise RefusedError(
-            "invalid_field", f"{status!r:.80} is not a status.", f"Use one of {', '.join(Status)}."
+            "idempotency_conflict",
+            f"That idempotency key belongs to {submission_id}, which has other fields.",
+            "Use a new key for each new submission.",
         )
-    return Status(status) if status else None
+    record = registry.records.get(submission_id)
+    if (record.status, record.epoch, record.flow_run_id) != (Status.PENDING, 1, None):
+        return record  # A repeat of a request that got as far as its run.
+    try:
+        if hub_token:
+            api.save_secret(_token_block(actor), hub_token)
+        parameters = {"submission_id": submission_id, "follow_ups": follow_ups}
+        key = f"{submission_id} {record.timestamp.isoformat()}"
+        run_id = api.start_run("deploy", submission_id, parameters, key=key)
+    except BaseException as error:
+        registry.submissions.fail(ticket, explain(error).failure, actor=actor.name)
+        raise
+    registry.submissions.assign(submission_id, run_id)
+    return registry.records.get(submission_id)
+
+
+def _refuse_anothers_rights(actor: Actor, submission: Submission) -> None:
+    if not actor.is_admin and submission.developer_uid not in (None, actor.name):
+        raise forbidden(
+            f"This key submits as {actor.name}, and `developer_uid` names another.",
+            "Leave `developer_uid` out.",
+        )
+    if actor.is_remote and submission.hub_token_block not in (None, _token_block(actor)):
+        raise forbidden(
+            "`hub_token_block` names a Secret block that is not yours.",
+            "Clear it, and for a private repo send `hub_token` (--hub-token-from).",
+        )
+
+
+def _max_active(context: Context) -> int | None:
+    """How many models the actor may have running. It guards the GPUs, so it is read afresh."""
+    if context.actor.is_admin:
+        return None
+    return context.stack.start().settings(Limits, LIMITS_BLOCK).max_active_models
+
+
+def _token_block(actor: Actor) -> str:
+    """The name of the Secret block that holds the actor's Hub token."""
+    return f"hub-token-{_private_name(actor, 'token')[:24]}"
+
+
+def _private_name(actor: Actor, text: str) -> str:
+    """A name that no other actor's can equal, not even that of the operator's namesake."""
+    return hashlib.sha256(ascii((actor.is_remote, actor.name, text)).encode()).hexdigest()
 
 
 def _checked_token(token: str) -> str:
-    if not re.fullmatch(r"[!-~]{1,4096}", token := token.strip()):
+    if not re.fullmatch(r"[!-~]{1,4096}", token.strip()):
         raise RefusedError(
             "hub_token_invalid",
             "The Hub token is empty, or has spaces or characters that no token has.",
             "Copy a read token from the Hub's settings.",
         )
-    return token
+    return token.strip()

@@ -1,155 +1,122 @@
-"""Follows a flow run until its submission has settled."""
+"""Follows a flow run to its end, in the same way here and through a gateway."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
-from audition.base.errors import Failure, PermanentError, TransientError
-from audition.embedded.control import Stack
-from audition.prefect_api import PrefectApi, RunState
+from audition.base.errors import TransientError
+from audition.base.polling import wait_until
+from audition.operations import runs
+from audition.operations.backend import Backend
+from audition.operations.reading import show
+from audition.prefect_api import RunState
 from audition.records import FollowUpName, Record, Status
-from audition.registry import Registry, Ticket
+
+T = TypeVar("T")
 
 OnUpdate = Callable[[Record], None]
 
-_POLL_SECONDS = 0.2
-_POLLS_PER_RUN_CHECK = 10
-# How long a server may be away, and how long a dead run's hook has to record the failure itself.
+# How long Prefect, the registry or a gateway may be away. A run outlasts that, and so does a wait.
 _OUTAGE_SECONDS = 90
+# How long a dead run's hook has to record the failure itself.
 _HOOK_SECONDS = 20
-# How long to give a run that has settled its submission to publish its report.
+# How long a run that has settled its submission has to publish its report.
 _REPORT_SECONDS = 10
-
-CANCELLED = PermanentError("cancelled", "The run was cancelled.", "Start it again.").failure
+_POLLS_PER_RUN_CHECK = 10
+_FOLLOW_UP_POLL_SECONDS = 1
 
 
 class Waiter:
-    def __init__(self, stack: Stack, registry: Registry, timeout: float | None) -> None:
-        self._stack, self._registry, self._timeout = stack, registry, timeout
-        self._started = self._last_answer = time.monotonic()
-        self._api: PrefectApi | None = None
+    def __init__(
+        self, backend: Backend, timeout: float | None = None, on_update: OnUpdate | None = None
+    ) -> None:
+        self._backend, self._timeout, self._on_update = backend, timeout, on_update
+        self._outages: dict[str, float] = {}
 
-    def until_settled(self, submission_id: str, on_update: OnUpdate | None) -> Record:
+    def until_settled(self, submission_id: str) -> Record:
         """Wait for the submission to leave `pending`."""
-        polls, ended_at = 0, None
-        while (record := self._record(submission_id)).status == Status.PENDING:
-            if on_update:
-                on_update(record)
-            if record.flow_run_id and polls % _POLLS_PER_RUN_CHECK == 0:
-                state = self._state(record.flow_run_id)
-                ended_at = (ended_at or time.monotonic()) if state and state.is_final else None
-                if state and ended_at and time.monotonic() - ended_at > _HOOK_SECONDS:
-                    self._fail(record, state)
-            polls += 1
-            self._pause(submission_id)
-        if polls and record.flow_run_id:
-            self._let_finish(record.flow_run_id)
-        if on_update:
-            on_update(record)
+        ended_at: dict[str, float] = {}
+        for poll, record in enumerate(self._records(submission_id)):
+            run_id = record.flow_run_id
+            if record.status != Status.PENDING:
+                break
+            if run_id and poll % _POLLS_PER_RUN_CHECK == 0 and self._has_ended(record, run_id):
+                ended = ended_at.setdefault(run_id, time.monotonic())
+                if time.monotonic() - ended >= _HOOK_SECONDS:
+                    self._settle(submission_id, run_id)
+        if poll and run_id:
+            with suppress(TransientError):  # It has settled, which is all that the caller asked.
+                has_ended = partial(self._has_ended, record, run_id)
+                wait_until(has_ended, every=self._backend.poll_seconds, seconds=_REPORT_SECONDS)
         return record
 
-    def until_finished(
-        self, submission_id: str, run_id: str, meanwhile: Callable[[], None] = lambda: None
-    ) -> RunState:
-        while not ((state := self._state(run_id)) and state.is_final):
-            meanwhile()
-            self._pause(submission_id)
-        return state
-
-    def until_followed_up(
-        self, submission_id: str, flow: FollowUpName, run_id: str, on_update: OnUpdate | None
-    ) -> Record:
+    def until_followed_up(self, submission_id: str, flow: FollowUpName, run_id: str) -> Record:
         """Wait for the run, and for any that takes its place. `follow_ups` says how it ended."""
-        while True:
-            record = self._record(submission_id)
+        for record in self._records(submission_id, every=_FOLLOW_UP_POLL_SECONDS):
             latest = record.follow_ups[flow]
-            if on_update:
-                on_update(record)
-            if (state := self._state(run_id)) and state.is_final:
+            if self._has_ended(record, run_id):
                 if latest.has_ended:
-                    return record
+                    break
                 if latest.flow_run_id == run_id:
-                    self._registry.follow_ups.end(run_id, _unsettled(state, flow))
+                    self._settle(submission_id, run_id)
                 run_id = latest.flow_run_id
-            self._pause(submission_id, 5)
+        return record
 
-    def until_torn_down(self, submission_id: str) -> None:
-        api = self._stack.start()
-        wanted = {
-            "flow_runs": {"name": {"any_": [submission_id]}},
-            "flows": {"name": {"any_": ["teardown"]}},
-            "sort": "EXPECTED_START_TIME_DESC",
-            "limit": 1,
-        }
-        for run in api.call("POST", "/flow_runs/filter", wanted):
-            self.until_finished(submission_id, run["id"]).require_completed(
-                "teardown", submission_id
-            )
+    def until_completed(self, submission_id: str, flow: str, run_id: str) -> None:
+        """Wait for one of the submission's runs, and raise unless it completes."""
+        read = partial(self._backend.call, runs.run_state, submission_id, run_id)
+        fix = f"Read `audition logs {submission_id}`, then run it again; it resumes."
+        self._final_state(read).require_completed(f"The {flow} of {submission_id}", fix)
 
-    def _record(self, submission_id: str) -> Record:
-        """The run outlasts a short outage of the registry, and so does the wait for it."""
-        deadline = time.monotonic() + _OUTAGE_SECONDS
+    def until_finished(self, run_id: str, meanwhile: Callable[[], None] = lambda: None) -> RunState:
+        """Wait for a run that belongs to no submission, calling `meanwhile` at each poll."""
+
+        def read() -> RunState:
+            meanwhile()
+            return self._backend.call(runs.any_run_state, run_id)
+
+        return self._final_state(read)
+
+    def _records(self, submission_id: str, every: float = 0) -> Iterator[Record]:
+        """The record at each poll, for ever."""
+        read = partial(self._backend.call, show, submission_id)
+        for _ in self._polls(submission_id, every):
+            if record := self._patiently("record", read):
+                if self._on_update:
+                    self._on_update(record)
+                yield record
+
+    def _final_state(self, read: Callable[[], RunState]) -> RunState:
+        states = (self._patiently("run", read) for _ in self._polls("The run"))
+        return next(state for state in states if state and state.is_final)
+
+    def _has_ended(self, record: Record, run_id: str) -> bool:
+        read = partial(self._backend.call, runs.run_state, record.submission_id, run_id)
+        state = self._patiently("run", read)
+        return state is not None and state.is_final
+
+    def _settle(self, submission_id: str, run_id: str) -> None:
+        self._patiently("settle", partial(self._backend.call, runs.settle, submission_id, run_id))
+
+    def _polls(self, subject: str, every: float = 0) -> Iterator[None]:
+        """Yield once for each poll, until the timeout."""
+        started = time.monotonic()
         while True:
-            try:
-                return self._registry.records.get(submission_id)
-            except TransientError:
-                if time.monotonic() > deadline:
-                    raise
-                self._pause(submission_id, 5)
+            yield
+            if self._timeout is not None and time.monotonic() - started > self._timeout:
+                raise TimeoutError(f"{subject} has not settled in {self._timeout:g} s; it goes on.")
+            time.sleep(max(every, self._backend.poll_seconds))
 
-    def _let_finish(self, run_id: str) -> None:
-        deadline = time.monotonic() + _REPORT_SECONDS
+    def _patiently(self, what: str, read: Callable[[], T]) -> T | None:
+        """Read something, or return None during a short outage."""
         try:
-            while (
-                time.monotonic() < deadline
-                and (state := self._state(run_id))
-                and not state.is_final
-            ):
-                time.sleep(_POLL_SECONDS)
-        except TransientError:
-            return  # The submission has settled, which is all that the caller asked.
-
-    def _state(self, run_id: str) -> RunState | None:
-        """None during a short outage."""
-        self._api = self._api or self._stack.api()
-        if self._api is None or self._stack.has_lost_its_runner():
-            raise TransientError(
-                "stack_failed",
-                "The stack, or its runner, has stopped, so no run can start.",
-                "Run `audition up`.",
-            )
-        try:
-            state = self._api.run_state(run_id)
-        except TransientError:
-            if time.monotonic() - self._last_answer > _OUTAGE_SECONDS:
+            answer = read()
+        except TransientError as error:
+            since = self._outages.setdefault(what, time.monotonic())
+            if error.code == "stack_failed" or time.monotonic() - since > _OUTAGE_SECONDS:
                 raise
             return None
-        self._last_answer = time.monotonic()
-        return state
-
-    def _fail(self, record: Record, state: RunState) -> None:
-        error = TransientError(
-            "run_crashed",
-            f"The flow run ended as {state.type} without settling the deploy. {state.message}",
-            "Read the run's log in the Prefect UI, then redeploy.",
-        )
-        ticket = Ticket(record.submission_id, record.epoch)
-        self._registry.journal.close_stages(ticket)
-        failure = CANCELLED if state.type == "CANCELLED" else error.failure
-        self._registry.submissions.fail(ticket, failure, actor="a waiting client")
-
-    def _pause(self, submission_id: str, polls: int = 1) -> None:
-        if self._timeout is not None and time.monotonic() - self._started > self._timeout:
-            raise TimeoutError(
-                f"{submission_id} has not settled in {self._timeout:g} s; it goes on."
-            )
-        time.sleep(polls * _POLL_SECONDS)
-
-
-def _unsettled(state: RunState, flow: str) -> Failure:
-    if state.type == "CANCELLED":
-        return CANCELLED
-    return TransientError(
-        "run_crashed",
-        f"The flow run ended as {state.type}. {state.message}",
-        f"Read the run's log in the Prefect UI, then run `audition {flow}` again.",
-    ).failure
+        self._outages.pop(what, None)
+        return answer

@@ -9,11 +9,11 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.concurrency import run_in_threadpool
 
 from audition.base.errors import RefusedError
+from audition.base.hashing import secret_digest
+from audition.operations.context import Actor, Context, forbidden
 from audition.records import Record
 from audition.records.keys import Key, KeyRole
-from audition.registry.keys import digest
-from audition.registry.ownership import refuse_unless_owned
-from audition.web.gateway import Gateway, TheGateway
+from audition.web.gateway import TheGateway
 
 # Another site's page cannot send a header of its own without a CORS grant, and none is given.
 PAGE_HEADER = "Audition-Page"
@@ -26,6 +26,8 @@ _Bearer = Annotated[
 
 @dataclass(frozen=True)
 class Caller:
+    """The holder of a key, calling with the key itself or with a browser's session."""
+
     key: Key
     session: str | None = None
     """The cookie's token, for a browser."""
@@ -35,32 +37,21 @@ class Caller:
         return self.key.role == KeyRole.ADMIN
 
     @property
-    def developer(self) -> str | None:
-        """The one developer whose submissions it may see. None for an admin, who sees all."""
-        return None if self.is_admin else self.key.name
+    def actor(self) -> Actor:
+        return Actor(self.key.name, is_admin=self.is_admin, is_remote=True)
 
     def acts_as(self, role: str) -> bool:
         return self.key.role in (role, KeyRole.ADMIN)
 
     def cache_salt(self, user: str | None = None) -> str:
-        """Keeps this key, browser and app's user apart from all others in a prompt cache."""
-        return digest(ascii((self.key.key_id, self.session, user)))
+        """A value that keeps this key, browser and app's user apart in a prompt cache."""
+        return secret_digest(ascii((self.key.key_id, self.session, user)))
 
 
 def cookie_name(request: Request) -> str:
     # Cookies ignore ports, and two homes' gateways differ in nothing else.
     port = request.headers.get("host", "").rpartition(":")[2]
     return f"audition-{port}" if port.isascii() and port.isdigit() else "audition"
-
-
-def forbidden(message: str, fix: str) -> RefusedError:
-    return RefusedError("forbidden", message, fix)
-
-
-def record_for(gateway: Gateway, caller: Caller, submission_id: str) -> Record:
-    if caller.developer is not None:
-        refuse_unless_owned(gateway.registry.database, submission_id, caller.developer)
-    return gateway.registry.records.get(submission_id)
 
 
 async def _identified(request: Request, gateway: TheGateway, bearer: _Bearer) -> Caller:
@@ -95,7 +86,7 @@ async def _identified(request: Request, gateway: TheGateway, bearer: _Bearer) ->
 
 
 def _refuse_other_sites(request: Request) -> None:
-    """SameSite is not enough: every other port of this host counts as the same site."""
+    """Refuse a change from another site's page. SameSite lets other ports of this host in."""
     elsewhere = request.headers.get("sec-fetch-site", "same-origin") != "same-origin"
     if request.method != "GET" and (elsewhere or PAGE_HEADER not in request.headers):
         raise forbidden(
@@ -123,8 +114,15 @@ Developer = Annotated[Caller, Depends(_holding(KeyRole.DEVELOPER))]
 Voter = Annotated[Caller, Depends(_holding(KeyRole.VOTER))]
 
 
-def _owned(gateway: TheGateway, caller: Developer, submission_id: str) -> Record:
-    return record_for(gateway, caller, submission_id)
+async def _context(gateway: TheGateway, caller: Developer) -> Context:
+    return gateway.context(caller.actor)
+
+
+DevelopersContext = Annotated[Context, Depends(_context)]
+
+
+def _owned(context: DevelopersContext, submission_id: str) -> Record:
+    return context.record(submission_id)
 
 
 Owned = Annotated[Record, Depends(_owned)]

@@ -10,8 +10,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from audition.serving.metrics import Measured
-from audition.web import battles, completions, metrics, models, pages, sessions, submitting
+from audition.base.metrics import Measured
+from audition.web import battles, completions, metrics, models, pages, sessions
 from audition.web.bodies import hoist_schemas
 from audition.web.edge import Edge
 from audition.web.failures import ErrorBody, respond
@@ -22,12 +22,13 @@ probes = APIRouter(tags=["probes"])
 
 @probes.get("/health")
 async def health() -> dict[str, bool]:
+    """Say that the process is alive."""
     return {"alive": True}
 
 
 @probes.get("/ready")
 def ready(gateway: TheGateway) -> dict[str, bool]:
-    """Whether the registry can be used. Chat and votes go on without Prefect."""
+    """Say whether the registry can be used. Chat and votes go on without Prefect."""
     gateway.registry.database.require_current()
     return {"ready": True}
 
@@ -54,8 +55,7 @@ def create_app(gateway: Gateway) -> FastAPI:
     app.add_middleware(Measured, metrics=gateway.metrics)
     gateway.metrics.registry.register(metrics.RegistryCollector(gateway.registry))
     errors: dict[int | str, dict[str, Any]] = {"default": {"model": ErrorBody}}
-    routers = (submitting.router, models.router, battles.router, sessions.router, metrics.router)
-    for router in (*routers, probes):
+    for router in (models.router, battles.router, sessions.router, metrics.router, probes):
         app.include_router(router, responses=errors)
     app.include_router(completions.router, responses={"default": {"description": "OpenAI's error"}})
     app.include_router(pages.router)

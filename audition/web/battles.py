@@ -8,18 +8,18 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
+from audition.base.disconnects import while_connected
 from audition.base.errors import AuditionError, RefusedError, TransientError
+from audition.base.hashing import secret_digest
 from audition.inputs.fields import Text, Typed, validated
 from audition.prompting.chat import ChatRequest
 from audition.records import Record
 from audition.records.arena import Battle, Standing, Standings, Winner
 from audition.records.keys import KeyRole
-from audition.registry.keys import digest
 from audition.web.access import Anyone, Caller, Voter
 from audition.web.bodies import Fields, takes
 from audition.web.disclosure import public, revealed
 from audition.web.gateway import Gateway, TheGateway
-from audition.web.services import while_connected
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Vote(Typed):
 async def open_battle(
     request: Request, gateway: TheGateway, caller: Voter, fields: Fields
 ) -> Battle:
-    """Two anonymous replies, on random sides. If either model fails, there is no battle."""
+    """Get two anonymous replies, on random sides. If either model fails, there is no battle."""
     if type(fields.get("user_id")) is int:
         fields["user_id"] = str(fields["user_id"])
     body = NewBattle.checked(fields)
@@ -78,13 +78,14 @@ async def open_battle(
 
 @router.get("/battles/{battle_id}")
 def show_battle(gateway: TheGateway, caller: Voter, battle_id: str) -> Battle:
+    """Get a battle's replies, and once it has its vote, the models' names."""
     battle = gateway.registry.battles.get(battle_id, key_id=caller.key.key_id)
     return revealed(battle, _aliases(gateway, caller))
 
 
 @router.get("/battles/{battle_id}/request")
 def show_conversation(gateway: TheGateway, caller: Voter, battle_id: str) -> ChatRequest:
-    """The conversation that the battle's replies answer."""
+    """Get the conversation that the battle's replies answer."""
     return gateway.registry.battles.request(battle_id, key_id=caller.key.key_id)
 
 
@@ -100,12 +101,13 @@ async def vote(gateway: TheGateway, caller: Voter, battle_id: str, fields: Field
 
 @router.get("/leaderboard")
 async def leaderboard(gateway: TheGateway, caller: Anyone) -> list[Standing]:
-    """Every rated or deployed model, best first."""
+    """List every rated or deployed model, best first."""
     return await standings_for(gateway, caller)
 
 
 @router.get("/leaderboard.csv", response_class=Response)
 async def leaderboard_csv(gateway: TheGateway, caller: Anyone) -> Response:
+    """Get the leaderboard as CSV, for a spreadsheet."""
     # With the mark, a spreadsheet reads the names as UTF-8.
     text = (await standings_for(gateway, caller)).csv().encode("utf-8-sig", "replace")
     headers = {"Content-Disposition": 'attachment; filename="leaderboard.csv"'}
@@ -115,7 +117,7 @@ async def leaderboard_csv(gateway: TheGateway, caller: Anyone) -> Response:
 async def standings_for(gateway: Gateway, caller: Caller) -> Standings:
     standings = await gateway.standings.get()
     if caller.is_admin:
-        return standings
+        return Standings(standings)
     return public(standings, await run_in_threadpool(_aliases, gateway, caller))
 
 
@@ -128,7 +130,7 @@ def _aliases(gateway: Gateway, caller: Caller) -> dict[str, str]:
 def _visitor(caller: Caller) -> str:
     if caller.session is None:
         raise RefusedError("missing_field", "`user_id` is required.", "Add your app's id for them.")
-    return f"browser-{digest(caller.session)[:16]}"
+    return f"browser-{secret_digest(caller.session)[:16]}"
 
 
 async def _replies(gateway: Gateway, pair: list[Record], chat: ChatRequest, salt: str) -> list[str]:

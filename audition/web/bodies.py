@@ -1,4 +1,4 @@
-"""Requests' bodies.
+"""Reads the bodies of requests, and describes them for OpenAPI.
 
 Routes parse their own, rather than FastAPI, so that a key is checked before anything is read, and
 so that mistakes get the same codes and fixes as at the command line.
@@ -30,7 +30,7 @@ Fields = Annotated[dict[str, Any], Depends(_fields)]
 
 
 def takes(model: type[BaseModel]) -> dict[str, Any]:
-    """A route's `openapi_extra`. `hoist_schemas` completes it."""
+    """Describe a route's body, as its `openapi_extra`. `hoist_schemas` completes it."""
     schema = model.model_json_schema(ref_template="#/components/schemas/{model}Input")
     body = {"content": {"application/json": {"schema": schema}}, "required": "required" in schema}
     return {"requestBody": body}

@@ -10,10 +10,12 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.concurrency import run_in_threadpool
 
+from audition.base.disconnects import while_connected
 from audition.base.errors import RefusedError
+from audition.operations.reading import list_models
 from audition.prompting.chat import Reply
 from audition.records import Status
-from audition.web.access import Caller, Developer, Owned, record_for
+from audition.web.access import Caller, Developer, DevelopersContext, Owned
 from audition.web.bodies import Fields, takes
 from audition.web.gateway import Gateway, TheGateway
 from audition.web.openai_requests import (
@@ -22,7 +24,6 @@ from audition.web.openai_requests import (
     TextCompletionRequest,
     read_request,
 )
-from audition.web.services import while_connected
 
 router = APIRouter(prefix="/v1", tags=["openai"])
 
@@ -30,13 +31,15 @@ IGNORED_HEADER = "Audition-Ignored"
 
 
 @router.get("/models")
-def list_deployed(gateway: TheGateway, caller: Developer) -> dict[str, Any]:
-    deployed = gateway.registry.records.find(status=Status.DEPLOYED, developer=caller.developer)
+def list_deployed(context: DevelopersContext) -> dict[str, Any]:
+    """List your deployed submissions as OpenAI's models."""
+    deployed = list_models(context, Status.DEPLOYED)
     return {"object": "list", "data": [describe(record) for record in deployed]}
 
 
 @router.get("/models/{submission_id}")
 def describe(record: Owned) -> dict[str, Any]:
+    """Describe a submission as an OpenAI model."""
     return {
         "id": record.submission_id,
         "object": "model",
@@ -49,6 +52,7 @@ def describe(record: Owned) -> dict[str, Any]:
 async def complete(
     request: Request, gateway: TheGateway, caller: Developer, fields: Fields
 ) -> Response:
+    """Reply to a chat, in OpenAI's protocol."""
     body = read_request(ChatCompletionRequest, fields)
     answer = await _answer(request, gateway, caller, body, "chatcmpl")
     message = {"role": "assistant", "content": answer.reply.model_output.strip()}
@@ -61,6 +65,7 @@ async def complete(
 async def complete_text(
     request: Request, gateway: TheGateway, caller: Developer, fields: Fields
 ) -> Response:
+    """Continue a prompt as it is written, in OpenAI's protocol."""
     body = read_request(TextCompletionRequest, fields)
     answer = await _answer(request, gateway, caller, body, "cmpl")
     text = {"text": answer.reply.model_output}
@@ -109,7 +114,7 @@ class _Answer:
 async def _answer(
     request: Request, gateway: Gateway, caller: Caller, body: OpenAIRequest, id_prefix: str
 ) -> _Answer:
-    record = await run_in_threadpool(record_for, gateway, caller, body.model)
+    record = await run_in_threadpool(gateway.context(caller.actor).record, body.model)
     if record.status != Status.DEPLOYED:  # OpenAI's client would retry the usual 409.
         raise RefusedError(
             "submission_not_found", f"{body.model} is {record.status}.", "Use one of /v1/models."

@@ -1,16 +1,19 @@
 """What only an admin sees: the installation's addresses and paths, and private repos' names."""
 
 import re
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar, cast
+
+from pydantic import TypeAdapter
 
 from audition.base.home import Home
-from audition.records import Data, JudgedReply, Record
+from audition.operations.context import Context
+from audition.records import JudgedReply, Record
 from audition.records.arena import Battle, Standing, Standings
 from audition.scoring.topic import shipped_endings
 from audition.submission.location import display_name, is_on_hub
 
-T = TypeVar("T", bound=Data)
+T = TypeVar("T")
 
 HIDDEN = "[hidden]"
 
@@ -27,7 +30,7 @@ _AS_WRITTEN = ("submission", "submission_id", "model_name", "developer_uid")
 
 
 def scrubbed(value: Any, home: Home) -> Any:
-    """JSON, without the addresses and paths in its text."""
+    """Hide the addresses and paths in a JSON value's texts."""
     if isinstance(value, str):
         # The pattern ends a path at a space, which the home's may have.
         return _INTERNAL.sub(HIDDEN, value.replace(f"{home.root}/", "/home/"))
@@ -38,21 +41,31 @@ def scrubbed(value: Any, home: Home) -> Any:
     return value
 
 
-def for_developer(data: T, home: Home) -> T:
-    fields = scrubbed(data.to_dict(), home)
+def disclosed(result: T, context: Context) -> T:
+    """An operation's result, as its actor may see it. An admin sees all of it."""
+    return result if context.actor.is_admin else cast(T, _for_developer(result, context.home))
+
+
+def _for_developer(data: Any, home: Home) -> Any:
+    if isinstance(data, list):
+        return [_for_developer(item, home) for item in data]
+    if isinstance(data, JudgedReply):
+        return _judged_for_developer(data)
+    adapter = TypeAdapter(type(data))
+    fields = scrubbed(adapter.dump_python(data, mode="json"), home)
     if isinstance(data, Record):
         fields |= {"endpoint": None, "artifact_uri": None, "reward_artifact_uri": None}
         for topic, score in data.scores.items():
-            fields["scores"][topic]["lowest"] = list(map(judged_for_developer, score.lowest))
+            fields["scores"][topic]["lowest"] = list(map(_judged_for_developer, score.lowest))
         for name in ("model_repo", "reward_repo"):  # The operator may submit a folder for them.
             if not is_on_hub(location := fields["submission"][name] or ""):
                 fields["submission"][name] = f"/{HIDDEN}/{display_name(location)}"
         fields["model_repo"] = fields["submission"]["model_repo"]
-    return type(data).model_validate(fields)
+    return adapter.validate_python(fields)
 
 
-def judged_for_developer(reply: JudgedReply) -> JudgedReply:
-    """Only the verdict, if the conversation is the operator's own: a model could be taught it."""
+def _judged_for_developer(reply: JudgedReply) -> JudgedReply:
+    """Hide all but the verdict on the operator's own conversations, which a model could learn."""
     if (reply.bot_name, reply.message) in shipped_endings():
         return reply
     # A reply, or the judge's reason, may quote it.
@@ -61,8 +74,8 @@ def judged_for_developer(reply: JudgedReply) -> JudgedReply:
     )
 
 
-def public(standings: Standings, aliases: Mapping[str, str]) -> Standings:
-    """Every key sees the figures, but not the replies behind them, or where the judge runs."""
+def public(standings: Iterable[Standing], aliases: Mapping[str, str]) -> Standings:
+    """The leaderboard for any key: the figures, without their replies or the judge's address."""
     return Standings(_public(each, aliases.get(each.submission_id)) for each in standings)
 
 

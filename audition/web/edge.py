@@ -55,7 +55,7 @@ class Edge:
 
 
 async def _body(request: Request) -> bytes:
-    """Counted as it arrives, since a chunked body declares no length."""
+    """Read the body, counting it as it arrives, since a chunked one declares no length."""
     most = (await (await gateway_of(request)).limits.get()).max_body_bytes
     body, declared = bytearray(), int(request.headers.get("content-length") or 0)
     try:

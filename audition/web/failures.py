@@ -21,7 +21,7 @@ from audition.web.rendering import page
 logger = logging.getLogger(__name__)
 
 _BY_KIND = {"refused": 422, "transient": 503, "platform": 503, "permanent": 500}
-_BY_CODE = {
+STATUS_BY_CODE = {
     "request_malformed": 400,
     "key_missing": 401,
     "key_invalid": 401,
@@ -47,7 +47,7 @@ class ErrorBody(BaseModel):
 
 async def respond(request: Request, cause: Exception) -> Response:
     error = _explained(request, cause)
-    status = _BY_CODE.get(error.code, _BY_KIND[error.kind])
+    status = STATUS_BY_CODE.get(error.code, _BY_KIND[error.kind])
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
     if isinstance(cause, HTTPException):
         status, headers = cause.status_code, dict(cause.headers or {})

@@ -8,18 +8,19 @@ from fastapi import Depends, Request
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
-from audition.arena.leaderboard import leaderboard
 from audition.arena.pairing import Pairing
 from audition.arena.policy import RETIREMENT_BLOCK, Retirement
 from audition.base.home import Home
 from audition.base.limits import LIMITS_BLOCK, Limits
+from audition.base.metrics import Metrics
 from audition.embedded.control import Attached
+from audition.operations.arena import leaderboard
+from audition.operations.context import Actor, Context
 from audition.prefect_api import PrefectApi
 from audition.prompting.chat import ChatRequest, Reply
 from audition.records import Record, Status
 from audition.registry import Registry
 from audition.scoring.settings import EVALUATION_BLOCK, Evaluation
-from audition.serving.metrics import Metrics
 from audition.web.rates import Rates
 from audition.web.recent import Recent
 from audition.web.services import ServiceConnections
@@ -41,8 +42,8 @@ class Gateway:
     def __init__(
         self, home: Home, registry: Registry, api: PrefectApi, fresh_seconds: float = FRESH_SECONDS
     ) -> None:
-        self.home, self.registry, self.api = home, registry, api
-        self.stack = Attached(home, registry, api)
+        self.home, self.registry = home, registry
+        self._stack = Attached(home, registry, api)
         self.services, self.rates = ServiceConnections(), Rates()
         self.metrics = Metrics("audition_gateway")
 
@@ -55,7 +56,11 @@ class Gateway:
         # No fallback: the defaults have no floors, and would let every model meet voters.
         self._evaluation = block(Evaluation, EVALUATION_BLOCK, None)
         self.roster = Recent(self._read_roster, fresh_seconds)
-        self.standings = Recent(lambda: run_in_threadpool(leaderboard, registry), fresh_seconds)
+        own = self.context(Actor("the gateway", is_remote=True))
+        self.standings = Recent(partial(run_in_threadpool, leaderboard, own), fresh_seconds)
+
+    def context(self, actor: Actor) -> Context:
+        return Context(self.home, self.registry, self._stack, actor)
 
     async def chat(self, record: Record, request: ChatRequest, cache_salt: str) -> Reply:
         timeout = (await self.limits.get()).chat_timeout_seconds

@@ -31,5 +31,5 @@ class RegistryCollector(Collector):
 
 @router.get("/metrics", response_class=Response)
 def metrics(gateway: TheGateway, caller: Anyone) -> Response:
-    """For Prometheus."""
+    """Get the gateway's metrics, for Prometheus."""
     return gateway.metrics.response()

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 from audition.base.errors import Problem, RefusedError
 from audition.inputs.fields import Text, Typed, mistake, validated
 from audition.prompting.chat import system_aside
-from audition.serving.order import Order
+from audition.prompting.order import Order
 from audition.submission import Submission
 from audition.submission.schema import SamplingField
 

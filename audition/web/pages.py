@@ -7,12 +7,13 @@ from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 from starlette.concurrency import run_in_threadpool
 
+from audition.operations.reading import list_models, logs
 from audition.records import Record
 from audition.records.keys import KeyRole
-from audition.web.access import Anyone, Developer, Owned, Voter
+from audition.web.access import Anyone, DevelopersContext, Owned, Voter
 from audition.web.battles import standings_for
+from audition.web.disclosure import disclosed
 from audition.web.gateway import TheGateway
-from audition.web.models import logs, shown
 from audition.web.rendering import page
 from audition.web.scale import Scale
 
@@ -30,7 +31,7 @@ async def sign_in(request: Request) -> HTMLResponse:
 async def leaderboard(request: Request, gateway: TheGateway, caller: Anyone) -> HTMLResponse:
     standings, own = await standings_for(gateway, caller), list[Record]()
     if caller.acts_as(KeyRole.DEVELOPER):
-        own = await run_in_threadpool(gateway.registry.records.find, developer=caller.developer)
+        own = await run_in_threadpool(list_models, gateway.context(caller.actor))
     groups = [(n, list(rows)) for n, rows in groupby(standings, lambda each: each.group)]
     return await run_in_threadpool(
         page,
@@ -51,11 +52,13 @@ async def arena(request: Request, caller: Voter) -> HTMLResponse:
 
 @router.get("/submissions/{submission_id}")
 async def submission(
-    request: Request, gateway: TheGateway, caller: Developer, record: Owned
+    request: Request, gateway: TheGateway, context: DevelopersContext, record: Owned
 ) -> HTMLResponse:
-    entries = await run_in_threadpool(logs, gateway, caller, record)
+    entries = await run_in_threadpool(
+        lambda: disclosed(logs(context, record.submission_id), context)
+    )
     standings = await gateway.standings.get()
-    record = shown(gateway, caller, record)
+    record = disclosed(record, context)
     return page(
         request,
         "submission",
@@ -68,7 +71,7 @@ async def submission(
 
 
 def _settings(record: Record) -> dict[str, dict[str, str]]:
-    """By section. Values are written as JSON, so that a template's spaces and line breaks show."""
+    """The submission's settings by section, as JSON, so that spaces and line breaks show."""
     sections: dict[str, dict[str, str]] = {"general": {}}
     for name, value in record.submission.model_dump(exclude_none=True).items():
         if name.startswith("reward_") and not record.submission.reward_repo:

@@ -19,7 +19,7 @@ class Rates:
         self._limiter = MovingWindowRateLimiter(MemoryStorage())
 
     def count(self, subject: str, per_minute: int, what: str) -> None:
-        """Raises if this is one too many. What is turned away is not counted."""
+        """Count a request, or raise if it is one too many. A refused request is not counted."""
         rate = RateLimitItemPerMinute(per_minute)
         if self._limiter.hit(rate, subject):
             return

@@ -18,7 +18,10 @@ _USABLE_SECONDS = 60
 
 
 class Recent(Generic[T]):
-    """When a read fails, the last value stays. With none, and no `fallback`, callers get why."""
+    """Caches what `read` returns for some seconds.
+
+    When a read fails, the last value stays. With none, and no `fallback`, the error is raised.
+    """
 
     def __init__(
         self, read: Callable[[], Awaitable[T]], seconds: float, fallback: T | None = None
@@ -30,7 +33,7 @@ class Recent(Generic[T]):
         self._lock = asyncio.Lock()
 
     def outdate(self) -> None:
-        """Whoever asks after this gets a value that was read after it."""
+        """Drop the cached value: whoever asks after this gets one that was read after it."""
         self._changes += 1
 
     async def get(self) -> T:

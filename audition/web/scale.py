@@ -15,7 +15,7 @@ class Scale:
 
     @classmethod
     def of(cls, standings: Sequence[Standing]) -> "Scale":
-        """Round steps that hold every interval."""
+        """Choose a scale, in round steps, that holds every interval."""
         low = min(each.rating_low or 0 for each in standings)
         high = max(low + 1, *(each.rating_high or 0 for each in standings))
         steps = (n * 10**power for power in range(1, 99) for n in (1, 2, 5))
@@ -23,5 +23,5 @@ class Scale:
         return cls(range(math.floor(low / step) * step, math.ceil(high / step) * step + 1, step))
 
     def at(self, rating: float) -> str:
-        """As a share of the width, with room at each end for a tick's label."""
+        """A rating's place as a share of the width, with room at each end for a label."""
         return f"{6 + 88 * (rating - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]):.2f}%"

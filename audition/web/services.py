@@ -1,19 +1,14 @@
 """Calls to the models' services, over connections that are shared and kept."""
 
 import asyncio
-from collections.abc import Coroutine
-from typing import Any, TypeVar
 
 import httpx
 from pydantic import TypeAdapter
-from starlette.requests import ClientDisconnect, Request
 
 from audition.base.errors import Failure, TransientError
 from audition.prompting.chat import ChatRequest, Reply
 from audition.records import Record
 from audition.serving.spec import CALLER_HEADER, SUBMISSION_HEADER
-
-T = TypeVar("T")
 
 _FAILURE = TypeAdapter(Failure)
 
@@ -52,22 +47,6 @@ class ServiceConnections:
         if failure.code == "wrong_service":
             raise _unreachable(name, "it has stopped")
         raise failure.exception()
-
-
-async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
-    """Cancels the work when the caller hangs up, which frees its place in the service's queue."""
-    working = asyncio.ensure_future(work)
-    # The body has been read, so the next message can only be the disconnect.
-    listening = asyncio.ensure_future(request.receive())
-    listening.add_done_callback(lambda _: working.cancel())
-    try:
-        return await working
-    except asyncio.CancelledError:
-        if listening.done():
-            raise ClientDisconnect from None
-        raise
-    finally:
-        listening.cancel()
 
 
 def _unreachable(name: str, reason: str) -> TransientError:

@@ -5,8 +5,9 @@ from datetime import timedelta
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
+from audition.operations.context import forbidden
 from audition.records.keys import Key
-from audition.web.access import Anyone, cookie_name, forbidden
+from audition.web.access import Anyone, cookie_name
 from audition.web.gateway import TheGateway
 
 router = APIRouter(prefix="/session", tags=["pages"])
@@ -34,6 +35,7 @@ async def sign_in(request: Request, response: Response, gateway: TheGateway, cal
 
 @router.post("/end", status_code=204)
 def sign_out(request: Request, response: Response, gateway: TheGateway, caller: Anyone) -> None:
+    """End the browser's session."""
     if caller.session:
         gateway.registry.keys.close_session(caller.session)
     response.delete_cookie(cookie_name(request), httponly=True)

@@ -5,9 +5,11 @@ import subprocess
 import sys
 
 import pytest
+import typer
 
 from audition import Client
 from audition.base.processes import bind_loopback
+from audition.cli.commands import JOBS, app
 from audition.cli.main import run
 from audition.registry import Database, Registry
 from audition.submission import Submission
@@ -50,6 +52,16 @@ def test_reading_commands_import_nothing_slow(command, submission_id):
     assert not {"prefect", "torch", "transformers", "alembic", "huggingface_hub", "fastapi"} & set(
         modules
     )
+
+
+def test_help_lists_every_command_under_a_job_with_its_whole_sentence(audition):
+    shown = " ".join(audition("--help")[1].split())
+    commands = typer.main.get_group(app).commands
+    for name, command in commands.items():
+        sentence = command.help.partition("\n")[0]
+        assert sentence.endswith(".")
+        assert f" {name} {sentence}" in shown
+    assert [job for job in JOBS if f"{job}:" not in shown] == []
 
 
 def test_a_new_home_is_empty_and_is_not_created_by_looking(audition, home):

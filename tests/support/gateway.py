@@ -7,7 +7,7 @@ import httpx
 
 from audition.base.errors import TransientError
 from audition.base.home import Home
-from audition.prefect_api import PrefectApi, RunState
+from audition.prefect_api import DELETED, PrefectApi, RunState
 from audition.submission import Submission
 from audition.web.app import create_app
 from audition.web.gateway import Gateway
@@ -18,6 +18,7 @@ class NotingPrefect(PrefectApi):
     def __init__(self):
         super().__init__("http://prefect.invalid/api")
         self.blocks, self.runs, self.secrets, self.is_down = {}, {}, {}, False
+        self.states, self.flows = {}, {}
 
     def block(self, slug, name="default"):
         self._answer()
@@ -26,13 +27,19 @@ class NotingPrefect(PrefectApi):
     def start_run(self, flow, name, parameters, key=None):
         self._answer()
         self.runs[run_id := str(uuid.uuid4())] = (flow, name, parameters)
+        if flow in self.flows:  # A test's stand-in for the flow, which returns the run's state.
+            self.states[run_id] = self.flows[flow](run_id, **parameters)
         return run_id
 
     def run_state(self, run_id):
-        return RunState("RUNNING", "Under way.", self.runs[run_id][1])
+        self._answer()
+        if run_id not in self.runs:
+            return DELETED
+        return RunState(self.states.get(run_id, "RUNNING"), "Under way.", self.runs[run_id][1])
 
     def cancel_run(self, run_id):
         self._answer()
+        self.states[run_id] = "CANCELLED"
 
     def save_secret(self, name, value):
         self.secrets[name] = value
@@ -63,7 +70,7 @@ class Site(ExitStack):
     def deploy(self, name, say=None, developer="dev-1", alias=None, **fields):
         submission = Submission(model_repo=f"o/{name}", **fields)
         ticket = self.registry.submissions.register(submission, actor=developer, remote=True)
-        self.registry.submissions.update(ticket, alias=alias)
+        self.registry.artifacts.reference(ticket, {}, alias=alias)
         service = ScriptedService(ticket.submission_id, say or (lambda _: f" I am {name}."))
         endpoint = self.enter_context(service.serving())
         self.registry.submissions.succeed(ticket, endpoint, actor=developer)
@@ -71,10 +78,8 @@ class Site(ExitStack):
         return ticket.submission_id
 
     def score(self, submission_id, topic, score):
-        follow_ups = self.registry.follow_ups
-        follow_ups.save(
-            follow_ups.begin(submission_id, "evaluate", str(uuid.uuid4())), topic, score
-        )
+        lease = self.registry.follow_ups.begin(submission_id, "evaluate", str(uuid.uuid4()))
+        self.registry.results.save(lease, "scores", score, key=topic)
 
     def limit(self, **values):
         self.prefect.blocks["audition-gateway"] = values

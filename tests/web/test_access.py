@@ -45,6 +45,7 @@ OWN_MODEL = {
     "POST /models/{submission_id}/profile",
     "POST /models/{submission_id}/redeploy",
     "POST /models/{submission_id}/resubmit",
+    "POST /models/{submission_id}/runs/{run_id}/settle",
     "POST /models/{submission_id}/teardown",
 }
 GUARDED = ANY_KEY | VOTERS | OWN_BATTLE | DEVELOPERS | OWN_MODEL
@@ -223,7 +224,7 @@ def test_a_developer_gets_only_the_verdicts_on_the_operators_own_conversations(s
     turn = site.registry.follow_ups.begin(model, "evaluate", "run")
     for reply in judged:
         site.registry.replies.save(turn, reply.bot_name, Saved(reply))
-    site.registry.follow_ups.save(turn, "t", tally(judged, "a judge"))
+    site.registry.results.save(turn, "scores", tally(judged, "a judge"), key="t")
     developer, admin = site.caller("dev-1"), site.caller("operator", "admin")
     for path in (f"/models/{model}", f"/models/{model}/replies", f"/submissions/{model}"):
         assert "held-back" in admin.get(path).text

@@ -1,7 +1,7 @@
 import pytest
 
 from audition.base.errors import TransientError
-from audition.operations import submitting
+from audition.operations import stopping
 from audition.records import Status
 from audition.submission import Submission
 from tests.arena.test_battles import at_once
@@ -77,7 +77,7 @@ def test_a_developer_cannot_borrow_the_operators_access_or_redraw_a_score(site):
 
 
 def test_cancelling_a_submission_that_never_got_its_run_fails_it(site, monkeypatch):
-    monkeypatch.setattr(submitting, "_RUN_SECONDS", 0)
+    monkeypatch.setattr(stopping, "_RUN_SECONDS", 0)
     ticket = site.registry.submissions.register(Submission(model_repo="o/m"), actor="dev-1")
     site.caller("dev-1").post(f"/models/{ticket.submission_id}/cancel")
     assert site.registry.records.get(ticket.submission_id).error.code == "cancelled"

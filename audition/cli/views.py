@@ -1,0 +1,151 @@
+"""Each kind of result, as text for a terminal."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from audition.cli.output import print_problems, print_table, say
+
+if TYPE_CHECKING:
+    from audition.embedded.control import StackInfo
+    from audition.prompting.chat import Reply
+    from audition.records import CheckReport, JudgedReply, LogEntry, Record, Records
+    from audition.records.arena import Decision, Standings
+    from audition.records.keys import Key, NewKey
+    from audition.records.upkeep import Diagnosis
+
+
+def print_records(records: Records) -> None:
+    print_table([[column.upper() for column in records.COLUMNS], *records.rows()])
+
+
+def print_log(entries: Iterable[LogEntry]) -> None:
+    print_table((f"{e.timestamp:%F %T}", e.level, e.stage or "", e.message) for e in entries)
+
+
+def print_record(record: Record, *, with_stages: bool = True) -> None:
+    fields = [
+        (label, text) for label, text in record.summary().items() if label not in ("error", "fix")
+    ]
+    print_table([*fields, *(("note", note) for note in record.notes)])
+    if with_stages and record.stages:
+        say("stages")
+        print_table(((s.name, f"{s.seconds:6.1f} s", s.remarks()) for s in record.stages), "  ")
+    _print_levels(record)
+    _print_lowest(record)
+    if record.error:
+        print_problems(record.error.problems)
+
+
+def print_scores(record: Record) -> None:
+    print_table((topic, score.summary()) for topic, score in record.scores.items())
+    _print_lowest(record)
+
+
+def print_profile(record: Record) -> None:
+    if record.profile:
+        say(record.profile.summary())
+    _print_levels(record)
+
+
+def print_judged(replies: Iterable[JudgedReply], indent: str = "") -> None:
+    for reply in replies:
+        say(textwrap.indent(str(reply), indent))
+
+
+def _print_levels(record: Record) -> None:
+    if record.profile:
+        say("load")
+        print_table(record.profile.rows(), "  ")
+
+
+def _print_lowest(record: Record) -> None:
+    if lowest := [reply for score in record.scores.values() for reply in score.lowest[:1]]:
+        say(f"lowest-scoring replies (`audition replies {record.submission_id}` has them all)")
+        print_judged(lowest, "  ")
+
+
+def print_check(report: CheckReport) -> None:
+    from audition.records import human_bytes
+    from audition.records.submission import prompting_summary
+
+    rows = [("note", note) for note in report.notes]
+    if report.ok and report.submission and (estimate := report.estimate):
+        params = report.submission.generation_params
+        share = f"{report.quantized_share or 0:.0%} of the parameters"
+        rows = [
+            ("ok", report.submission.model_repo),
+            *prompting_summary(report.submission).items(),
+            ("quantization", f"{report.submission.quantization}, {share}"),
+            ("tokens", f"{params.input_tokens} in, {params.output_tokens} out"),
+            ("download", human_bytes(estimate.download_bytes)),
+            ("stored", human_bytes(estimate.stored_bytes)),
+            ("GPUs", report.placement.summary())
+            if report.placement
+            else ("memory", f"about {human_bytes(estimate.serving_bytes)} to serve on a CPU"),
+            *rows,
+        ]
+    print_table(rows)
+    print_problems(report.problems)
+
+
+def print_reply(reply: Reply, bot_name: str, *, with_candidates: bool) -> None:
+    say(f"{bot_name}: {reply.model_output.strip()}")
+    if with_candidates:
+        say("\nCandidates, best first:")
+        print_table((f"{c.score:8.3f}", repr(c.text.strip())) for c in reply.candidates)
+
+
+def print_standings(standings: Standings) -> None:
+    print_table(standings.rows())
+    captions = {t: s.caption for each in standings for t, s in each.scores.items() if s.caption}
+    for topic, caption in sorted(captions.items()):
+        say(f"{topic}: {caption}", aside=True)
+    if any((standing.group or 1) > 1 for standing in standings):
+        say("No battle links the groups, so ratings compare only within one.", aside=True)
+
+
+def print_decision(decision: Decision) -> None:
+    print_table(decision.rows())
+    for note in decision.notes:
+        say(note, aside=True)
+    if not decision.actions:
+        say("Nothing to retire or tear down.", aside=True)
+    elif decision.dry_run:
+        say("This was a dry run: nothing was changed.", aside=True)
+
+
+def print_stack(info: StackInfo) -> None:
+    addresses = {
+        "Prefect UI": info.prefect_url,
+        "its password": info.prefect_password,
+        "PREFECT_API_URL": info.prefect_api_url,
+        "gateway": info.gateway_url,
+        "home": info.home,
+    }
+    rows = [(label, value) for label, value in addresses.items() if value]
+    print_table([*rows, *(("restored", name) for name in info.restored)])
+
+
+def print_diagnosis(diagnosis: Diagnosis) -> None:
+    print_table(diagnosis.rows())
+    for finding in (each for each in diagnosis.checks if not each.ok):
+        say(f"fix for {finding.part} [{finding.code}]: {finding.fix}")
+
+
+def print_new_key(key: NewKey) -> None:
+    rows = [("id", key.key_id), ("name", key.name), ("role", key.role), ("key", key.key)]
+    print_table([*rows, *([("sign in", key.sign_in_url)] if key.sign_in_url else [])])
+    say("Only its hash is stored: it cannot be shown again.", aside=True)
+    if not key.sign_in_url:
+        say("Paste it into the gateway's first page. `audition up` starts one here.", aside=True)
+
+
+def print_keys(keys: Iterable[Key]) -> None:
+    rows = (
+        (k.key_id, k.name, k.role, f"{k.created_at:%F %T}", f"{k.revoked_at or ''!s:.19}")
+        for k in keys
+    )
+    print_table([("ID", "NAME", "ROLE", "CREATED", "REVOKED"), *rows])

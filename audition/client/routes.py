@@ -1,0 +1,37 @@
+"""The gateway's route for each operation that a key may call.
+
+The gateway serves these, and `GatewayBackend` calls them. An operation's arguments go into the
+path where it names them, and otherwise into the query of a GET or the body of a POST. An operation
+that is not here works only on the installation's own machine.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from audition.operations import arena, chatting, follow_ups, reading, runs, stopping, submitting
+
+
+class Route(NamedTuple):
+    method: Literal["GET", "POST"]
+    path: str
+    status: int = 200
+
+
+ROUTES: dict[Callable[..., Any], Route] = {
+    submitting.submit: Route("POST", "/models/submit", 202),
+    submitting.resubmit: Route("POST", "/models/{submission_id}/resubmit", 202),
+    submitting.redeploy: Route("POST", "/models/{submission_id}/redeploy", 202),
+    reading.list_models: Route("GET", "/models/"),
+    reading.show: Route("GET", "/models/{submission_id}"),
+    reading.logs: Route("GET", "/models/{submission_id}/logs"),
+    reading.replies: Route("GET", "/models/{submission_id}/replies"),
+    chatting.chat: Route("POST", "/models/{submission_id}/chat"),
+    stopping.deactivate: Route("POST", "/models/{submission_id}/deactivate", 202),
+    stopping.teardown: Route("POST", "/models/{submission_id}/teardown", 202),
+    stopping.cancel: Route("POST", "/models/{submission_id}/cancel", 202),
+    follow_ups.evaluate: Route("POST", "/models/{submission_id}/evaluate", 202),
+    follow_ups.profile: Route("POST", "/models/{submission_id}/profile", 202),
+    runs.run_state: Route("GET", "/models/{submission_id}/runs/{run_id}"),
+    runs.settle: Route("POST", "/models/{submission_id}/runs/{run_id}/settle"),
+    arena.leaderboard: Route("GET", "/leaderboard"),
+}

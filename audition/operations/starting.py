@@ -1,0 +1,66 @@
+"""The verbs that start and stop a home's background processes."""
+
+import logging
+from contextlib import suppress
+
+from audition.base.errors import RefusedError, TransientError
+from audition.embedded.control import StackInfo
+from audition.operations.context import Context
+from audition.operations.reading import list_models
+from audition.operations.submitting import redeploy
+from audition.operations.waiting import Waiter
+from audition.records import Record, Status
+
+logger = logging.getLogger(__name__)
+
+
+def up(context: Context) -> StackInfo:
+    """Start the stack and its gateway, bring back local services, and reconcile."""
+    api = context.stack.start(reconcile=False)
+    gateway_url = context.stack.start_gateway(api)
+    # One at a time: side by side, they would slow each other's stress checks.
+    deployed = list_models(context, Status.DEPLOYED)
+    restarted = [_bring_back(context, record) for record in deployed if _is_down(record)]
+    if context.registry.records.counts():
+        _reconcile(context)
+    return StackInfo(
+        home=str(context.home.root),
+        prefect_url=api.url.removesuffix("/api"),
+        prefect_password=api.own_auth,
+        prefect_api_url=api.url_with_password,
+        gateway_url=gateway_url,
+        restored=[r.submission_id for r in restarted if r.status == Status.DEPLOYED],
+        not_restored=[r.submission_id for r in restarted if r.status != Status.DEPLOYED],
+    )
+
+
+def down(context: Context) -> StackInfo:
+    return StackInfo(home=str(context.home.root), stopped_processes=context.stack.stop())
+
+
+def _is_down(record: Record) -> bool:
+    from audition.runtime.caller import ServiceCaller
+
+    if record.placement:  # It is on a cluster, which restarts it, and may be out of reach.
+        return False
+    with ServiceCaller(record.serving_endpoint(), record.submission_id) as service:
+        return not service.is_ready(timeout=10)
+
+
+def _bring_back(context: Context, record: Record) -> Record:
+    logger.info("Bringing %s back", record.submission_id)
+    with suppress(RefusedError):  # A scheduled reconcile may have seen to it just now.
+        redeploy(context, record.submission_id)
+    return Waiter(context).until_settled(record.submission_id)
+
+
+def _reconcile(context: Context) -> None:
+    from audition.operations.reconciling import reconcile
+
+    try:
+        outcome = reconcile(context, dry_run=False, wait=False)
+    except TransientError as error:  # The stack is up, and its schedule tries again.
+        logger.warning("%s", error)
+        return
+    for row in outcome.rows():
+        logger.info("Repaired: %s %s: %s", *row)

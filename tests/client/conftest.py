@@ -1,0 +1,1 @@
+from tests.web.conftest import blank, database_url, registry, site  # noqa: F401

@@ -1,0 +1,191 @@
+"""One contract for `Client`: in process, and through a gateway with each kind of key.
+
+The registry, the gateway and the services' HTTP are real. Prefect only takes notes, and a test
+gives it a stand-in for a flow. tests/flows/test_gateway.py does the same with real flows.
+"""
+
+import uuid
+
+import pytest
+
+from audition import AuditionError, Client
+from audition.client.gateway import GatewayBackend
+from audition.client.routes import ROUTES
+from audition.operations import runs, waiting
+from audition.operations.context import Actor, Context
+from audition.records import JudgedReply, Record, Records, Status
+from audition.registry import Ticket
+from audition.registry.replies import Saved
+from tests.support.gateway import refusal
+
+
+@pytest.fixture(params=["local", "admin", "developer"])
+def client(request, site, monkeypatch):
+    for backend in (Context, GatewayBackend):
+        monkeypatch.setattr(backend, "poll_seconds", 0.01)
+    monkeypatch.setattr(waiting, "_HOOK_SECONDS", 0)
+    monkeypatch.setattr(waiting, "_REPORT_SECONDS", 0)
+    monkeypatch.setattr(waiting, "_FOLLOW_UP_POLL_SECONDS", 0)
+    site.limit(requests_per_minute=10**6)
+    if request.param != "local":
+        return Client(site.url, site.key("dev-1", request.param))
+    monkeypatch.setattr(Context, "of_operator", lambda _: site.gateway.context(Actor("dev-1")))
+    return Client()
+
+
+def code_of(call, *arguments, **options):
+    with pytest.raises(AuditionError) as raised:
+        call(*arguments, **options)
+    return raised.value.code
+
+
+def test_deploy_registers_a_pending_model_and_starts_one_run(client, site):
+    record = client.deploy("o/m", best_of=2, follow_ups=False, idempotency_key="k")
+    assert (type(record), record.submission_id, record.status) == (Record, "o-m_v1", "pending")
+    assert (record.developer_uid, record.submission.generation_params.best_of) == ("dev-1", 2)
+    assert client.deploy("o/m", best_of=2, follow_ups=False, idempotency_key="k") == record
+    assert code_of(client.deploy, "o/other", idempotency_key="k") == "idempotency_conflict"
+    parameters = {"submission_id": "o-m_v1", "follow_ups": False}
+    assert site.prefect.runs == {record.flow_run_id: ("deploy", "o-m_v1", parameters)}
+
+
+def test_resubmit_keeps_the_settings_that_it_is_not_told_to_change(client, site):
+    first = site.deploy("m", quantization="w4")
+    again = client.resubmit(first, best_of=3, hub_token="a-token")
+    kept = again.submission
+    assert (again.submission_id, kept.quantization) == ("o-m_v2", "w4")
+    assert (again.developer_uid, kept.generation_params.best_of) == ("dev-1", 3)
+    assert site.prefect.secrets == {kept.hub_token_block: "a-token"}
+    assert code_of(client.resubmit, first, best_off=3) == "unknown_field"
+    assert code_of(client.resubmit, first, model_repo="/a/folder") == "hub_only"
+
+
+def test_show_list_logs_and_replies_read_the_registry(client, site):
+    model, pending = site.deploy("m"), client.deploy("o/n").submission_id
+    site.registry.journal.log(model, "INFO", "a stage", "Hello.")
+    reply = JudgedReply(topic="t", bot_name="B", message="?", reply="!", passed=True, rating=1)
+    site.registry.replies.save(
+        site.registry.follow_ups.begin(model, "evaluate", "r"), "k", Saved(reply)
+    )
+    assert client.show(f" {model} ").status == "deployed"
+    assert type(client.list()) is Records
+    assert [each.submission_id for each in client.list()] == [model, pending]
+    assert [each.submission_id for each in client.list("pending")] == [pending]
+    assert client.list(developer="dev-2") == client.list(error="cancelled") == []
+    assert code_of(client.list, "gone") == "invalid_field"
+    assert (client.logs(model)[-1].stage, client.logs(model)[-1].message) == ("a stage", "Hello.")
+    assert [each.rating for each in client.replies(model, "t")] == [1]
+    assert code_of(client.replies, model, "another") == "topic_not_found"
+    assert [each.submission_id for each in client.leaderboard()] == [model]
+
+
+def test_every_verb_refuses_an_unknown_id(client):
+    verbs = (
+        "show logs replies chat wait resubmit redeploy cancel deactivate teardown evaluate profile"
+    )
+    for name in ("nothing_v1", "a/b", "submit"):
+        codes = {verb: code_of(getattr(client, verb), name) for verb in verbs.split()}
+        assert codes == dict.fromkeys(verbs.split(), "submission_not_found")
+
+
+def test_only_a_deployed_model_chats_or_is_measured(client, site):
+    assert client.chat(site.deploy("m"), "Hi", seed=1).model_output == " I am m."
+    pending = client.deploy("o/n")
+    for verb in (client.chat, client.evaluate, client.profile, client.deactivate):
+        assert code_of(verb, pending) == "wrong_status"
+
+
+def test_wait_returns_the_record_once_it_has_settled_or_times_out(client, site):
+    record, seen = client.deploy("o/m"), []
+    with pytest.raises(TimeoutError):
+        client.wait(record, timeout=0)
+
+    def finish_later(record):
+        seen.append(record.status)
+        if len(seen) == 2:
+            site.registry.submissions.succeed(Ticket("o-m_v1", 1), "http://e", actor="a flow")
+
+    assert client.wait(record, on_update=finish_later).status == "deployed"
+    assert seen == ["pending", "pending", "deployed"]
+
+
+@pytest.mark.parametrize(
+    ("state", "code"), [("CRASHED", "run_crashed"), ("CANCELLED", "cancelled")]
+)
+def test_a_run_that_dies_without_a_word_is_returned_as_a_failure(client, site, state, code):
+    site.prefect.flows = dict.fromkeys(("deploy", "evaluate"), lambda *_, **__: state)
+    record = client.wait(client.deploy("o/m"))
+    assert (record.status, record.error.code) == ("failed", code)
+    assert client.evaluate(site.deploy("n")).follow_ups["evaluate"].error.code == code
+
+
+def test_wait_outlasts_an_outage_of_prefect(client, site, monkeypatch):
+    monkeypatch.setattr(waiting, "_POLLS_PER_RUN_CHECK", 1)
+    record, polls = client.deploy("o/m"), []
+    site.prefect.states[record.flow_run_id] = "CRASHED"
+
+    def away_for_three_polls(record):
+        polls.append(record.status)
+        site.prefect.is_down = len(polls) <= 3
+
+    assert client.wait(record, on_update=away_for_three_polls).error.code == "run_crashed"
+    assert polls == ["pending"] * 4 + ["failed"]
+
+
+def test_cancel_stops_what_is_under_way_and_nothing_else(client, site):
+    assert client.cancel(client.deploy("o/m")).error.code == "cancelled"
+    model = site.deploy("n")
+    assert client.cancel(model).status == "deployed"
+    assert client.profile(model, wait=False).follow_ups["profile"].state == "queued"
+    assert client.cancel(model, "profile").follow_ups["profile"].error.code == "cancelled"
+    assert code_of(client.cancel, model, "teardown") == "invalid_field"
+
+
+def test_deactivate_redeploy_and_teardown_follow_their_runs(client, site):
+    def deactivate(_, **parameters):
+        site.registry.submissions.move(status=Status.INACTIVE, **parameters)
+        return "COMPLETED"
+
+    site.prefect.flows = {"deactivate": deactivate, "teardown": lambda *_, **__: "FAILED"}
+    last = client.deactivate(model := site.deploy("m"), "too slow").history[-1]
+    assert (last.status, last.actor, last.reason) == ("inactive", "dev-1", "too slow")
+    again = client.redeploy(model)
+    assert (again.status, again.epoch) == ("pending", 2)
+    assert code_of(client.teardown, model) == "run_failed"
+
+
+def test_evaluate_passes_its_topics_on_and_waits_for_its_run(client, site):
+    model = site.deploy("m")
+
+    def finish(record):
+        run_id = record.follow_ups["evaluate"].flow_run_id
+        site.registry.follow_ups.end(run_id)
+        site.prefect.states[run_id] = "COMPLETED"
+
+    record = client.evaluate(model, topics="safety", on_update=finish)
+    assert (type(record), record.follow_ups["evaluate"].state) == (Record, "done")
+    ((flow, _, parameters),) = site.prefect.runs.values()
+    assert (flow, parameters["topics"]) == ("evaluate", ["safety"])
+    assert code_of(client.evaluate, model, topics=["safty"]) == "topic_not_found"
+
+
+def test_an_operation_without_a_route_is_refused_through_a_gateway(site):
+    client = Client(site.url, site.key("operator", "admin"))
+    assert {code_of(verb) for verb in (client.keys, client.doctor, client.down)} == {"local_only"}
+
+
+def test_the_gateway_serves_every_route_that_the_client_calls(site):
+    paths = site.caller().get("/openapi.json").json()["paths"]
+    assert [r for r in ROUTES.values() if r.method.lower() not in paths.get(r.path, {})] == []
+
+
+def test_a_developer_can_settle_only_an_ended_run_of_their_own_submission(site):
+    theirs = Client(site.url, site.key("dev-2")).deploy("o/theirs")
+    own = GatewayBackend(site.url, key := site.key("dev-1"))
+    mine = Client(site.url, key).deploy("o/mine")
+    site.prefect.states[theirs.flow_run_id] = "CRASHED"
+    for run_id in (theirs.flow_run_id, mine.flow_run_id, str(uuid.uuid4())):
+        own.call(runs.settle, mine.submission_id, run_id)
+    assert {each.status for each in site.registry.records.find()} == {"pending"}
+    not_a_run = site.caller("dev-1").get(f"/models/{mine.submission_id}/runs/%3Fa=b")
+    assert refusal(not_a_run) == (422, "invalid_field")
