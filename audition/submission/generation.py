@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator
 
 from audition.base.errors import RefusedError
-from audition.inputs.fields import Text, Typed, mistake
+from audition.inputs.fields import Text, TypedSettings, mistake
 
 DEFAULT_INPUT_TOKENS = 1024
 DEFAULT_OUTPUT_TOKENS = 64
@@ -20,7 +20,7 @@ _StoppingWords = Annotated[
 ]
 
 
-class GenerationSettings(Typed):
+class GenerationSettings(TypedSettings):
     """How the candidate replies are sampled."""
 
     temperature: float = Field(1.0, ge=0, description="Higher is more varied; 0 is greedy.")
@@ -62,22 +62,6 @@ class GenerationSettings(Typed):
         description="Candidates to sample and rank per reply. Left out: 8 with a reward model, "
         "and else 1.",
     )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _pythons_none_is_blank(cls, data: Any) -> Any:
-        return (
-            {k: v for k, v in data.items() if v not in ("None", None) or k not in cls.model_fields}
-            if isinstance(data, dict)
-            else data
-        )
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _is_not_a_boolean(cls, value: Any) -> Any:
-        if isinstance(value, bool):
-            raise mistake(f"is {str(value).lower()}", "Give a value, or leave the field out.")
-        return value
 
     @field_validator("stopping_words", mode="before")
     @classmethod

@@ -3,13 +3,13 @@
 import unicodedata
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from audition.inputs.fields import Text, Typed, mistake
+from audition.inputs.fields import Lowered, Text, Typed, mistake
 from audition.submission.foreign_names import SAMPLING_NAMES
 from audition.submission.formatter import FormatterChoice
 from audition.submission.generation import GenerationSettings
-from audition.submission.location import checked_location, split_hub_url
+from audition.submission.location import checked_location, with_hub_url_split
 
 Quantization = Literal["w8", "w4", "gptq-w4", "none"]
 SamplingField = Literal[
@@ -27,7 +27,6 @@ def _one_line(text: str) -> str:
 
 _Name = Annotated[Text, Field(max_length=200), AfterValidator(_one_line)]
 _Location = Annotated[Text, Field(max_length=1000), AfterValidator(checked_location)]
-_Lowered = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 
 class Submission(Typed):
@@ -59,7 +58,7 @@ class Submission(Typed):
         "Left out: one reply is drawn, unless `best_of` asks for more.",
     )
     reward_revision: _Name = Field("main", description="The reward model's branch, tag or commit.")
-    quantization: Annotated[Quantization, _Lowered] = Field(
+    quantization: Annotated[Quantization, Lowered] = Field(
         "w8",
         description="Store the weights in 8 bits, in 4, in 4 with calibration, or as they are.",
     )
@@ -91,18 +90,9 @@ class Submission(Typed):
         data = {k: v.strip() or None if isinstance(v, str) else v for k, v in data.items()}
         # How Python prints a field that is not set.
         data = {k: None if v == "None" and k != "quantization" else v for k, v in data.items()}
-        for field, revision_field in REVISION_FIELDS.items():
-            if isinstance(data.get(field), str) and (pasted := split_hub_url(data[field])):
-                data[field], revision = pasted
-                given = data.get(revision_field)
-                if given in (None, "main"):
-                    data[revision_field] = revision
-                elif revision not in (None, "main", given):
-                    raise mistake(
-                        f"names two revisions: {revision!r} in `{field}` and {given!r}",
-                        f"Remove `{revision_field}`, or paste the address without a revision.",
-                    )
-        return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
+        for repo, revision in REVISION_FIELDS.items():
+            data = with_hub_url_split(data, repo, revision)
+        return data
 
     @field_validator("hub_token_block")
     @classmethod

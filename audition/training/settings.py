@@ -2,51 +2,32 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
-from audition.inputs.fields import Text, Typed, mistake, spelt
+from audition.inputs.fields import Lowered, Text, TypedSettings, mistake, spelt
 from audition.submission import FormatterChoice, Submission
-from audition.submission.location import checked_location, split_hub_url
+from audition.submission.location import checked_location, with_hub_url_split
 from audition.training.foreign_names import TRAINING_NAMES
 from audition.training.locations import checked_dataset, checked_output
 
 Objective = Literal["sft", "dpo", "reward"]
-Launcher = Literal["local", "kubernetes", "slurm"]
+LauncherName = Literal["local", "kubernetes", "slurm"]
 
 DEFAULT_MAX_LENGTH = 1024
 
-_Lowered = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 _Name = Annotated[Text, Field(max_length=200), spelt(r"[ -~]+", "one plain line", "Correct it.")]
 _Path = Annotated[Text, Field(max_length=1000)]
 
 
-class _Tidy(Typed):
+class _Tidy(TypedSettings):
+    blank_texts = ("", "None")
+
     @model_validator(mode="before")
     @classmethod
     def _trimmed(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        data = {k: v.strip() if isinstance(v, str) else v for k, v in data.items()}
-        blank = ("", "None", None)
-        return {k: v for k, v in data.items() if v not in blank or k not in cls.model_fields}
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _is_not_a_boolean(cls, value: Any, info: ValidationInfo) -> Any:
-        if (
-            isinstance(value, bool)
-            and cls.model_fields[str(info.field_name)].annotation is not bool
-        ):
-            raise mistake(f"is {str(value).lower()}", "Give a value, or leave the field out.")
-        return value
+        return {k: v.strip() if isinstance(v, str) else v for k, v in data.items()}
 
 
 class Lora(_Tidy):
@@ -76,7 +57,7 @@ class Optimizer(_Tidy):
     """AdamW, and the batches that it sees."""
 
     learning_rate: float = Field(2e-4, gt=0, le=1, description="The peak rate, after the warm-up.")
-    schedule: Annotated[Literal["cosine", "linear", "constant"], _Lowered] = Field(
+    schedule: Annotated[Literal["cosine", "linear", "constant"], Lowered] = Field(
         "cosine", description="How the learning rate falls."
     )
     warmup_steps: int = Field(0, ge=0, description="Steps over which the learning rate rises.")
@@ -114,7 +95,7 @@ class Finetune(_Tidy):
         description="Where the result goes: a new or empty folder that is no mount point, or an "
         "unused URI in the store. Left out: the store.",
     )
-    objective: Annotated[Objective, _Lowered] = Field(
+    objective: Annotated[Objective, Lowered] = Field(
         "sft", description="`sft` learns from dialogues; `dpo` and `reward` from preference pairs."
     )
     formatter: FormatterChoice | None = Field(
@@ -136,7 +117,7 @@ class Finetune(_Tidy):
     load_in_bits: Literal[4, 8] | None = Field(
         None, description="Hold the frozen base in 4 bits (NF4) or 8. Left out: unquantized."
     )
-    launcher: Annotated[Launcher, _Lowered] | None = Field(
+    launcher: Annotated[LauncherName, Lowered] | None = Field(
         None, description="Where to train. Left out: `kubernetes` on a cluster, and else `local`."
     )
     nodes: int = Field(1, ge=1, le=1024, description="The machines or pods to train on.")
@@ -164,18 +145,9 @@ class Finetune(_Tidy):
     @model_validator(mode="before")
     @classmethod
     def _pasted_address_apart(cls, data: Any) -> Any:
-        base = data.get("base_model") if isinstance(data, dict) else None
-        if not (isinstance(base, str) and (pasted := split_hub_url(base.strip()))):
+        if not isinstance(data, dict):
             return data
-        repo, revision = pasted
-        given = data.get("revision")
-        if given not in (None, "main") and revision not in (None, "main", given):
-            raise mistake(
-                f"names two revisions: {revision!r} in `base_model` and {given!r}",
-                "Remove `revision`, or paste the address without a revision.",
-            )
-        chosen = revision if given in (None, "main") else given
-        return {**data, "base_model": repo, "revision": chosen or "main"}
+        return with_hub_url_split(data, "base_model", "revision")
 
     @field_validator("hub_token_block")
     @classmethod
