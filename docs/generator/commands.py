@@ -2,15 +2,16 @@
 
 import inspect
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import typer
 
-from audition.cli.commands import app
-from generator.markdown import code, codes, prose, table
+from audition.cli.commands import JOBS, app
+from generator.markdown import code, codes, link, prose, table
 
 # Typer does not export the types of its commands and parameters.
-Command = Parameter = Any
+Command: TypeAlias = Any
+Parameter: TypeAlias = Any
 
 _HEADER = ("Argument or option", "Default", "Meaning")
 
@@ -20,13 +21,19 @@ def page() -> list[str]:
     commands = dict(_leaves(root, "audition"))
     rows = {name: [*map(_row, command.params)] for name, command in commands.items()}
     common = [row for row in next(iter(rows.values())) if all(row in own for own in rows.values())]
-    blocks = ["# Commands", _help(root), table(_HEADER, map(_row, root.params))]
-    blocks += ["Every command takes:", table(_HEADER, common)]
+    blocks = ["# Commands", _help(root), table(("Job", "Commands"), _jobs()), root.epilog or ""]
+    blocks += [table(_HEADER, [*common, *map(_row, root.params)])]
     for name, command in commands.items():
         arguments = [_argument(each) for each in command.params if _is_argument(each)]
         blocks += [f"## {name}", code(" ".join((name, *arguments))), _help(command)]
         blocks += [table(_HEADER, (row for row in rows[name] if row not in common))]
     return blocks
+
+
+def _jobs() -> Iterator[tuple[str, str]]:
+    for job, group in JOBS.items():
+        names = (name for name, _ in _leaves(typer.main.get_group(group), "audition"))
+        yield job, ", ".join(map(link, names))
 
 
 def _leaves(command: Command, name: str) -> Iterator[tuple[str, Command]]:
@@ -47,7 +54,7 @@ def _is_argument(parameter: Parameter) -> bool:
 
 
 def _argument(parameter: Parameter) -> str:
-    name = str(parameter.metavar or parameter.name).upper()
+    name = str(parameter.metavar or parameter.name).upper().strip("[]")
     return name if parameter.required else f"[{name}]"
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from audition.base import errors
-from audition.web.failures import _BY_CODE
+from audition.web.failures import STATUS_BY_CODE
 from generator.markdown import code, docstring, table
 from generator.wording import Module
 
@@ -30,7 +30,7 @@ def page() -> list[str]:
     wordings = sorted({each for path in paths for each in errors_in(path)})
     rows = []
     for name, group in groupby(wordings, key=lambda each: each.code):
-        first = (code(name), str(_BY_CODE.get(name, "")))
+        first = (code(name), str(STATUS_BY_CODE.get(name, "")))
         for each in group:
             rows.append((*first, each.kind, each.message, each.fix))
             first = ("", "")

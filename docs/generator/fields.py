@@ -19,6 +19,7 @@ Model = type[BaseModel]
 Schema = Mapping[str, Any]
 
 _TYPES = {"string": "text", "boolean": "true or false", "object": "mapping"}
+_CONTAINERS: Mapping[object, str] = {list: "list of ", dict: "mapping to "}
 _BOUNDS = {
     "minimum": "≥ {}",
     "exclusiveMinimum": "> {}",
@@ -84,10 +85,9 @@ def _input_rows(model: Model, links: Mapping[Model, str], prefix: str) -> Iterat
 
 def _linked(field: FieldInfo, links: Mapping[Model, str]) -> str:
     inner = next(nested_models(field.annotation), None)
-    if inner not in links:
+    if inner is None or inner not in links:
         return ""
-    container = {list: "list of ", dict: "mapping to "}.get(get_origin(field.annotation), "")
-    return container + links[inner]
+    return _CONTAINERS.get(get_origin(field.annotation), "") + links[inner]
 
 
 @cache

@@ -27,7 +27,7 @@ def codes(names: Iterable[object]) -> str:
 
 def link(name: str, page: str = "") -> str:
     """A link to the heading `name`."""
-    return f"[{name}]({page}#{name.lower()})"
+    return f"[{name}]({page}#{name.lower().replace(' ', '-')})"
 
 
 def docstring(subject: object) -> str:

@@ -10,7 +10,7 @@ from unittest.mock import MagicMock
 from audition.submission.formatter import Formatter
 from audition.submission.generation import GenerationSettings
 from audition.web.app import create_app
-from generator.fields import Schema, heading_link, input_table, models_by_name
+from generator.fields import Model, Schema, heading_link, input_table, models_by_name
 from generator.markdown import code, codes, docstring, link, table
 
 
@@ -26,7 +26,7 @@ def page() -> list[str]:
     )
     blocks = ["# The gateway's routes", _openapi()["info"].get("description", "")]
     blocks += [table(("Route", "Does", "Takes", "Answers"), rows)]
-    links = {
+    links: dict[Model, str] = {
         Formatter: f"a preset, or a {heading_link(Formatter, 'submission.md')}",
         GenerationSettings: "[as in a submission](submission.md)",
     }

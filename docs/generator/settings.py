@@ -1,6 +1,7 @@
 """The pages of what users write: blocks, the set-up file, submissions and fine-tunes."""
 
 import json
+from typing import Any
 
 from audition import blocks
 from audition.runtime.settings import Toleration
@@ -14,7 +15,7 @@ from generator.markdown import code, docstring
 
 def operator_page() -> list[str]:
     exported = (getattr(blocks, name) for name in sorted(blocks.__all__))
-    types = [each for each in exported if isinstance(each, type)]
+    types: list[Any] = [each for each in exported if isinstance(each, type)]
     page = ["# Settings", docstring(blocks), " · ".join(map(heading_link, types))]
     for block in types:
         page += [
