@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from audition.base.errors import RefusedError, listed
-from audition.inputs.row_files import Header, MalformedError, Row, Unreadable, column_key, text_rows
+from audition.inputs.row_files import Header, MalformedError, Row, RowError, column_key, text_rows
 from audition.inputs.text import decode_stream, opened
 from audition.records.arena import Winner
 from audition.registry.votes import Outcome
@@ -39,8 +39,6 @@ _UNNAMED = ("lacks the name of model_a or model_b", "Name both models, as text."
 
 
 class VoteRow(NamedTuple):
-    """One vote in a file, with the ids by which a repeat of it is recognised."""
-
     line: int
     outcome: Outcome
     vote_id: str
@@ -57,7 +55,12 @@ def read_votes(path: Path) -> Iterator[VoteRow]:
     try:
         # A byte that cannot be read matters only in a name, and is refused there, by its line.
         with opened(path) as file, decode_stream(file, "replace") as text:
-            yield from filter(None, map(_vote, text_rows(text, _HEADER)))
+            for row in text_rows(text, _HEADER):
+                try:
+                    if vote := _vote(row):
+                        yield vote
+                except RowError as error:
+                    raise MalformedError(row.place, error.fault, error.fix) from None
     except MalformedError as error:
         message = f"{error.message(path.name)} Nothing was imported."
         raise RefusedError("file_malformed", message, error.fix) from None
@@ -81,10 +84,10 @@ def _picker(titles: tuple[str, ...]) -> Callable[[Sequence[Any]], Sequence[Any]]
 
 def _vote(row: Row) -> VoteRow | None:
     """Check a row as a vote. Returns None if all of `_COLUMNS` are blank, as in a totals row."""
-    if isinstance(row.value, Unreadable):
-        raise MalformedError(row.place, row.value.fault, row.value.fix)
+    if isinstance(row.value, RowError):
+        raise row.value
     if not isinstance(row.value, dict):
-        raise MalformedError(row.place, "is not one JSON object", _FIX)
+        raise RowError("is not one JSON object", _FIX)
     values = _picker(tuple(row.value))([*row.value.values(), None])
     a, b, winner, vote_id, row_id, battle_id, question_id, judge, tstamp, first_id = values
     if a == b == winner == "":
@@ -92,17 +95,14 @@ def _vote(row: Row) -> VoteRow | None:
     side = _WINNERS.get(column_key(winner)) if isinstance(winner, str) else None
     if not side:
         fault = f"has the winner {winner!r:.80}" if winner else "has no winner"
-        raise MalformedError(row.place, fault, "Use model_a, model_b, tie or tie (bothbad).")
+        raise RowError(fault, "Use model_a, model_b, tie or tie (bothbad).")
     if type(a) not in (str, int) or type(b) not in (str, int):
-        raise MalformedError(row.place, *_UNNAMED)
-    try:
-        outcome = _name(a), _name(b), side
-        battle_id = _id(battle_id)
-        vote_id = _id(vote_id) or _id(row_id) or battle_id
-        question_id = "" if vote_id else _text(question_id)
-        cast = question_id and _cast(question_id, _text(judge), tstamp)
-    except ValueError as error:
-        raise MalformedError(row.place, *error.args) from None
+        raise RowError(*_UNNAMED)
+    outcome = _name(a), _name(b), side
+    battle_id = _id(battle_id)
+    vote_id = _id(vote_id) or _id(row_id) or battle_id
+    question_id = "" if vote_id else _text(question_id)
+    cast = question_id and _cast(question_id, _text(judge), tstamp)
     return VoteRow(row.line, outcome, vote_id, cast, question_id, battle_id or vote_id, first_id)
 
 
@@ -122,7 +122,7 @@ def _id(value: Any) -> str:
     if number := _EXPONENT.fullmatch(text):
         if int(number[2]) > min(len(number[1] or ""), _SPREADSHEET_DIGITS - 1):
             fix = "Save the column as text, from the original file."
-            raise ValueError(f"has the id or time {text}, a long number that was rounded", fix)
+            raise RowError(f"has the id or time {text}, a long number that was rounded", fix)
         return f"{Decimal(text.replace(',', '.')).normalize():f}"
     return _SEPARATORS.sub("", text) if _GROUPED.fullmatch(text) else text
 
@@ -142,10 +142,10 @@ def _cast(question_id: str, judge: str, tstamp: Any) -> str:
 def _name(value: str | int) -> str:
     name = unicodedata.normalize("NFC", re.sub("[\u200b\ufeff]", "", str(value))).strip()
     if not name:
-        raise ValueError(*_UNNAMED)
+        raise RowError(*_UNNAMED)
     if "\ufffd" in name:
-        raise ValueError("has a name that is not UTF-8 or UTF-16", "Save the file as UTF-8.")
+        raise RowError("has a name that is not UTF-8 or UTF-16", "Save the file as UTF-8.")
     if len(name) > MAX_NAME_LENGTH or re.search("[\0-\x1f\x7f-\x9f\ud800-\udfff]", name):
         fix = f"Keep a name to {MAX_NAME_LENGTH} characters, with no control characters."
-        raise ValueError(f"has the name {name!r:.80}", fix)
+        raise RowError(f"has the name {name!r:.80}", fix)
     return name

@@ -73,7 +73,7 @@ class Typed(BaseModel):
 class TypedSettings(Typed):
     """Settings with numbers. Python's `None` is blank, and `true` is not taken for 1."""
 
-    blank_texts = ("None",)
+    blank_texts: ClassVar[tuple[str, ...]] = ("None",)
 
     @field_validator("*", mode="before")
     @classmethod

@@ -23,8 +23,6 @@ _DECODER = json.JSONDecoder(strict=False)
 
 
 class Row(NamedTuple):
-    """One row of a file: the line that it starts on, and its parsed value."""
-
     line: int
     value: Any
     number: int = 0
@@ -35,12 +33,14 @@ class Row(NamedTuple):
         return f"Row {self.number}" if self.number else f"Line {self.line}"
 
 
-@dataclass(frozen=True)
-class Unreadable:
-    """Stands in for the value of a broken row, when the rows after it can still be read."""
+class RowError(Exception):
+    """A fault in one row, worded to follow its place: `Line 7` `has no text`.
 
-    fault: str
-    fix: str
+    A row that cannot be parsed has one as its value, so that the rows after it can still be read.
+    """
+
+    def __init__(self, fault: str, fix: str) -> None:
+        self.fault, self.fix = fault, fix
 
 
 class MalformedError(Exception):
@@ -108,7 +108,7 @@ def _line_rows(lines: Iterable[str]) -> Iterator[Row]:
         try:
             value = _DECODER.decode(line.removesuffix(","))
         except (ValueError, RecursionError) as error:
-            value = Unreadable(f"is not one JSON object ({_reason(error)})", _ONE_TO_A_LINE)
+            value = RowError(f"is not one JSON object ({_reason(error)})", _ONE_TO_A_LINE)
         yield Row(number, value)
 
 
@@ -172,7 +172,7 @@ def _table_rows(lines: Iterable[str], before: int, delimiter: str, header: Heade
             is_fence = len(cells) == 1 and cells[0].strip() == "```"
             if "".join(cells[len(names) :]).strip():
                 fix = f"Put double quotes around a value that holds {delimiter!r}."
-                yield Row(line, Unreadable("has more cells than the header", fix))
+                yield Row(line, RowError("has more cells than the header", fix))
             elif cells != titles and any(map(str.strip, cells)) and not is_fence:
                 cells += [""] * (len(names) - len(cells))
                 yield Row(line, dict(zip(names, cells, strict=False)))

@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 
 from audition.base.errors import RefusedError
-from audition.inputs.row_files import MalformedError, Row, Unreadable, text_rows
+from audition.inputs.row_files import MalformedError, Row, RowError, text_rows
 from audition.inputs.text import read_text
 from audition.prompting.chat import ChatRequest
 
@@ -25,7 +25,7 @@ def read_requests(path: Path) -> list[ChatRequest]:
 
 
 def _request(row: Row, path: Path) -> ChatRequest:
-    if isinstance(row.value, Unreadable):
+    if isinstance(row.value, RowError):
         raise MalformedError(row.place, row.value.fault, _FIX)
     try:
         return ChatRequest.checked(row.value)

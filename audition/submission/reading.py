@@ -25,8 +25,6 @@ _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".gguf", ".pt")
 
 @dataclass(frozen=True)
 class Parsed:
-    """A checked submission, with notes for its author on how it was read."""
-
     submission: Submission
     notes: list[str]
 

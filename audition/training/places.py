@@ -33,7 +33,7 @@ class Place:
     @classmethod
     def within(cls, store: Store, uri: str) -> "Place | None":
         """Open the place that a URI names in `store`, or return None if it lies outside."""
-        root = store.uri("x").removesuffix("x")
+        root = f"{store.root_uri}/"
         if not uri.startswith(root):
             return None
         prefix = uri.removeprefix(root)

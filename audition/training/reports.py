@@ -52,8 +52,6 @@ class Result(Plain):
 
 
 class Reports:
-    """Reads and writes the reports of one run."""
-
     def __init__(self, place: Place) -> None:
         self.place = place
 

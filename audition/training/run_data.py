@@ -69,5 +69,5 @@ def _on_disk(place: Place, name: str, access: HubAccess, folder: Path) -> Path:
         return folder_of(place.uri) / name
     bucket = access.store()
     assert bucket, "a store in S3 is a bucket"
-    bucket.download(place.prefix, name, folder / name)
+    bucket.download(place.prefix, name, folder / name, lambda done: None)
     return folder / name

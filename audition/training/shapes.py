@@ -9,14 +9,14 @@ from typing import Any
 
 from audition.base.errors import RefusedError, listed
 from audition.inputs.fields import validated
-from audition.inputs.row_files import Unreadable
+from audition.inputs.row_files import RowError
 from audition.prompting.chat import ChatRequest
 from audition.prompting.thinking import THINK
 from audition.training.data.loss_marks import is_ruled_out
 from audition.training.data.prompts import PROMPTS, joined, prompt_turns
 from audition.training.data.row_fields import (
+    FORMATS_FIX,
     Fields,
-    RowError,
     checked_list,
     checked_text,
     first_name,
@@ -74,8 +74,6 @@ class Dialogue:
 
 @dataclass(frozen=True)
 class Pair:
-    """A chat request with two replies, of which the chosen one is preferred."""
-
     request: ChatRequest
     chosen: str
     rejected: str
@@ -83,10 +81,10 @@ class Pair:
 
 def parse_row(row: Any, objective: Objective) -> Dialogue | Pair | None:
     """Read a row as a dialogue for `sft`, and else as a pair. None means it teaches nothing."""
-    if isinstance(row, Unreadable):
-        raise RowError(row.fault, row.fix)
+    if isinstance(row, RowError):
+        raise row
     if not isinstance(row, Mapping):
-        raise RowError("is not an object with fields")
+        raise RowError("is not an object with fields", FORMATS_FIX)
     fields = tidied(row)
     is_pair = any(fields.get(name, "") != "" for name in (*_CHOSEN, *_REJECTED))
     if objective != "sft" and not first_name(fields, (*_CHOSEN, *_REJECTED)):
@@ -121,7 +119,7 @@ def _dialogue(fields: Fields) -> Dialogue | None:
     if turns is None and first_name(fields, _CHOSEN):
         return None
     if turns is None:
-        raise RowError(f"holds no dialogue, only {listed(fields) or 'blanks'}")
+        raise RowError(f"holds no dialogue, only {listed(fields) or 'blanks'}", FORMATS_FIX)
     spoken = enumerate(turn for turn in turns if turn.role != "system")
     learnt = (
         at for at, t in spoken if t.role == "bot" and t.mark is not False and _replies(t.text)
@@ -226,7 +224,7 @@ def _side(fields: Fields, names: tuple[str, ...]) -> list[Turn]:
     """Read one of a pair's replies, after any turns of the prompt that it repeats."""
     name = first_name(fields, names)
     if not name:
-        raise RowError(f"has no `{names[0]}`")
+        raise RowError(f"has no `{names[0]}`", FORMATS_FIX)
     turns = (
         read_turns(fields[name], name) if holds_turns(fields[name]) else _text_side(fields, name)
     )

@@ -3,8 +3,8 @@ import json
 import pytest
 from trl.data_utils import extract_prompt
 
+from audition.inputs.row_files import RowError
 from audition.prompting.chat import ChatRequest
-from audition.training.data.row_fields import RowError
 from audition.training.shapes import Dialogue, Pair, parse_row
 
 NAN = float("nan")

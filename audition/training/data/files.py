@@ -109,7 +109,7 @@ def _stored_file(uri: str, access: HubAccess) -> DataFile:
         )
 
     def fetch(folder: Path) -> Path:
-        bucket.download(prefix, name, folder / name)
+        bucket.download(prefix, name, folder / name, lambda done: None)
         return folder / name
 
     return DataFile(name, f"etag:{version}", fetch)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from audition.base.errors import Problem, RefusedError
-from audition.training.data.row_fields import RowError
+from audition.inputs.row_files import RowError
 from audition.training.data.rows import read_rows
 from audition.training.settings import Finetune
 from audition.training.shapes import Dialogue, Pair, parse_row

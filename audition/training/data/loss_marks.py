@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from audition.training.data.row_fields import Fields, RowError, is_blank
+from audition.inputs.row_files import RowError
+from audition.training.data.row_fields import Fields, is_blank
 
 _WEIGHTS = ("weight", "loss_weight", "loss_scale", "sample_weight")
 _LEARN = ("train", "training", "trainable", "loss", "loss_mask", "step_loss_mask")

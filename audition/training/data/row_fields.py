@@ -8,23 +8,16 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from audition.inputs.row_files import column_key
+from audition.inputs.row_files import RowError, column_key
 
 Fields = dict[str, Any]
 
-_SHAPES = (
+FORMATS_FIX = (
     "Give each row `messages`, `conversations`, `instruction` and `output`, `prompt` and "
     "`completion`, or `chosen` and `rejected`."
 )
 # Python would join the strings of NumPy's ['Hi' 'Yes'] into one.
 _PYTHON_LIST = re.compile(r"""\s*\[\s*([\[({]|(['"])(\\.|(?!\2)[^\\])*+\2\s*[,\]])""")
-
-
-class RowError(Exception):
-    """A row that cannot be learnt. `fault` follows its place, as in `Line 7 has no text`."""
-
-    def __init__(self, fault: str, fix: str = _SHAPES) -> None:
-        self.fault, self.fix = fault, fix
 
 
 def tidied(fields: Mapping[Any, Any]) -> Fields:
@@ -71,7 +64,7 @@ def checked_list(value: Any, name: str) -> list[Any]:
                 "Write the list as JSON, or save the data as JSONL or Parquet.",
             ) from None
     if not isinstance(value, list):
-        raise RowError(f"has a `{name}` that is not a list of turns")
+        raise RowError(f"has a `{name}` that is not a list of turns", FORMATS_FIX)
     return value
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from audition.training.data.row_fields import RowError
+from audition.inputs.row_files import RowError
 from audition.training.data.turns import Speaker, Turn
 
 _SPEAKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant):")

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from audition.inputs.row_files import RowError
 from audition.prompting.chat import system_aside
 from audition.prompting.thinking import THINK
 from audition.training.data.loss_marks import asks_to_be_learnt, turn_mark
 from audition.training.data.row_fields import (
     Fields,
-    RowError,
     checked_list,
     checked_text,
     first_name,
