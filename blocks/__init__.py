@@ -15,7 +15,9 @@ from audition.blocks.policies import (
     SlurmJobs,
 )
 from audition.blocks.services import LocalServices
+from audition.blocks.services import current_services as current_services
 from audition.blocks.storage import FolderStorage
+from audition.blocks.storage import current_storage as current_storage
 
 if TYPE_CHECKING:
     from audition.blocks.kserve import KServeServices

@@ -14,7 +14,7 @@ from audition.runtime.kubernetes_jobs import KubernetesJobs
 from audition.runtime.launchers.kubernetes import KubernetesLauncher
 from audition.runtime.launchers.protocol import unavailable
 from audition.runtime.settings import ClusterSettings
-from audition.serving.spec import OPERATORS_FIELDS
+from audition.serving.spec import EngineOptions
 
 
 class KServeServices(Settings, Block, ClusterSettings):
@@ -48,7 +48,8 @@ class KServeServices(Settings, Block, ClusterSettings):
         return KubernetesLauncher(self.cluster(), self)
 
     def gpus_held(self, placement: Placement | None) -> int:
+        """Return how many GPUs a chat service counts for in the budget."""
         return placement.gpu_count * self.services.max_replicas if placement else 0
 
     def spec_fields(self) -> dict[str, Any]:
-        return self.services.model_dump(include={"engine", *OPERATORS_FIELDS})
+        return self.services.model_dump(include={"engine", *EngineOptions.model_fields})

@@ -56,6 +56,7 @@ class S3Storage(Settings, Block):
         return StoreAddress(endpoint_url=endpoint, region=self.credentials.region_name)
 
     def key_variables(self) -> dict[str, str]:
+        """Return the block's keys as variables, for a service or a job on this machine."""
         if not (found := self.credentials.get_boto3_session().get_credentials()):
             return {}
         keys = found.get_frozen_credentials()

@@ -1,7 +1,7 @@
 """Where artifacts are kept: in S3 once that block is saved, and else in a folder."""
 
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from prefect.blocks.core import Block
 from pydantic import Field
@@ -12,18 +12,8 @@ from audition.checkpoint.reading.source import Bucket
 from audition.storage import FolderStore, Store
 from audition.storage.address import StoreAddress
 
-
-class StorageBlock(Protocol):
-    """The block that says where artifacts and downloads are kept."""
-
-    def store(self) -> Store: ...
-
-    def scratch(self) -> Path: ...
-
-    def address(self) -> StoreAddress: ...
-
-    def key_variables(self) -> dict[str, str]:
-        """Return the keys that the block holds, for a service on this machine."""
+if TYPE_CHECKING:
+    from audition.blocks.s3 import S3Storage
 
 
 class FolderStorage(Settings, Block):
@@ -53,7 +43,7 @@ class FolderStorage(Settings, Block):
         return {}
 
 
-def current_storage() -> StorageBlock:
+def current_storage() -> "FolderStorage | S3Storage":
     if not is_saved("audition-s3-storage"):
         return FolderStorage.current()
     from audition.blocks.s3 import S3Storage
@@ -62,8 +52,5 @@ def current_storage() -> StorageBlock:
 
 
 def current_bucket() -> Bucket | None:
-    if not is_saved("audition-s3-storage"):
-        return None
-    from audition.blocks.s3 import S3Storage
-
-    return S3Storage.current().store()
+    storage = current_storage()
+    return None if isinstance(storage, FolderStorage) else storage.store()

@@ -1,17 +1,20 @@
 """Finds the store that holds a build, even if the settings now name another."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from audition.base.errors import PlatformError
 from audition.blocks.services import current_services
-from audition.blocks.storage import StorageBlock, current_storage
+from audition.blocks.storage import current_storage
 from audition.registry import Build
 from audition.storage import FolderStore, Store
 from audition.storage.folder import folder_of
 
+if TYPE_CHECKING:
+    from audition.blocks import FolderStorage, S3Storage
 
-def location_of(storage: StorageBlock) -> dict[str, Any]:
+
+def location_of(storage: "FolderStorage | S3Storage") -> dict[str, Any]:
     """Return what the registry records of the store that a build writes to."""
     return {"root": storage.store().root_uri, "endpoint_url": storage.address().endpoint_url}
 

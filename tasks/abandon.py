@@ -10,7 +10,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import FlowRun, State
 
 from audition.base.errors import Failure, PlatformError, SupersededError, TransientError
-from audition.blocks.services import current_services
+from audition.blocks import current_services
 from audition.reconciling.artifacts import discard_if_damaged, release_if_unconvertible
 from audition.reconciling.endings import run_failure, settle
 from audition.records import Status

@@ -5,10 +5,14 @@ from collections.abc import Callable
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
-from audition.blocks import BLOCK_TYPES, EvaluationSettings, HubCredentials
+from audition.blocks import (
+    BLOCK_TYPES,
+    EvaluationSettings,
+    HubCredentials,
+    current_services,
+    current_storage,
+)
 from audition.blocks.judges import current_judge, has_endpoint
-from audition.blocks.services import current_services
-from audition.blocks.storage import current_storage
 from audition.reconciling import checkup
 from audition.records.upkeep import Diagnosis, Finding
 from audition.scoring.topic import Topic

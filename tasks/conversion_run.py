@@ -5,9 +5,7 @@ from contextlib import suppress
 from itertools import count
 
 from audition.base.errors import Failure, PermanentError, SupersededError, TransientError
-from audition.blocks import DeployPolicy
-from audition.blocks.services import current_services
-from audition.blocks.storage import current_storage
+from audition.blocks import DeployPolicy, current_services, current_storage
 from audition.checkpoint.recipe import Role
 from audition.reconciling.world import UNFINISHED, ObservedRun
 from audition.registry import Build, Ticket

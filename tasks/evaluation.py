@@ -3,9 +3,8 @@
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from audition.blocks import EvaluationSettings
+from audition.blocks import EvaluationSettings, current_services
 from audition.blocks.judges import current_judge, has_endpoint
-from audition.blocks.services import current_services
 from audition.records import Score
 from audition.registry.follow_ups import FollowUpLease
 from audition.runtime.caller import ServiceCaller

@@ -3,20 +3,16 @@
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from audition.base.errors import PermanentError, Problem, RefusedError
-from audition.blocks import DeployPolicy, HubCredentials
-from audition.blocks.services import current_services
-from audition.blocks.storage import current_storage
-from audition.checkpoint.checking.inspection import collecting, inspect
+from audition.base.errors import Problem, RefusedError
+from audition.blocks import DeployPolicy, HubCredentials, current_services, current_storage
+from audition.checkpoint.checking.inspection import collecting
 from audition.checkpoint.checking.preflight import preflight
-from audition.checkpoint.reading.snapshot import pin
-from audition.prompting.rendering import Renderer
-from audition.submission import parse_submission
 from audition.submission.formatter import formatter_name
 from audition.submission.location import checked_location
 from audition.tasks.finetune_report import say
 from audition.tasks.finetune_run import FinetuneRun
 from audition.tasks.stage import MINUTE, retrying
+from audition.training.deployable import check_trained_model, stand_in_submission
 from audition.training.reading import read_finetune, refuse_without_extra
 from audition.training.settings import Finetune
 from audition.training.spec import Base, TrainingSpec
@@ -59,33 +55,14 @@ def check_finetune(run: FinetuneRun) -> Base:
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=60 * MINUTE)
 def check_result(run: FinetuneRun, spec: TrainingSpec) -> None:
-    location, access = checked_location(spec.output_uri), run.access()
-    run.output_dir = location
-    problems: list[Problem] = []
-    with collecting(problems):
-        snapshot = pin(location, "main", access, pinned={}, fingerprint=False)
-        inspection = inspect(snapshot, spec.role, "none", access)
-        problems += inspection.problems
-        if inspection.has_tokenizer:
-            Renderer.of(spec.formatter, inspection.chat_template)
-    if problems:
-        raise PermanentError(
-            "result_invalid",
-            f"{location} does not pass the check. {RefusedError.of(problems).message}",
-            "It is kept. Unless it was changed meanwhile, report this as a fault in Audition.",
-        )
+    run.output_dir = location = checked_location(spec.output_uri)
+    check_trained_model(location, spec, run.access())
     say(f"{location} passes the check.")
 
 
 def _rehearse_deploy(finetune: Finetune) -> None:
-    """The deploy's preflight, with the base in place of a chat model that it has the shape of."""
-    fields = finetune.submission_fields(finetune.base_model)
-    if finetune.objective == "reward":
-        fields["reward_repo"] = None
-    else:
-        fields["revision"] = finetune.revision
-        fields["hub_token_block"] = finetune.hub_token_block or fields.get("hub_token_block")
-    submission = parse_submission(fields).submission
+    """Run the deploy's preflight on the base, which has the shape that the result will have."""
+    submission = stand_in_submission(finetune)
     access = HubCredentials.current().access(submission.hub_token_block)
     found = preflight(submission, access, DeployPolicy.current(), fingerprint=False)
     if found.problems:

@@ -5,7 +5,7 @@ import time
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from audition.blocks.storage import current_storage
+from audition.blocks import current_storage
 from audition.storage.folder import remove_folder
 from audition.tasks.finetune_report import say
 from audition.tasks.finetune_run import FinetuneRun

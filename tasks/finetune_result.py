@@ -3,7 +3,7 @@
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from audition.blocks.storage import current_storage
+from audition.blocks import current_storage
 from audition.records.finetune import Finetuned
 from audition.registry.submissions import caller
 from audition.submission import parse_submission

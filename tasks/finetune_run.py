@@ -13,9 +13,7 @@ from pydantic import ValidationError
 
 from audition.base.errors import RefusedError
 from audition.base.naming import finetune_name, is_finetune_name
-from audition.blocks import HubCredentials
-from audition.blocks.services import current_services
-from audition.blocks.storage import current_storage
+from audition.blocks import HubCredentials, current_services, current_storage
 from audition.checkpoint.reading.source import HubAccess
 from audition.records.finetune import Finetuned
 from audition.storage.folder import remove_folder
@@ -37,7 +35,7 @@ class FinetuneRun:
         """The name of its job, its checkpoints and, in the store, its result."""
         self.may_have_data = self.may_have_a_job = False
         self.output_dir: str | None = None
-        """Set once the result is published, so that a run which fails later still says where it is."""
+        """Set once the result is published, so that a run which then fails can say where it is."""
 
     def access(self) -> HubAccess:
         return HubCredentials.current().access(self.finetune.hub_token_block)
@@ -49,7 +47,7 @@ class FinetuneRun:
         return data_place(current_storage().store(), self.name)
 
     def saved_spec(self) -> TrainingSpec | None:
-        """Return the spec that an earlier run saved, for a run that resumes or restarts."""
+        """Return the spec that an earlier run saved, if this one resumes or restarts it."""
         data = self._place().read(SPEC_FILE) if is_finetune_name(self.name) else None
         return TrainingSpec.model_validate_json(data) if data else None
 

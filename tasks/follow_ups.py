@@ -10,8 +10,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import FlowRun, State
 
 from audition.base.errors import Failure, SupersededError
-from audition.blocks import EvaluationSettings, ProfilerSettings
-from audition.blocks.services import current_services
+from audition.blocks import EvaluationSettings, ProfilerSettings, current_services
 from audition.reconciling.endings import follow_up_remedy, run_failure
 from audition.records import FollowUpName
 from audition.registry import Ticket

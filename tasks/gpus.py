@@ -4,7 +4,7 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from audition.base.polling import wait_until
-from audition.blocks.services import current_services
+from audition.blocks import current_services
 from audition.registry import Ticket
 from audition.tasks.service import remove_services
 from audition.tasks.stage import MINUTE, registry, retrying, stage

@@ -11,8 +11,7 @@ from typing import Any
 from prefect.futures import PrefectFuture
 
 from audition.base.errors import PlatformError, SupersededError, TransientError
-from audition.blocks import HubCredentials
-from audition.blocks.storage import current_storage
+from audition.blocks import HubCredentials, current_storage
 from audition.blocks.stores import location_of
 from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.recipe import Role, Shard

@@ -10,8 +10,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.futures import as_completed
 
 from audition.base.errors import PermanentError, SupersededError
-from audition.blocks import DeployPolicy
-from audition.blocks.storage import current_storage
+from audition.blocks import DeployPolicy, current_storage
 from audition.blocks.stores import refuse_if_out_of_reach, store_of
 from audition.checkpoint.recipe import Role
 from audition.registry import Build, Ticket

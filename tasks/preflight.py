@@ -13,9 +13,7 @@ from prefect.cache_policies import NO_CACHE
 
 import audition
 from audition.base.errors import RefusedError
-from audition.blocks import DeployPolicy, HubCredentials
-from audition.blocks.services import current_services
-from audition.blocks.storage import current_storage
+from audition.blocks import DeployPolicy, HubCredentials, current_services, current_storage
 from audition.checkpoint.checking import preflight as checks
 from audition.checkpoint.checking.inspection import Inspection, inspect
 from audition.checkpoint.reading.snapshot import Snapshot
@@ -57,10 +55,9 @@ def preflight(ticket: Ticket) -> list[Role]:
         assert found.footprint
         services = current_services()
         services.place(found.footprint, found.submission)  # Refuses what fits no GPU.
-        to_build = [
-            recipe for recipe in found.recipes.values() if not artifacts.is_ready(recipe.key)
-        ]
-        services.jobs().refuse_without_room(to_build, current_storage().scratch())
+        if services.jobs().shares_scratch:
+            to_build = [each for each in found.recipes.values() if not artifacts.is_ready(each.key)]
+            checks.refuse_without_room(to_build, current_storage().scratch())
         artifacts.reference(
             ticket,
             found.recipes,

@@ -9,8 +9,7 @@ from prefect.client.schemas import FlowRun, State
 
 from audition.base.errors import PlatformError
 from audition.base.polling import wait_until
-from audition.blocks import DeployPolicy, ProfilerSettings
-from audition.blocks.services import current_services
+from audition.blocks import DeployPolicy, ProfilerSettings, current_services
 from audition.records import Profile
 from audition.registry.follow_ups import FollowUpLease
 from audition.runtime.caller import ServiceCaller

@@ -6,7 +6,7 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from audition.base.errors import Failure
-from audition.blocks.storage import current_storage
+from audition.blocks import current_storage
 from audition.blocks.stores import store_of
 from audition.reconciling.artifacts import discard_if_damaged
 from audition.registry import Build, Ticket

@@ -3,9 +3,7 @@
 from prefect import get_client, get_run_logger, runtime, task
 from prefect.cache_policies import NO_CACHE
 
-from audition.blocks import ReconcilePolicy
-from audition.blocks.services import current_services
-from audition.blocks.storage import current_storage
+from audition.blocks import ReconcilePolicy, current_services, current_storage
 from audition.reconciling.plan import plan
 from audition.reconciling.repairs import Repairer
 from audition.reconciling.world import World, survey

@@ -10,8 +10,7 @@ from prefect.cache_policies import NO_CACHE
 from audition.arena.only_copy import only_copy
 from audition.arena.policy import Retirement
 from audition.arena.retirement import review
-from audition.blocks import EvaluationSettings, HubCredentials, RetirementPolicy
-from audition.blocks.storage import current_storage
+from audition.blocks import EvaluationSettings, HubCredentials, RetirementPolicy, current_storage
 from audition.records.arena import Action, Decision
 from audition.registry.decisions import Decisions
 from audition.registry.tables import now

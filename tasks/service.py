@@ -10,9 +10,7 @@ from prefect.cache_policies import NO_CACHE
 from audition.base.errors import SupersededError
 from audition.base.hashing import secret_digest
 from audition.base.naming import ServiceId, service_name
-from audition.blocks import DeployPolicy
-from audition.blocks.services import current_services
-from audition.blocks.storage import current_storage
+from audition.blocks import DeployPolicy, current_services, current_storage
 from audition.registry import Ticket
 from audition.runtime.caller import ServiceCaller
 from audition.runtime.lifecycle import await_ready, remove, services_of

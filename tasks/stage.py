@@ -1,11 +1,11 @@
 """What every stage shares: the retry rule, the registry, and its entry in the record."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypedDict
+from typing import Any
 
 import httpx
 from prefect import runtime
@@ -32,21 +32,14 @@ _OUTAGE_SECONDS = 45
 get_logger("task_runs").addFilter(lambda entry: "in a worker thread" not in str(entry.msg))
 
 
-class Retries(TypedDict):
-    retries: int
-    retry_delay_seconds: list[float]
-    retry_jitter_factor: float
-    retry_condition_fn: Callable[..., bool]
-
-
-def retrying(times: int) -> Retries:
+def retrying(times: int) -> dict[str, Any]:
     """Return a task's options for retrying transient errors, and no others, with backoff."""
-    return Retries(
-        retries=times,
-        retry_delay_seconds=_BACKOFF[:times],
-        retry_jitter_factor=0.3,
-        retry_condition_fn=if_transient,
-    )
+    return {
+        "retries": times,
+        "retry_delay_seconds": _BACKOFF[:times],
+        "retry_jitter_factor": 0.3,
+        "retry_condition_fn": if_transient,
+    }
 
 
 def if_transient(task: Any, task_run: Any, state: State[Any]) -> bool:

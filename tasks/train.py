@@ -2,17 +2,15 @@
 
 import logging
 import time
-from contextlib import suppress
 from functools import cached_property, partial
 
 from prefect import runtime, task
 from prefect.cache_policies import NO_CACHE
 
-from audition.base.errors import Failure, PermanentError, TransientError
-from audition.blocks import DeployPolicy
-from audition.blocks.services import current_services
-from audition.blocks.storage import current_storage
+from audition.base.errors import Failure, PermanentError
+from audition.blocks import DeployPolicy, current_services, current_storage
 from audition.runtime.launchers.protocol import Launcher
+from audition.runtime.training_job import follow_job
 from audition.runtime.watch import Watch
 from audition.submission.policy import MAX_TRAIN_SECONDS
 from audition.tasks.finetune_report import ProgressBoard, say
@@ -70,31 +68,26 @@ def train(training: Training) -> Result:
     if not isinstance(ending, Failure):
         launcher.clear(name)
         return ending
-    reported = reports.failure()
-    # If the platform has killed a pod, the other ranks report no more than a lost peer.
-    failure = ending if not reported or ending.kind == "platform" else reported
     if lines := launcher.recent_log(name):
         _warn(f"The job's last lines:\n{lines}")
-    _warn(f"Attempt {runtime.task_run.run_count} failed: {failure.message}")
+    _warn(f"Attempt {runtime.task_run.run_count} failed: {ending.message}")
     launcher.stop(name)
-    raise failure.exception()
+    raise ending.exception()
 
 
 def _run_job(training: Training, launcher: Launcher) -> Result | Failure:
-    """Start the job and follow it. Returns its result, or how the launcher saw it end."""
+    """Start the job and follow it. Returns its result, or why it has none."""
     spec, board, watch = training.spec, training.board, Watch(_warn)
     training.reports.forget_failure()
     launcher.start(spec, training.seconds_left(watch), training.secrets())
     nodes, each = spec.finetune.nodes, spec.finetune.processes_per_node
     say(f"Launched the job (nodes: {nodes}, processes on each: {each}, steps: {spec.steps:,}).")
-    while not (ending := watch.look(lambda: launcher.trouble(spec.run_id))):
+
+    def tick() -> float:
         end_if_told_to()
         board.update()
-        # A rank can hang as it exits, and torchrun would wait five minutes for it, or for ever.
-        with suppress(TransientError):
-            if result := training.reports.result():
-                board.update(now=True)
-                return result
-        time.sleep(min(launcher.poll_seconds, training.seconds_left(watch)))
+        return training.seconds_left(watch)
+
+    ending = follow_job(launcher, spec.run_id, training.reports, watch, tick)
     board.update(now=True)
-    return training.reports.result() or ending
+    return ending

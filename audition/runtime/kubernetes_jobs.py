@@ -11,7 +11,6 @@ from typing import Any
 
 from audition.base.errors import Failure
 from audition.base.polling import wait_until
-from audition.checkpoint.checking.preflight import refuse_without_room
 from audition.checkpoint.recipe import Recipe
 from audition.runtime import pods
 from audition.runtime.cluster import Cluster, Kind, Object
@@ -58,17 +57,13 @@ def job_variables(recipe: Recipe, settings: ClusterSettings) -> dict[str, Any]:
 class KubernetesJobs:
     def __init__(self, cluster: Cluster, settings: ClusterSettings) -> None:
         self._cluster, self._settings = cluster, settings
+        self.shares_scratch = bool(settings.cache_claim)
         self._doctor = pods.PodDoctor(
             cluster,
             settings.pod_start_deadline_seconds,
             "The conversion's pod",
             "`convert` (for a reward model, `flows`)",
         )
-
-    def refuse_without_room(self, recipes: Sequence[Recipe], scratch: Path) -> None:
-        """Check the cache volume. Without one, the scheduler finds a disk with room."""
-        if self._settings.cache_claim:
-            refuse_without_room(recipes, scratch)
 
     def variables(self, recipe: Recipe, deadline_seconds: float) -> dict[str, Any]:
         # Kubernetes keeps the deadline too, in case the deploy that started the run is gone.

@@ -10,7 +10,6 @@ import psutil
 from audition.base.errors import Failure
 from audition.base.home import OWNER_VARIABLE, Home
 from audition.base.processes import Detached, flow_run_of, marked
-from audition.checkpoint.checking.preflight import refuse_without_room
 from audition.checkpoint.recipe import Recipe
 from audition.runtime.protocol import ActiveRun, ServiceFault, vanished
 
@@ -19,11 +18,10 @@ _START_SECONDS = 300
 
 
 class LocalJobs:
+    shares_scratch = True
+
     def __init__(self, home: Home) -> None:
         self._home = home
-
-    def refuse_without_room(self, recipes: Sequence[Recipe], scratch: Path) -> None:
-        refuse_without_room(recipes, scratch)
 
     def variables(self, recipe: Recipe, deadline_seconds: float) -> dict[str, Any]:
         return {}

@@ -70,7 +70,8 @@ class Runtime(Protocol):
 class Jobs(Protocol):
     """Watches the process or pod that carries a flow run, such as a conversion."""
 
-    def refuse_without_room(self, recipes: Sequence[Recipe], scratch: Path) -> None: ...
+    shares_scratch: bool
+    """Whether a conversion downloads to the disk that its deploy sees, and so can check."""
 
     def variables(self, recipe: Recipe, deadline_seconds: float) -> dict[str, Any]:
         """Return the job variables for the run that converts this recipe."""

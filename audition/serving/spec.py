@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from audition.base.naming import ServiceId
 from audition.records import Placement
@@ -16,12 +16,30 @@ METRICS_TOKEN_VARIABLE = "AUDITION_METRICS_TOKEN"
 SPEC_VARIABLE = "AUDITION_SERVICE_SPEC"
 MAX_REQUEST_BYTES = 1 << 20
 PREFIX_CACHE_MB = 256
-OPERATORS_FIELDS = ("max_batch_candidates", "max_queued_requests", "exact", "prefix_cache_mb")
 
 EngineName = Literal["torch", "vllm"]
 
 
-class ServiceSpec(BaseModel):
+class EngineOptions(BaseModel):
+    """The operator's settings for every service."""
+
+    max_batch_candidates: int = Field(
+        default=64, ge=1, description="Candidates generated at once, over all requests."
+    )
+    max_queued_requests: int = Field(
+        default=16, ge=0, description="Requests that may wait. Any more are answered with 429."
+    )
+    exact: bool = Field(
+        default=False, description="Work in float32 on a CPU, never in 16 bits. Slower."
+    )
+    prefix_cache_mb: int = Field(
+        default=PREFIX_CACHE_MB,
+        ge=0,
+        description="Memory for recent prompts, for the model and again for its reward model.",
+    )
+
+
+class ServiceSpec(EngineOptions):
     model_config = ConfigDict(frozen=True, protected_namespaces=())
 
     id: ServiceId
@@ -38,10 +56,6 @@ class ServiceSpec(BaseModel):
     formatter: FormatterChoice
     reward_formatter: FormatterChoice
     generation_params: GenerationParams
-    max_batch_candidates: int = 64
-    max_queued_requests: int = 16
-    exact: bool = False
-    prefix_cache_mb: int = PREFIX_CACHE_MB
 
     @property
     def submission_id(self) -> str:

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import uuid
 
 import pytest
 from pydantic import ValidationError
@@ -70,3 +71,15 @@ def test_reading_local_blocks_does_not_load_the_production_ones(stack):
     done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
     assert "audition.runtime.local" in done.stdout.split(), done.stderr
     assert not {"prefect_aws", "prefect_kubernetes"} & set(done.stdout.split())
+
+
+def test_a_run_reads_a_block_once_unless_it_asks_again(stack, monkeypatch):
+    with stack.as_prefect_user():
+        monkeypatch.setenv("PREFECT__FLOW_RUN_ID", str(uuid.uuid4()))
+        first = DeployPolicy.current()
+        with stack.policy(stress_requests=7):
+            assert DeployPolicy.current().stress_requests == 3
+            assert first.reread().stress_requests == 7
+        assert DeployPolicy.current().stress_requests == 7
+        monkeypatch.setenv("PREFECT__FLOW_RUN_ID", str(uuid.uuid4()))
+        assert DeployPolicy.current().stress_requests == 3

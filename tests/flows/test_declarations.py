@@ -7,10 +7,14 @@ import sys
 import pytest
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
+from prefect.exceptions import TerminationSignal
 
 import audition.tasks
+from audition.base.declarations import declarations
 from audition.setup.local import declared_deployments
+from audition.tasks.preflight import source_digest
 from audition.tasks.stage import if_transient
+from audition.tasks.termination import end_if_told_to
 
 MODULES = [
     f"audition.tasks.{module.name}" for module in pkgutil.iter_modules(audition.tasks.__path__)
@@ -52,3 +56,27 @@ def test_no_flow_imports_torch_or_the_clouds_libraries():
     ).stdout.split()
     assert "audition.flows.convert" in modules
     assert not {"torch", "transformers", "boto3", "kubernetes_asyncio"} & set(modules)
+
+
+def test_no_flow_stores_a_result_that_a_later_release_would_have_to_read():
+    for entry in declarations()["deployments"]:
+        assert pkgutil.resolve_name(entry["entrypoint"]).persist_result is False
+    stored = {name: task for name, task in TASKS.items() if task.persist_result}
+    assert list(stored) == ["inspect_checkpoint"]
+    assert inspect.signature(stored["inspect_checkpoint"].fn).return_annotation is str
+
+
+def test_the_key_of_a_stored_verdict_changes_with_source_in_any_folder(tmp_path):
+    digests = set()
+    for name in ("checkpoint/reading/config.py", "inputs/text.py", "prompting/rendering.py"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text("LIMIT = 1")
+        digests.add(source_digest.__wrapped__(tmp_path))
+    assert len(digests) == 3
+
+
+def test_prefect_still_says_when_a_run_has_been_told_to_stop(monkeypatch):
+    end_if_told_to()
+    monkeypatch.setattr("prefect._internal.control_listener._intent", "cancel")
+    with pytest.raises(TerminationSignal):
+        end_if_told_to()

@@ -27,6 +27,7 @@ def test_a_job_with_a_result_is_cleared_away_though_a_rank_has_hung_as_it_exits(
         seconds_left=lambda watch: next(polls_left),
         secrets=dict,
     )
-    monkeypatch.setattr(train, "current_launcher", lambda name: launcher)
+    services = SimpleNamespace(launcher=lambda name: launcher)
+    monkeypatch.setattr(train, "current_services", lambda: services)
     monkeypatch.setattr(train, "say", nothing)
     assert (train.train.fn(training), cleared) == ("done", ["a-run"])

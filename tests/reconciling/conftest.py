@@ -1,0 +1,3 @@
+from tests.registry.conftest import database_url, register, registry
+
+__all__ = ["database_url", "register", "registry"]
