@@ -21,10 +21,14 @@ FLOAT_DTYPES = ("F64", "F32", "F16", "BF16")
 
 
 class Plain(BaseModel):
+    """An immutable pydantic model."""
+
     model_config = ConfigDict(frozen=True)
 
 
 class SourceFile(Plain):
+    """A file of a repo, at one commit."""
+
     location: str
     commit: str
     name: str
@@ -34,50 +38,51 @@ class SourceFile(Plain):
 
 
 class Cut(Plain):
-    """One matrix of a 3D tensor: `tensor[index]`, transposed if so, and of its rows one part."""
+    """One expert's matrix in a 3D tensor: a `part` of the rows of `tensor[index]`."""
 
     index: int
     part: int
     parts: int
     transposed: bool
+    """Whether `tensor[index]` is transposed before its rows are split."""
 
 
-class Stored(Plain):
-    """A tensor as it lies in the source file with this digest."""
+class SourceTensor(Plain):
+    """A tensor in a source file. `file` is that file's digest."""
 
     file: str
     key: str
     shape: tuple[int, ...]
     dtype: str
     cut: Cut | None = None
-    """Where only this much of it is meant, of the shape above."""
+    """The part that is meant, if not the whole tensor. `shape` is then the part's."""
 
 
 class LoraUpdate(Plain):
     """A low-rank update to add: `scale * b @ a`, transposed where the weight is."""
 
-    a: Stored
-    b: Stored
+    a: SourceTensor
+    b: SourceTensor
     scale: float
     transposed: bool
-    magnitude: Stored | None = None
+    magnitude: SourceTensor | None = None
 
 
 class Repack(Plain):
-    """The rest of a GPTQ or AWQ layer, beside its packed weight."""
+    """The tensors of a GPTQ or AWQ layer other than its packed weight."""
 
-    scales: Stored
-    zeros: Stored | None
-    """Those of a symmetric layer, which are checked and not stored."""
-    group_index: Stored | None
+    scales: SourceTensor
+    zeros: SourceTensor | None
+    """The zero points of a symmetric layer, which are checked and not stored."""
+    group_index: SourceTensor | None
     zero_offset: int
-    blank_bias: Stored | None = None
+    blank_bias: SourceTensor | None = None
     interleaved: bool = False
-    """AWQ's packing: a word holds eight outputs, the even ones first. GPTQ's holds inputs."""
+    """True for AWQ, whose word holds eight outputs, the even ones first. GPTQ's holds inputs."""
 
 
 class ZeroPoints(Plain):
-    """How the source packs an asymmetric layer's zero points, each less `offset`."""
+    """How the source packs an asymmetric layer's zero points. Each has `offset` subtracted."""
 
     bits: int
     offset: int
@@ -85,39 +90,41 @@ class ZeroPoints(Plain):
 
 
 class Planned(Plain):
-    """A tensor of the artifact. `parameter` is its name in the model, if that differs."""
+    """A tensor of the artifact, and how it is made from the source's."""
 
     name: str
     shape: tuple[int, ...]
     dtype: str
-    source: Stored
+    source: SourceTensor
     parameter: str | None = None
+    """Its name in the model, if that differs from `name`."""
     lora: LoraUpdate | None = None
     repack: Repack | None = None
     zero_points: ZeroPoints | None = None
     quantize: bool = False
 
     @classmethod
-    def copy_of(cls, stored: Stored, name: str | None = None) -> "Planned":
+    def copy_of(cls, stored: SourceTensor, name: str | None = None) -> "Planned":
         return cls(name=name or stored.key, shape=stored.shape, dtype=stored.dtype, source=stored)
 
     @property
     def loads_as(self) -> str:
-        """Its name in the model."""
+        """The tensor's name in the loaded model."""
         return self.parameter or self.name
 
     @property
     def count(self) -> int:
         return math.prod(self.shape)
 
-    def parts(self) -> Iterator[Stored]:
+    def parts(self) -> Iterator[SourceTensor]:
+        """Yield every source tensor that this one is made from."""
         yield self.source
         for extra in filter(None, (self.lora, self.repack)):
-            yield from (value for _, value in extra if isinstance(value, Stored))
+            yield from (value for _, value in extra if isinstance(value, SourceTensor))
 
 
 class Scheme(Plain):
-    """Integer weights, with a scale for each group, or for each row if None."""
+    """A quantization to integers, with a scale for each group, or each row if there are none."""
 
     bits: int
     group_size: int | None
@@ -134,14 +141,19 @@ UNQUANTIZED = Scheme(bits=0, group_size=None)
 
 
 class Shard(Plain):
+    """One safetensors file of the artifact."""
+
     name: str
     tensors: list[Planned]
 
     def needs(self) -> list[str]:
+        """Return the digests of the source files that this shard is made from."""
         return list(dict.fromkeys(part.file for tensor in self.tensors for part in tensor.parts()))
 
 
 class Recipe(Plain):
+    """Everything that decides an artifact's content. Preflight makes it; conversion follows it."""
+
     role: Role
     side_files: list[SourceFile]
     weight_files: list[SourceFile]

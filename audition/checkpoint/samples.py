@@ -11,6 +11,7 @@ _SHIPPED = Path(__file__).with_name("conversations")
 
 
 def calibration_texts(operators_file: str | None, renderer: Renderer) -> list[str]:
+    """Render the operator's calibration chats, or the shipped ones if there are none."""
     path = Path(operators_file).expanduser() if operators_file else _SHIPPED / "calibration.jsonl"
     try:
         return _rendered(path, renderer)
@@ -25,7 +26,7 @@ def calibration_texts(operators_file: str | None, renderer: Renderer) -> list[st
 
 
 def held_out_texts() -> list[str]:
-    # One formatter for all: an artifact, and so its measurement, is shared between submissions.
+    """Render the held-out chats, always in one format, since submissions share a measurement."""
     return _rendered(_SHIPPED / "held_out.jsonl", Renderer.of(Formatter(), None))
 
 

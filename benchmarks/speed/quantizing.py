@@ -2,16 +2,13 @@
 
 import json
 import shutil
-import time
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from audition.checkpoint.quantizing.direct import DirectConversion
 from audition.checkpoint.quantizing.quality import TOKENS_PER_TEXT
-from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.recipe import DTYPE_BYTES, Recipe
 from audition.checkpoint.samples import held_out_texts
 from audition.prompting.vocabulary import Vocabulary
@@ -24,9 +21,11 @@ from tests.support.models import checked, load, logits, mean_kl, save, tiny, tok
 # Each layer is 90 MB, and its largest tensor 23 MB.
 _SYNTHETIC = {"hidden_size": 2048, "intermediate_size": 5632, "num_attention_heads": 16}
 _SYNTHETIC |= {"num_key_value_heads": 2, "head_dim": 128, "dtype": "bfloat16"}
+_STEPS = ("preflight", "writing", "quality gate")
 
 
 def quantize(shop: Workshop, rounds: int) -> list[Figure]:
+    """Time a whole conversion against llmcompressor, which has no preflight and no quality gate."""
     vocabulary = Vocabulary.load(shop.source)
     texts = [torch.tensor([vocabulary.encode(t)[:TOKENS_PER_TEXT]]) for t in held_out_texts()]
     source = load(shop.source)
@@ -34,39 +33,27 @@ def quantize(shop: Workshop, rounds: int) -> list[Figure]:
     figures = []
     for profile in ("w8", "w4"):
         with shop.scratch() as scratch:
-            recipe, ours, theirs = (
-                _recipe(shop.source, profile, scratch),
-                scratch / "a",
-                scratch / "b",
-            )
+            ours, theirs = scratch / "a", scratch / "b"
+            recipe = _recipe(shop.source, profile, scratch)
             scheme = recipe.scheme.model_dump(include={"bits", "group_size"})
-            whole, they, planned = in_turn(
+            whole, peer = in_turn(
                 rounds,
                 partial(_turn, shop, None, output=ours, source=shop.source, profile=profile),
                 partial(_turn, shop, "llmcompressor", output=theirs, source=shop.source, **scheme),
-                partial(_turn, shop, None, output=ours, recipe=scratch / "recipe.json"),
             )
             our_kl, their_kl = (
                 mean_kl(wanted, torch.cat([logits(model, ids) for ids in texts]))
                 for model in (load(ours / "artifact"), load(theirs / "artifact"))
             )
-            began = time.perf_counter()
-            DirectConversion(recipe, HubAccess(), ours).measure()
-            gate = time.perf_counter() - began
-        peer = they["seconds"]
         figures += [
-            Figure(f"{profile}: Audition, s", planned["seconds"]),
-            Figure(f"{profile}: Audition with preflight, s", whole["seconds"]),
-            Figure(f"{profile}: llmcompressor, s", peer),
+            Figure(f"{profile}: Audition's whole conversion, s", whole["seconds"]),
+            *(Figure(f"{profile}: of that, {step}, s", whole[step]) for step in _STEPS),
+            Figure(f"{profile}: llmcompressor, s", peer["seconds"]),
             Figure(
-                f"{profile}: llmcompressor / Audition", ratios(peer, planned["seconds"]), at_least=3
-            ),
-            Figure(
-                f"{profile}: llmcompressor / Audition with preflight",
-                ratios(peer, whole["seconds"]),
+                f"{profile}: llmcompressor / Audition's whole conversion",
+                ratios(peer["seconds"], whole["seconds"]),
             ),
             Figure(f"{profile}: KL, Audition / llmcompressor", [our_kl / their_kl], at_most=1.05),
-            Figure(f"{profile}: the quality gate, once, s", [gate]),
         ]
     decoder = decoder_for(load_model(shop.artifact, "model"), half=True)
     served = mean_kl(wanted, token_by_token(decoder, torch.cat(texts)))
@@ -74,6 +61,7 @@ def quantize(shop: Workshop, rounds: int) -> list[Figure]:
 
 
 def scale(shop: Workshop, rounds: int) -> list[Figure]:
+    """Measure how the time and memory of writing the weights grow with the model."""
     with shop.scratch() as scratch:
         sides = []
         for layers in (2, 20):

@@ -87,6 +87,11 @@ def use_bom(repo):
         (repo / name).write_bytes(b"\xef\xbb\xbf" + (repo / name).read_bytes())
 
 
+def use_utf16(repo):
+    for name in ("config.json", "tokenizer_config.json", "tokenizer.json", "chat_template.jinja"):
+        (repo / name).write_bytes((repo / name).read_bytes().decode().encode("utf-16"))
+
+
 ACCEPTED = {
     "stale index": lambda repo: write_index(repo, "pytorch_model.bin.index.json", ["gone.bin"]),
     "pickle": pickle_weights,
@@ -112,6 +117,8 @@ ACCEPTED = {
     "a kernel named in the config": configured(attn_implementation="someone/kernel"),
     "outputs as tuples": configured(return_dict=False),
     "byte order marks": use_bom,
+    "UTF-16": use_utf16,
+    "an unread file in Latin-1": lambda repo: (repo / "vocab.txt").write_bytes(b"caf\xe9\n"),
 }
 
 

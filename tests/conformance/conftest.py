@@ -3,7 +3,9 @@ import pytest
 
 
 def pytest_addoption(parser):
-    parser.addoption("--write-table", action="store_true", help="Update docs/models.md.")
+    parser.addoption(
+        "--write-table", action="store_true", help="Update docs/reference/architectures.md."
+    )
 
 
 def pytest_configure(config):

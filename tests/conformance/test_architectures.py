@@ -28,7 +28,7 @@ def note(pytestconfig):
     documented = table.read()
 
     def compare(kind, outcome):
-        assert documented.get(kind) == outcome, "docs/models.md is stale: run `make models-table`"
+        assert documented.get(kind) == outcome, "The table is stale: run `make models-table`"
 
     if not pytestconfig.getoption("--write-table", False):
         yield compare

@@ -1,6 +1,6 @@
 """Fills in the settings whose defaults depend on a submission's models, and says what follows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from audition.checkpoint.checking.inspection import Inspection
 from audition.checkpoint.checking.labels import Labels
@@ -13,9 +13,11 @@ from audition.submission import Formatter, FormatterChoice, Submission
 def formatter_for(
     submission: Submission, role: Role, inspection: Inspection | None
 ) -> FormatterChoice:
+    """Return the formatter that the submission gives for this role, or else the model's own."""
     own = inspection.own_format.formatter if inspection else Formatter()
     # Trainers that use the chat template make one label. A classifier with two only inherits it.
-    if role == "reward" and (labels := _labels(inspection)) and len(labels.names) == 2:
+    labels = _labels(inspection) if role == "reward" else None
+    if labels and len(labels.names) == 2:
         own = Formatter()
     return _given_formatter(submission, role) or own
 
@@ -23,7 +25,7 @@ def formatter_for(
 def resolved(
     submission: Submission, inspections: Mapping[Role, Inspection], renderer: Renderer
 ) -> Submission:
-    """The submission, with the defaults that depend on its models filled in."""
+    """Return the submission with the defaults that depend on its models filled in."""
     params = submission.generation_params.resolved(
         has_end_of_turn=renderer.end_of_turn is not None, has_reward=bool(submission.reward_repo)
     )
@@ -40,13 +42,25 @@ def resolved(
 
 def notes_on_defaults(
     given: Submission, filled: Submission, inspections: Mapping[Role, Inspection]
-) -> list[str]:
-    return [
-        *_format_notes(given, inspections),
-        *_ranking_notes(given),
-        *_label_notes(given, inspections),
-        *_thinking_notes(filled),
-    ]
+) -> Iterator[str]:
+    """Yield what a submitter should know about the defaults that were chosen."""
+    for role, inspection in inspections.items():
+        if inspection.own_format.note and not _given_formatter(given, role):
+            yield inspection.own_format.note
+    best_of = given.generation_params.best_of or 1
+    if best_of > 1 and not given.reward_repo:
+        yield (
+            f"With no reward model, the likeliest of the {best_of} candidates wins, which favours "
+            "bland replies over those in character. Give a `reward_repo`, or leave `best_of` out."
+        )
+    labels = _labels(inspections.get("reward"))
+    if labels and (note := labels.note(str(given.reward_repo))):
+        yield note
+    if tokens := filled.generation_params.thinking_tokens:
+        yield (
+            f"The model may think for up to {tokens:,} tokens (max_thinking_tokens) before each "
+            "reply. The thought is never shown or ranked."
+        )
 
 
 def _given_formatter(submission: Submission, role: Role) -> FormatterChoice | None:
@@ -63,36 +77,3 @@ def _may_think(model: Inspection, renderer: Renderer) -> bool:
         return True
     is_off = renderer.template is not None and renderer.template.can_stop_thinking
     return bool(model.thinking.own) and not is_off
-
-
-def _thinking_notes(submission: Submission) -> list[str]:
-    if not (tokens := submission.generation_params.thinking_tokens):
-        return []
-    return [
-        f"The model may think for up to {tokens:,} tokens (max_thinking_tokens) before each reply. "
-        "The thought is never shown or ranked."
-    ]
-
-
-def _label_notes(submission: Submission, inspections: Mapping[Role, Inspection]) -> list[str]:
-    labels = _labels(inspections.get("reward"))
-    note = labels and labels.note(str(submission.reward_repo))
-    return [note] if note else []
-
-
-def _format_notes(submission: Submission, inspections: Mapping[Role, Inspection]) -> list[str]:
-    return [
-        inspection.own_format.note
-        for role, inspection in inspections.items()
-        if inspection.own_format.note and not _given_formatter(submission, role)
-    ]
-
-
-def _ranking_notes(submission: Submission) -> list[str]:
-    best_of = submission.generation_params.best_of or 1
-    if best_of == 1 or submission.reward_repo:
-        return []
-    return [
-        f"With no reward model, the likeliest of the {best_of} candidates wins, which favours "
-        "bland replies over those in character. Give a `reward_repo`, or leave `best_of` out."
-    ]

@@ -1,4 +1,4 @@
-"""Judges a pinned repo from its config, tokenizer and headers. One commit, one verdict."""
+"""Judges a pinned repo from its config, tokenizer and headers. One commit has one verdict."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,25 +11,22 @@ from audition.checkpoint.checking.model_card import with_base_named
 from audition.checkpoint.checking.own_format import OwnFormat, own_format
 from audition.checkpoint.checking.tokenizer import check_tokenizer
 from audition.checkpoint.reading.headers import read_headers
-from audition.checkpoint.reading.selection import (
-    ADAPTER_CONFIG,
-    MANIFEST,
-    TOKENIZER_FILES,
-    VOCABULARY_FILES,
-)
+from audition.checkpoint.reading.prequantized import method_of, take_settings
+from audition.checkpoint.reading.selection import ADAPTER_CONFIG, TOKENIZER_FILES, VOCABULARY_FILES
 from audition.checkpoint.reading.snapshot import Snapshot, read_json
 from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.recipe import Plain, Recipe, Role, SourceFile
 from audition.checkpoint.repairing.layout import sharded
 from audition.prompting.template import ChatTemplate
 from audition.prompting.thinking import Thinking
+from audition.storage.manifest import MANIFEST
 
 if TYPE_CHECKING:
     from audition.checkpoint.repairing.planning import WeightPlan
 
 
 class Inspection(Plain):
-    """There is a recipe exactly when there are no problems."""
+    """What was learnt of one repo. It has a recipe exactly when it has no problems."""
 
     problems: list[Problem]
     notes: list[str] = Field(default_factory=list)
@@ -56,6 +53,7 @@ def collecting(problems: list[Problem]) -> Iterator[None]:
 
 
 def inspect(snapshot: Snapshot, role: Role, profile: str, access: HubAccess) -> Inspection:
+    """Check a repo's config, weights and tokenizer, and plan its artifact for this profile."""
     # Imported here, since they bring in torch.
     from audition.checkpoint.reading.architecture import context_length
     from audition.checkpoint.repairing.planning import WeightPlan
@@ -117,7 +115,7 @@ def inspect(snapshot: Snapshot, role: Role, profile: str, access: HubAccess) -> 
 
 
 def _side_files(snapshot: Snapshot, access: HubAccess) -> dict[str, SourceFile]:
-    """The repo's own small files and, for an adapter, those of its base that it has none of."""
+    """Return the repo's small files and, for an adapter, those that it inherits from its base."""
     own = dict(snapshot.side_files)
     if not snapshot.base:
         return own
@@ -141,9 +139,7 @@ def _config(model: Snapshot, access: HubAccess) -> dict[str, Any]:
 
 
 def _plan_weights(plan: "WeightPlan", snapshot: Snapshot, profile: str, access: HubAccess) -> None:
-    from audition.checkpoint.reading.prequantized import method_of, take_settings
     from audition.checkpoint.repairing.adapter import Adapter
-    from audition.checkpoint.repairing.keeping import keep_quantization
 
     model = snapshot.base or snapshot
     files = model.side_files
@@ -155,7 +151,7 @@ def _plan_weights(plan: "WeightPlan", snapshot: Snapshot, profile: str, access: 
             "Set base_model_name_or_path in adapter_config.json to the unquantized model.",
         )
     method = method_of(model.location, plan.config, settings)
-    plan.take(read_headers(model.weights, access))
+    plan.add_tensors(read_headers(model.weights, access))
     if plan.text:
         settings = plan.text.quantization(settings, plan.text_names)
     if snapshot.base:
@@ -169,6 +165,9 @@ def _plan_weights(plan: "WeightPlan", snapshot: Snapshot, profile: str, access: 
         if "config.json" in snapshot.side_files:
             plan.notes.append("The adapter's own config.json is ignored, as PEFT ignores it.")
     if method:
+        # Imported here, since it brings in compressed-tensors.
+        from audition.checkpoint.repairing.keeping import keep_quantization
+
         keep_quantization(plan, method, settings)
     else:
         plan.quantize(profile)

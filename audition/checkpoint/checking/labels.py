@@ -1,11 +1,11 @@
-"""How a reward model's verdict is read: which of its labels is the good one, by their names."""
+"""Tells from their names which of a reward model's labels is the good one."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-# In the stored config of a reward model that reads a reply without its end of turn.
+# This key marks the stored config of a reward model that reads a reply without its end of turn.
 OPEN_TURN = "verdict_before_end_of_turn"
 
 _GOOD = """
@@ -28,7 +28,7 @@ class Labels:
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Labels":
-        """From a config's `id2label`, or its `label2id` where only that names them."""
+        """Read the labels from a config's `id2label`, or `label2id` if only that names them."""
         named = {int(n): str(name) for n, name in (config.get("id2label") or {}).items()}
         count = config.get("num_labels") or len(named) or 2
         if all(name == f"LABEL_{n}" for n, name in named.items()):
@@ -37,14 +37,14 @@ class Labels:
 
     @property
     def weights(self) -> tuple[int, ...]:
-        """What each label's logit is multiplied by in the score."""
+        """The factor of each label's logit in the score."""
         worth = [_worth(name) for name in self.names]
         if len(worth) == 1:
             return (worth[0] or 1,)
         return (1, -1) if worth[0] > worth[1] else (-1, 1)
 
     def note(self, repo: str) -> str | None:
-        """How the score is read, unless it is simply the one logit."""
+        """Explain how the score is read, unless it is simply the one logit."""
         shown = [f"{name!r:.60}" for name in self.names]
         if len(shown) == 1:
             is_bad = self.weights == (-1,)
@@ -60,12 +60,13 @@ class Labels:
 
 
 def _worth(label: str) -> int:
-    """1 for a good label, -1 for a bad one, and 0 if its name does not tell."""
+    """Return 1 for a good label, -1 for a bad one, and 0 if its name does not tell."""
     words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", label).lower())
     if words == ["no"]:
         return -1
     sign = -1 if {"not", "non", "no"} & set(words) else 1
     for word in words:
-        if worth := _WORTH.get(word) or -_WORTH.get(_NEGATION.sub("", word), 0):
+        worth = _WORTH.get(word) or -_WORTH.get(_NEGATION.sub("", word), 0)
+        if worth:
             return sign * worth
     return 0

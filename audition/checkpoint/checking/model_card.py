@@ -21,9 +21,10 @@ _REPO_ID = re.compile(r"([\w.-]{1,96}/)?[\w.-]{1,96}", re.ASCII)
 def with_base_named(
     problems: Sequence[Problem], card: SourceFile | None, access: HubAccess
 ) -> list[Problem]:
-    """The problems, with the card's base added to each refusal of a quantized format."""
+    """Add the base model that the card names to each refusal of a quantized format."""
     refusals = [problem for problem in problems if problem.code == "unsupported_quantization"]
-    if not (refusals and card and (bases := _base_models(card, access))):
+    bases = _base_models(card, access) if refusals and card else []
+    if not bases:
         return list(problems)
     hint = f"Its model card gives the base as {listed(bases, 3)}."
     return [replace(p, message=f"{p.message} {hint}") if p in refusals else p for p in problems]

@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Protocol
 
-from pydantic import BaseModel, ConfigDict
-
 from audition.base.errors import RefusedError, listed
+from audition.checkpoint.recipe import Plain
 from audition.records import Placement, human_bytes
 
 # The rest of a card is left to the driver and to fragmentation.
@@ -17,10 +16,8 @@ ENGINE_BYTES = 2_500_000_000
 REWARD_BYTES = 1_000_000_000
 
 
-class Footprint(BaseModel):
+class Footprint(Plain):
     """What a submission needs of GPUs, and what limits how it can be split over them."""
-
-    model_config = ConfigDict(frozen=True)
 
     weight_bytes: int
     cache_bytes_per_request: int
@@ -32,7 +29,7 @@ class Footprint(BaseModel):
     group_size: int
 
     def splits_over(self, count: int) -> bool:
-        """Each card gets whole heads and whole groups. Cache heads may be copied, evenly."""
+        """Tell whether each card gets whole heads and groups. Cache heads may be copied evenly."""
         fewer, more = sorted((self.cache_heads, count))
         return count == 1 or (
             self.heads % count == 0
@@ -42,6 +39,7 @@ class Footprint(BaseModel):
 
     @property
     def beside_engine(self) -> int:
+        """The bytes that the reward model takes on the first card, or 0 if there is none."""
         return self.reward_bytes and self.reward_bytes + REWARD_BYTES
 
     def bytes_per_gpu(self, count: int, requests: int) -> int:
@@ -67,7 +65,7 @@ def place(
     gpu_count: int | None = None,
     most_gpus: int | None = None,
 ) -> Placement:
-    """With room for the cache of `requests` at once. A class or count that is given is kept."""
+    """Choose GPUs with room for the cache of `requests` at once. A given class or count is kept."""
     cards = sorted((c for c in classes if gpu_class in (None, c.name)), key=lambda c: c.memory_gb)
     if not cards:
         raise RefusedError(

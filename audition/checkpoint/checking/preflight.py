@@ -1,4 +1,4 @@
-"""Everything that can be said of a submission without its weights."""
+"""Checks a whole submission without its weights, and plans its artifacts."""
 
 import importlib.util
 import shutil
@@ -28,8 +28,10 @@ Commits = dict[str, dict[str, str]]  # role, then repo
 
 @dataclass
 class Preflight:
+    """What preflight found. The recipes and sizes are complete only if there are no problems."""
+
     submission: Submission
-    """With what was left out filled in, and its token budgets fitted to the model's context."""
+    """The submission with its defaults filled in, and its token budgets fitted to the context."""
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     commits: Commits = field(default_factory=dict)
@@ -48,6 +50,7 @@ def preflight(
     fingerprint: bool = True,
     inspector: Inspector = inspect,
 ) -> Preflight:
+    """Pin and inspect each of the submission's repos, and collect every problem."""
     result = Preflight(submission.fitted(None))
     inspections: dict[Role, Inspection] = {}
     renderers: dict[Role, Renderer] = {}
@@ -92,7 +95,7 @@ def preflight(
 
 
 def refuse_without_room(recipes: Sequence[Recipe], folder: Path) -> None:
-    """Sources from the Hub lie beside the artifact until it is finished; a folder's stay put."""
+    """Refuse unless `folder` has room for the artifacts and their downloaded sources together."""
     fetched = (file for recipe in recipes for file in recipe.files if not is_folder(file.location))
     free_bytes = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
     needed = sum(file.size for file in fetched) + sum(recipe.stored_bytes for recipe in recipes)
@@ -113,7 +116,7 @@ def _repos(submission: Submission) -> list[tuple[Role, str, str]]:
 
 
 def _recipe(inspection: Inspection, renderer: Renderer, policy: Policy) -> Recipe | None:
-    """The inspection's recipe, completed with what depends on the submission's formatter."""
+    """Complete the inspection's recipe with what depends on the submission's formatter."""
     recipe = inspection.recipe
     is_open = renderer.template and not inspection.own_format.closes_turns
     if recipe and recipe.role == "reward" and is_open:
@@ -134,7 +137,8 @@ def _recipe(inspection: Inspection, renderer: Renderer, policy: Policy) -> Recip
 
 
 def _refuse_over_limit(sizes: Estimate, policy: Policy) -> None:
-    if sizes.download_bytes > (limit := policy.max_download_gb * 1e9):
+    limit = policy.max_download_gb * 1e9
+    if sizes.download_bytes > limit:
         raise RefusedError(
             "too_large",
             f"The submission's files come to {human_bytes(sizes.download_bytes)}, and the "

@@ -21,7 +21,7 @@ _NO_LIMIT = 10**6
 
 
 def agree(saved: Vocabulary, other: Vocabulary) -> bool:
-    """Whether two tokenizers give the same ids for every probe, and the same text back."""
+    """Tell whether two tokenizers give the same ids for every probe, and the same text back."""
     if len(saved.tokenizer) != len(other.tokenizer):  # A class may add tokens of its own.
         return False
     for text in _texts(saved):
@@ -44,7 +44,7 @@ def prove_prompts(repo: str, vocabulary: Vocabulary) -> None:
         # What `apply_chat_template` does with the text. The template itself runs only in a sandbox.
         wanted = tokenizer(prompt.text, add_special_tokens=False, verbose=False)["input_ids"]
         opened = wanted if renderer.template else vocabulary.opened(wanted)
-        # The mark sends it the way of a chat in which someone has typed a control token.
+        # With the mark, the text is encoded as if someone had typed a control token.
         if prompt.ids != opened or vocabulary.encode(prompt.text + MARK) != wanted:
             raise _refusal(repo, f"a chat with the message {text!r} gets other ids than it gives")
     typed = " ".join(list(vocabulary.controls)[:_MAX_CONTROLS])

@@ -1,4 +1,4 @@
-"""How much disk and memory a submission will take, from its metadata."""
+"""Estimates how much disk and memory a submission will take, from its metadata."""
 
 from collections.abc import Mapping
 
@@ -15,6 +15,7 @@ _RUNTIME_BYTES = 500_000_000
 def estimate(
     inspections: Mapping[Role, Inspection], recipes: Mapping[Role, Recipe], params: GenerationParams
 ) -> Estimate:
+    """Estimate the download, the stored artifacts, and the CPU engine's memory."""
     values = sum(
         each.parameter_count + _tokens(params) * each.cached_values_per_token
         for each in inspections.values()
@@ -29,6 +30,7 @@ def estimate(
 def footprint(
     inspections: Mapping[Role, Inspection], recipes: Mapping[Role, Recipe], params: GenerationParams
 ) -> Footprint:
+    """Estimate what the submission needs of GPUs under vLLM."""
     model, reward_bytes = inspections["model"], 0
     if reward := inspections.get("reward"):
         # It runs in its checkpoint's own type, which may be float32.
@@ -47,12 +49,12 @@ def footprint(
 
 
 def _tokens(params: GenerationParams) -> int:
-    """Of one request. Its candidates share the prompt."""
+    """Count the most tokens that one request holds. Its candidates share the prompt."""
     return params.input_tokens + params.best_of * (params.thinking_tokens + params.output_tokens)
 
 
 def _bytes_on_gpu(recipe: Recipe) -> int:
-    """vLLM holds what is not quantized in 16 bits, whatever it was stored in."""
+    """Count the weights' bytes in vLLM, which holds whatever is not quantized in 16 bits."""
     return sum(
         2 * tensor.count
         if tensor.dtype in FLOAT_DTYPES and not (tensor.quantize or tensor.repack)
@@ -62,7 +64,7 @@ def _bytes_on_gpu(recipe: Recipe) -> int:
 
 
 def _group_size(recipe: Recipe) -> int:
-    """The most inputs that share a scale, in a group or in a block."""
+    """Return the most inputs that share a scale, in a group or in a block."""
     settings = recipe.quantization_config or {}
     sizes = list(settings.get("weight_block_size") or ())
     for group in (settings.get("config_groups") or {}).values():

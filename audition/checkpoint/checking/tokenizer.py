@@ -9,7 +9,7 @@ from typing import Any
 
 from audition.base.errors import RefusedError, listed, summary
 from audition.checkpoint.checking.probes import agree, prove_prompts
-from audition.checkpoint.reading.config import description_files
+from audition.checkpoint.reading.config import description_files, media_token_ids
 from audition.checkpoint.reading.selection import VOCABULARY_FILES
 from audition.checkpoint.reading.snapshot import read_side_file
 from audition.checkpoint.reading.source import HubAccess
@@ -23,13 +23,14 @@ _FIX = "Save the tokenizer beside the model with `tokenizer.save_pretrained`, an
 class CheckedTokenizer:
     vocabulary: Vocabulary
     changes: dict[str, Any] = field(default_factory=dict)
-    """To its tokenizer_config.json."""
+    """The settings to change in its tokenizer_config.json."""
     notes: list[str] = field(default_factory=list)
 
 
 def check_tokenizer(
     repo: str, files: Mapping[str, SourceFile], config: Any, access: HubAccess
 ) -> CheckedTokenizer:
+    """Load a repo's tokenizer, repair its settings if need be, and prove that prompts are right."""
     if not any(name in files for name in VOCABULARY_FILES):
         raise RefusedError("tokenizer_missing", f"{repo} has no tokenizer files.", _FIX)
     contents = {name: read_side_file(file, access) for name, file in files.items()}
@@ -41,13 +42,14 @@ def check_tokenizer(
     checked = loaded({})
     if "tokenizer.json" in contents:
         checked = _as_saved(repo, checked, contents["tokenizer.json"], loaded)
-    elif _lost_its_default(checked.vocabulary, contents.get("tokenizer_config.json", b"")):
+    elif _needs_legacy_mode(checked.vocabulary, contents.get("tokenizer_config.json", b"")):
         checked = loaded({"legacy": True})
     if not checked.vocabulary.has_words:
         raise RefusedError("tokenizer_invalid", f"The tokenizer of {repo} has no vocabulary.", _FIX)
     prove_prompts(repo, checked.vocabulary)
-    if rows := getattr(config, "vocab_size", None):
-        checked.notes += _held_against_embeddings(repo, checked.vocabulary, rows, config)
+    rows = getattr(config, "vocab_size", None)
+    if rows:
+        checked.notes += _check_embedding_rows(repo, checked.vocabulary, rows, config)
     return checked
 
 
@@ -71,10 +73,11 @@ def _as_saved(
     tokenizer_json: bytes,
     loaded: Callable[[dict[str, Any]], CheckedTokenizer],
 ) -> CheckedTokenizer:
-    """transformers 5 rebuilds a tokenizer from its class's name, keeping only the vocabulary.
+    """Return the tokenizer as tokenizer.json describes it, where its class would differ.
 
-    Earlier versions ran tokenizer.json as written, so that is what the model was trained on. The
-    rebuilt one may lose every space, or only the one after each control token.
+    transformers 5 rebuilds a tokenizer from its class's name, keeping only the vocabulary. Earlier
+    versions ran tokenizer.json as written, so that is what the model was trained on. The rebuilt
+    one may lose every space, or only the one after each control token.
     """
     tokenizer = by_class.vocabulary.tokenizer
     if type(tokenizer).__name__ == "TokenizersBackend":
@@ -97,22 +100,17 @@ def _as_saved(
     return by_file
 
 
-def _lost_its_default(vocabulary: Vocabulary, tokenizer_config: bytes) -> bool:
-    """Built from tokenizer.model, Llama's had `legacy: true` unless it said otherwise, until 5."""
+def _needs_legacy_mode(vocabulary: Vocabulary, tokenizer_config: bytes) -> bool:
+    """Tell whether this Llama tokenizer relies on `legacy: true`, the default before version 5."""
     is_llamas = type(vocabulary.tokenizer).__name__ == "LlamaTokenizer"
     return is_llamas and json.loads(tokenizer_config or "{}").get("legacy") is None
 
 
-def _held_against_embeddings(
-    repo: str, vocabulary: Vocabulary, rows: int, config: Any
-) -> list[str]:
+def _check_embedding_rows(repo: str, vocabulary: Vocabulary, rows: int, config: Any) -> list[str]:
+    """Refuse tokens that have no embedding row, and return a note if many rows have no token."""
     # Gemma 3's text models share a tokenizer with the vision ones, and have no row for its image.
-    media = {"<image_soft_token>"} | {
-        vocabulary.tokenizer.convert_ids_to_tokens(id_)
-        for key, id_ in config.to_dict().items()
-        if key.endswith(("_token_id", "_token_index")) and isinstance(id_, int) and id_ >= rows
-        if key not in ("bos_token_id", "eos_token_id", "pad_token_id")
-    }
+    media_ids = media_token_ids(config.to_dict(), rows).values()
+    media = {"<image_soft_token>", *map(vocabulary.tokenizer.convert_ids_to_tokens, media_ids)}
     if beyond := [token for token in vocabulary.tokens_from(rows) if token not in media]:
         raise RefusedError(
             "tokenizer_mismatch",
@@ -121,7 +119,8 @@ def _held_against_embeddings(
             "Call `model.resize_token_embeddings(len(tokenizer))` before training and saving, or "
             "upload the tokenizer that the model was trained with.",
         )
-    if (size := len(vocabulary.tokenizer)) < 0.75 * rows:
+    size = len(vocabulary.tokenizer)
+    if size < 0.75 * rows:
         return [
             f"The tokenizer of {repo} has {size:,} tokens for {rows:,} rows. Is it this model's?"
         ]

@@ -1,4 +1,4 @@
-"""Calibrated 4-bit quantization, by llmcompressor's GPTQ. The one path that loads a whole model."""
+"""Quantizes to 4 bits with llmcompressor's GPTQ. This is the one path that loads a whole model."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,7 +7,7 @@ import torch
 
 from audition.base.errors import AuditionError, PermanentError, summary
 from audition.checkpoint.quantizing.packing import Packed, pack
-from audition.checkpoint.quantizing.streaming import Parameters
+from audition.checkpoint.quantizing.streaming import ParameterReader
 from audition.checkpoint.quantizing.weights import SourceWeights, storage_dtype
 from audition.checkpoint.reading.architecture import model_class, parse_config
 from audition.checkpoint.reading.experts import PROJECTIONS, Experts
@@ -16,7 +16,7 @@ from audition.prompting.vocabulary import Vocabulary
 
 
 def calibrate(recipe: Recipe, paths: Mapping[str, Path], folder: Path) -> Packed:
-    """Each layer's packed weight and scales. `folder` has the tokenizer."""
+    """Run GPTQ, and return each layer's packed weight and scales. `folder` has the tokenizer."""
     from llmcompressor.entrypoints.oneshot import oneshot
     from llmcompressor.modifiers.gptq import GPTQModifier
 
@@ -26,7 +26,7 @@ def calibrate(recipe: Recipe, paths: Mapping[str, Path], folder: Path) -> Packed
     config = parse_config(recipe.config)
     with torch.device("meta"):
         empty = model_class(config, "model")(parse_config(recipe.config))
-    parameters = Parameters(empty, recipe, source.value, torch.device("cpu"))
+    parameters = ParameterReader(empty, recipe, source.value, torch.device("cpu"))
     stored = [name for name in empty.state_dict() if parameters.tensors(name)]
     model = type(empty).from_pretrained(
         None,
@@ -82,7 +82,7 @@ def calibrate(recipe: Recipe, paths: Mapping[str, Path], folder: Path) -> Packed
 
 
 def _module(tensor: Planned, experts: Experts) -> str:
-    """The Linear layer that was calibrated. llmcompressor makes one of each expert's slice."""
+    """Name the Linear layer that was calibrated. llmcompressor makes one of each expert's slice."""
     if each := experts.slice(tensor.name):
         module, _, stack = each.stack.parameter.rpartition(".")
         return f"{module}.{each.expert}.{PROJECTIONS[stack][each.part]}"

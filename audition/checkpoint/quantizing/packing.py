@@ -1,7 +1,7 @@
-"""Round-to-nearest quantization, and compressed-tensors' `pack-quantized` layout.
+"""Rounds weights to the nearest level, and packs them in compressed-tensors' layout.
 
-Written out here because importing compressed_tensors brings in transformers, and takes several
-times as long as quantizing a small model. Tests load the result with the library.
+The library's own packing widens every level to 32 bits, and its import takes longer than quantizing
+a small model. Tests load the result with the library.
 """
 
 from collections.abc import Mapping
@@ -14,8 +14,8 @@ Tensor = torch.Tensor
 # A layer's packed weight and its scales, by the weight's name.
 Packed = Mapping[str, tuple[Tensor, Tensor]]
 
-# Taken at once, so that the working copies stay small, and in the processor's cache.
-_CPU_VALUES = 1 << 18
+# The values that a CPU rounds at once: few enough that the working copies stay in its cache.
+_CPU_VALUES = 1 << 16
 
 
 def best_device() -> torch.device:
@@ -23,7 +23,7 @@ def best_device() -> torch.device:
 
 
 def quantize(weight: Tensor, scheme: Scheme, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """The packed weight and its scales."""
+    """Round a weight, and return it packed, with its scales."""
     rows, width = weight.shape
     packed = weight.new_empty(rows, -(-width * scheme.bits // 32), dtype=torch.int32)
     scales = weight.new_empty(rows, width // (scheme.group_size or width), dtype=dtype)
@@ -36,7 +36,7 @@ def quantize(weight: Tensor, scheme: Scheme, dtype: torch.dtype) -> tuple[Tensor
 
 
 def choose_scales(weight: Tensor, scheme: Scheme, dtype: torch.dtype) -> Tensor:
-    """A scale for each group, already rounded to the type in which it is stored."""
+    """Return a scale for each group, already rounded to the type in which it is stored."""
     groups = weight.unflatten(1, (-1, scheme.group_size or weight.shape[1]))
     scales: Tensor = (groups.abs().amax(-1).float() / (2 ** (scheme.bits - 1) - 0.5)).to(dtype)
     # Any scale is right for a group of zeros, except zero.
@@ -59,13 +59,13 @@ def pack_levels(unsigned: Tensor, bits: int) -> Tensor:
 
 
 def unpack_levels(packed: Tensor, bits: int) -> Tensor:
-    """The unsigned levels in each row of int32 words."""
+    """Return the unsigned levels in each row of int32 words."""
     unsigned = packed.contiguous().view(torch.uint8)
     return torch.stack((unsigned & 15, unsigned >> 4), -1).flatten(1) if bits == 4 else unsigned
 
 
 def unpack_interleaved(packed: Tensor) -> Tensor:
-    """The levels in each row of AWQ's words, which are in the order 0, 2, 4, 6, 1, 3, 5, 7."""
+    """Return the levels in each row of AWQ's words, whose order is 0, 2, 4, 6, 1, 3, 5, 7."""
     words: Tensor = unpack_levels(packed, 4).unflatten(1, (-1, 2, 4))
     return words.transpose(2, 3).flatten(1)
 

@@ -9,7 +9,12 @@ from safetensors import safe_open
 
 from audition.base.errors import PermanentError
 from audition.checkpoint.quantizing.packing import Tensor, best_device, dequantize
-from audition.checkpoint.quantizing.streaming import Reader, StreamedModel, Turns, logits_in_step
+from audition.checkpoint.quantizing.streaming import (
+    BlockTurns,
+    Reader,
+    StreamedModel,
+    logits_in_step,
+)
 from audition.checkpoint.quantizing.weights import SourceWeights
 from audition.checkpoint.reading.architecture import context_length, parse_config
 from audition.checkpoint.recipe import Planned, Recipe, Shard
@@ -19,7 +24,7 @@ from audition.records import Quality
 
 TOKENS_PER_TEXT = 192
 
-# Of logits, compared at once: few enough to stay in the processor's cache.
+# The rows of logits that are compared at once: few enough to stay in the processor's cache.
 _ROWS = 8
 
 
@@ -38,7 +43,7 @@ def measure(
     texts = [vocabulary.opened(vocabulary.encode(text)) for text in held_out_texts()]
     length = min(TOKENS_PER_TEXT, context_length(config) or TOKENS_PER_TEXT, *map(len, texts))
     ids = torch.tensor([text[:length] for text in texts], device=device)
-    turns = Turns(recipe, wait_for)
+    turns = BlockTurns(recipe, wait_for)
     source, stored = (
         StreamedModel(recipe, read, device, turns)
         for read in (SourceWeights(paths, device).value, _stored(recipe, folder, device))

@@ -3,19 +3,19 @@
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import torch
 from safetensors import SafetensorError
+from safetensors.torch import save_file
 
 from audition.base.errors import PermanentError
-from audition.base.processes import has_gpu, release_freed_memory
-from audition.checkpoint.quantizing import plain_shards
+from audition.base.processes import release_freed_memory
+from audition.checkpoint.quantizing.packing import Packed, Tensor, best_device, quantize
+from audition.checkpoint.quantizing.weights import SourceWeights, storage_dtype
 from audition.checkpoint.reading.config import description_files
 from audition.checkpoint.recipe import Planned, Recipe, Scheme, Shard
 from audition.checkpoint.repairing.layout import stored_names
-
-if TYPE_CHECKING:
-    from audition.checkpoint.quantizing.packing import Packed
 
 
 def write_shard(
@@ -24,21 +24,24 @@ def write_shard(
     paths: Mapping[str, Path],
     folder: Path,
     *,
-    calibrated: "Packed | None" = None,
+    calibrated: Packed | None = None,
     on_tensor: Callable[[Planned], None] = lambda tensor: None,
 ) -> Path:
+    """Write one shard into `folder`, holding only the shard and one source tensor in memory."""
+    release_freed_memory()  # Of the shard before this one.
+    # A shard that is only copied would gain nothing from a GPU, and would take its memory.
+    computes = any(tensor.quantize or tensor.lora or tensor.repack for tensor in shard.tensors)
+    source = SourceWeights(paths, best_device() if computes else torch.device("cpu"))
+    stored: dict[str, Tensor] = {}
+    for tensor in shard.tensors:
+        parts = [part.cpu().contiguous() for part in _parts(tensor, scheme, source, calibrated)]
+        stored |= zip(stored_names(tensor), parts, strict=True)
+        on_tensor(tensor)
     path = folder / shard.name
-    for_gpu = has_gpu() and any(tensor.quantize for tensor in shard.tensors)
-    release_freed_memory()  # The shard before this one.
     try:
-        if not (calibrated or for_gpu) and plain_shards.can_write(shard, paths):
-            plain_shards.write(shard, scheme, paths, path, on_tensor)
-        else:
-            from audition.checkpoint.quantizing import torch_shards
-
-            torch_shards.write(shard, scheme, paths, path, on_tensor, calibrated)
+        save_file(stored, path, {"format": "pt"})
     except SafetensorError as error:
-        if "No space left" in str(error):  # It does not raise OSError.
+        if "No space left" in str(error):  # The library does not raise OSError.
             raise PermanentError(
                 "disk_full", f"The disk is full at {path}.", "Free some space, then redeploy."
             ) from None
@@ -47,7 +50,7 @@ def write_shard(
 
 
 def write_description(recipe: Recipe, paths: Mapping[str, Path], folder: Path) -> list[Path]:
-    """The config, the tokenizer and, for several shards, their index."""
+    """Write the config, the tokenizer and, if there are several shards, their index."""
     config = dict(recipe.config)
     if recipe.quantization_config:
         config["quantization_config"] = recipe.quantization_config
@@ -60,6 +63,22 @@ def write_description(recipe: Recipe, paths: Mapping[str, Path], folder: Path) -
     for name, data in contents.items():
         (folder / name).write_bytes(data)
     return [folder / name for name in contents]
+
+
+def _parts(
+    tensor: Planned, scheme: Scheme, source: SourceWeights, calibrated: Packed | None
+) -> list[Tensor]:
+    """Return what is stored for one tensor, in the order of `stored_names`."""
+    if tensor.repack:
+        packed, scales = source.repacked(tensor, scheme)
+    elif not tensor.quantize:
+        value = source.value(tensor).reshape(tensor.shape)  # A scale may gain or lose an axis.
+        return [value.to(storage_dtype(tensor)) if tensor.lora else value]
+    elif calibrated:
+        packed, scales = calibrated[tensor.name]
+    else:
+        packed, scales = quantize(source.value(tensor), scheme, storage_dtype(tensor))
+    return [packed, scales, torch.tensor(tensor.shape)]
 
 
 def _index(recipe: Recipe) -> dict[str, Any]:

@@ -17,30 +17,33 @@ from audition.checkpoint.quantizing.packing import Tensor
 from audition.checkpoint.reading.architecture import body_of, model_class, parse_config
 from audition.checkpoint.reading.experts import Experts
 from audition.checkpoint.reading.renaming import Renamer
+from audition.checkpoint.reading.transformers_private import block_class_names
 from audition.checkpoint.recipe import Planned, Recipe, Shard
 
 Reader = Callable[[Planned], Tensor]
 
 
-class Turns:
+class BlockTurns:
+    """Lets one block at a time hold its weights, once their shards are written."""
+
     def __init__(self, recipe: Recipe, wait_for: Callable[[Shard], None]) -> None:
-        self.over = False
+        self.cancelled = False
         self._shard_of = {t.name: shard for shard in recipe.shards for t in shard.tensors}
         # Re-entrant, since one block may call another.
         self._wait_for, self._lock = wait_for, threading.RLock()
 
     @contextmanager
-    def one(self, needed: Iterable[Planned]) -> Iterator[None]:
+    def take(self, needed: Iterable[Planned]) -> Iterator[None]:
         for tensor in needed:
             self._wait_for(self._shard_of[tensor.name])
         with self._lock:
-            if self.over:
+            if self.cancelled:
                 raise CancelledError
             yield
 
 
-class Parameters:
-    """A model's parameters, each read from the one tensor or the experts' slices that hold it."""
+class ParameterReader:
+    """Reads a model's parameters, each from one tensor or from its experts' slices."""
 
     def __init__(self, model: Any, recipe: Recipe, read: Reader, device: torch.device) -> None:
         planned = {tensor.loads_as: tensor for tensor in recipe.tensors}
@@ -49,7 +52,9 @@ class Parameters:
             planned = {origin: shared, target: shared} | planned
         self._planned, self._read, self._device = planned, read, device
         self.experts = Experts(model, Renamer(model))
-        self._slices = {s.parameter: found for s, found in self.experts.gathered(planned).items()}
+        self._slices = {
+            s.parameter: found for s, found in self.experts.slices_by_stack(planned).items()
+        }
 
     def tensors(self, name: str) -> list[Planned]:
         names = self._slices[name].values() if name in self._slices else [name]
@@ -63,19 +68,24 @@ class Parameters:
 
 
 class StreamedModel:
-    def __init__(self, recipe: Recipe, read: Reader, device: torch.device, turns: Turns) -> None:
+    """A causal model that reads each block's weights only while that block runs."""
+
+    def __init__(
+        self, recipe: Recipe, read: Reader, device: torch.device, turns: BlockTurns
+    ) -> None:
         config = parse_config(recipe.config)
         with init_empty_weights(include_buffers=False):
             self._model = model = model_class(config, "model")(config).eval()
-        self._parameters, self._turns = Parameters(model, recipe, read, device), turns
+        self._parameters, self._turns = ParameterReader(model, recipe, read, device), turns
         for name, buffer in model.named_buffers():
-            with turns.one(stored := self._parameters.tensors(name)):
+            stored = self._parameters.tensors(name)
+            with turns.take(stored):
                 _assign(model, name, read(stored[0]) if stored else buffer.to(device))
         # Not on `meta`: some models move their inputs to a weight's device before they use it.
         blank = torch.tensor(torch.nan, device=device)
         for name, weight in list(model.named_parameters(remove_duplicate=False)):
             _assign(model, name, torch.nn.Parameter(blank.expand(weight.shape), False))
-        for name, unit in _units(model, "", set(model._no_split_modules or ())):
+        for name, unit in _units(model, "", block_class_names(model)):
             self._stream(name, unit)
 
     @property
@@ -84,7 +94,7 @@ class StreamedModel:
 
     @torch.no_grad()
     def run_blocks(self, ids: Tensor) -> None:
-        """Once, over all the texts."""
+        """Run the body once over all the texts, and keep its output for `logits`."""
         _, body = body_of(self._model)
         self._output = output = body(input_ids=ids, use_cache=False)
         self._hidden = output.last_hidden_state
@@ -103,7 +113,7 @@ class StreamedModel:
 
         def load(*_: object) -> None:
             needed = [tensor for name in empty for tensor in self._parameters.tensors(name)]
-            turn.enter_context(self._turns.one(needed))
+            turn.enter_context(self._turns.take(needed))
             for name in empty:
                 weight = self._parameters.value(name).float()
                 _assign(self._model, name, torch.nn.Parameter(weight, False))
@@ -118,24 +128,24 @@ class StreamedModel:
 
 
 def logits_in_step(
-    models: Sequence[StreamedModel], ids: Tensor, turns: Turns
+    models: Sequence[StreamedModel], ids: Tensor, turns: BlockTurns
 ) -> Iterator[list[Tensor]]:
-    """Each model's logits, a row for each token, for a few texts at a time."""
+    """Run the models side by side, and yield their logits for a few texts at a time."""
     with ThreadPoolExecutor(len(models)) as pool:
         try:
             for running in [pool.submit(model.run_blocks, ids) for model in models]:
                 running.result()
         except BaseException:
-            turns.over = True
+            turns.cancelled = True
             raise
-    # Each time, the head is read again. These many texts' logits are no larger than it is.
+    # The head is read again for each batch, so a batch's logits may be as large as the head.
     count = max(1, models[0].width // ids.shape[1])
     for start in range(0, len(ids), count):
         yield [model.logits(ids, slice(start, start + count)) for model in models]
 
 
 def _units(module: torch.nn.Module, name: str, blocks: set[str]) -> Iterator[tuple[str, Any]]:
-    """The blocks, and the modules outside them that have weights."""
+    """Yield the blocks, and the modules outside them that have weights."""
     if type(module).__name__ in blocks or list(module.parameters(recurse=False)):
         yield name, module
     else:

@@ -1,4 +1,4 @@
-"""Unpacks an artifact's weights for the engine, where transformers would not do as it should."""
+"""Unpacks an artifact's weights for the engine, where transformers would load them wrongly."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class _Layer:
 
 
 def plain_weights(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The checkpoint that a quantized artifact stands for, or None if transformers is to load it.
+    """Return a quantized artifact's weights unpacked, or None if transformers is to load it.
 
     What came as `fp8` is always unpacked here. Without FP8 kernels, transformers rounds no
     activations of such a source, but would round those of the same model in compressed-tensors.

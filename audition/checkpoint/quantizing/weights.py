@@ -7,8 +7,7 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 
-from audition.base.errors import PermanentError
-from audition.checkpoint.quantizing.flaws import not_finite, reading
+from audition.base.errors import PermanentError, summary
 from audition.checkpoint.quantizing.packing import (
     Tensor,
     pack_levels,
@@ -16,7 +15,7 @@ from audition.checkpoint.quantizing.packing import (
     unpack_levels,
 )
 from audition.checkpoint.reading.headers import is_safetensors
-from audition.checkpoint.recipe import LoraUpdate, Planned, Scheme, Stored
+from audition.checkpoint.recipe import Cut, LoraUpdate, Planned, Scheme, SourceTensor
 
 TORCH_DTYPES = {"F16": torch.float16, "BF16": torch.bfloat16}
 
@@ -32,7 +31,7 @@ class SourceWeights:
         self._pickles: dict[Path, dict[str, Tensor]] = {}
 
     def value(self, tensor: Planned) -> Tensor:
-        """The tensor that the author meant. A merged one is float32, to be rounded only once."""
+        """Read a tensor as its author meant it. A merged one is float32, to be rounded once."""
         if tensor.zero_points:
             return self._zero_points(tensor)
         weight = self._read(tensor.source)
@@ -42,7 +41,7 @@ class SourceWeights:
         return weight
 
     def repacked(self, tensor: Planned, scheme: Scheme) -> tuple[Tensor, Tensor]:
-        """A GPTQ or AWQ layer's packed weight and scales. GPTQ's words are ours, transposed."""
+        """Return a GPTQ or AWQ layer's packed weight and scales, in compressed-tensors' layout."""
         assert tensor.repack
         repack, (outputs, inputs) = tensor.repack, tensor.shape
         middle = 2 ** (scheme.bits - 1) - repack.zero_offset
@@ -62,7 +61,7 @@ class SourceWeights:
         words = self._read(tensor.source)
         if repack.interleaved:
             return pack_levels(unpack_interleaved(words).T, scheme.bits), scales.T
-        return words.T, scales.T
+        return words.T, scales.T  # GPTQ's words are the same, transposed.
 
     def _zero_points(self, tensor: Planned) -> Tensor:
         assert tensor.zero_points
@@ -86,34 +85,37 @@ class SourceWeights:
             merged *= (lengths / merged.norm(dim=1)).unsqueeze(1)
         return merged.T if lora.transposed else merged
 
-    def _read(self, stored: Stored) -> Tensor:
-        path = self._paths[stored.file]
-        cut = stored.cut
-        with reading(stored.key, path):
-            if is_safetensors(path.name):
-                # Opened for each tensor, so that pages already read do not pile up in this process.
-                with safe_open(path, "pt") as file:
-                    tensor: Tensor = (
-                        file.get_slice(stored.key)[cut.index]
-                        if cut
-                        else file.get_tensor(stored.key)
-                    )
-            else:
-                tensor = self._unpickled(path)[stored.key].detach()
-                tensor = (tensor[cut.index] if cut else tensor).clone()
+    def _read(self, stored: SourceTensor) -> Tensor:
+        path, cut = self._paths[stored.file], stored.cut
+        try:
+            tensor = self._load(path, stored.key, cut)
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:
+            raise PermanentError(
+                "file_corrupt",
+                f"{stored.key} cannot be read from {path.name}: {summary(error, 200)}",
+                "Upload the file again.",
+            ) from None
         if cut:
             tensor = (tensor.T if cut.transposed else tensor).chunk(cut.parts)[cut.part]
             tensor = tensor.clone(memory_format=torch.contiguous_format)
         return tensor.to(self._device)
 
-    def _unpickled(self, path: Path) -> dict[str, Tensor]:
+    def _load(self, path: Path, key: str, cut: Cut | None) -> Tensor:
+        if is_safetensors(path.name):
+            # Opened for each tensor, so that pages already read do not pile up in this process.
+            with safe_open(path, "pt") as file:
+                tensor: Tensor = file.get_slice(key)[cut.index] if cut else file.get_tensor(key)
+            return tensor
         if path not in self._pickles:
             # Two at most: a base's shard and its adapter.
             self._pickles = dict(list(self._pickles.items())[-1:])
             self._pickles[path] = torch.load(
                 path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path)
             )
-        return self._pickles[path]
+        tensor = self._pickles[path][key].detach()
+        return (tensor[cut.index] if cut else tensor).clone()
 
 
 def _not_repackable(name: str, flaw: str) -> PermanentError:
@@ -130,4 +132,8 @@ def _refuse_non_finite(tensor: Tensor, name: str) -> None:
     # The extremes show NaN and inf without a mask of the tensor's size. 8-bit floats lack the op.
     low, high = torch.aminmax(tensor.float() if tensor.element_size() == 1 else tensor)
     if not (low.isfinite() and high.isfinite()):
-        raise not_finite(name)
+        raise PermanentError(
+            "weights_not_finite",
+            f"The tensor {name} holds NaN or infinity.",
+            "Training or merging overflowed. Use an earlier checkpoint, or merge in bfloat16.",
+        )

@@ -1,4 +1,4 @@
-"""What a config calls for, learnt by building the model with no weights in it."""
+"""Learns which tensors a config calls for, by building its model with no weights."""
 
 import copy
 import math
@@ -13,6 +13,7 @@ import transformers
 from transformers.pytorch_utils import Conv1D
 
 from audition.base.errors import RefusedError, summary
+from audition.checkpoint.reading import transformers_private
 from audition.checkpoint.reading.config import without_code_settings
 from audition.checkpoint.reading.experts import Experts
 from audition.checkpoint.reading.renaming import Renamer
@@ -31,7 +32,7 @@ _PREDICTION_LAYER = re.compile(_LAYER.pattern + r"(eh_proj|enorm|hnorm|shared_he
 
 
 @dataclass(frozen=True)
-class Fit:
+class TensorMismatch:
     """How a set of tensors differs from what the architecture needs."""
 
     missing: list[str]
@@ -40,6 +41,7 @@ class Fit:
 
 
 def model_class(config: Any, role: Role) -> Any:
+    """Return transformers' class for a config in this role, or None if it has none."""
     if role == "reward":
         return transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING.get(type(config), None)
     if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
@@ -51,15 +53,13 @@ def model_class(config: Any, role: Role) -> Any:
 
 
 def parse_config(settings: Mapping[str, Any]) -> Any:
-    # Decoding is what `from_pretrained` does to {"__float__": "Infinity"}. It also copies.
-    config_class = transformers.CONFIG_MAPPING[settings["model_type"]]
-    return config_class.from_dict(
-        config_class._decode_special_floats(without_code_settings(settings))
-    )
+    """Build transformers' config object from config.json, without settings that could run code."""
+    decoded = transformers_private.decode_special_floats(without_code_settings(settings))
+    return transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(decoded)
 
 
 def body_of(model: Any) -> tuple[str, Any]:
-    """The model without its head, and its name. Not every class's `base_model` finds it."""
+    """Return the name and module of the model without its head, which `base_model` can miss."""
     if model.base_model is not model:
         return model.base_model_prefix, model.base_model
     children = model.named_children()
@@ -69,7 +69,7 @@ def body_of(model: Any) -> tuple[str, Any]:
 
 
 def context_length(config: Any) -> int | None:
-    """The most tokens in one text, with the rope's scaling counted as vLLM counts it."""
+    """Return the most tokens in one text, with the rope's scaling counted as vLLM counts it."""
     names = ("max_position_embeddings", "max_seq_len", "seq_length")
     lengths = (getattr(config, name, None) for name in names)
     length = next((length for length in lengths if isinstance(length, int) and length > 0), None)
@@ -82,6 +82,8 @@ def context_length(config: Any) -> int | None:
 
 
 class Architecture:
+    """A model with no weights, which says what tensors it needs. Refuses an unusable config."""
+
     def __init__(self, repo: str, settings: Mapping[str, Any], role: Role) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
@@ -101,14 +103,19 @@ class Architecture:
         self._state = self.renamer.state
         self._modules = dict(self._model.named_modules())
 
-    def fit(self, shapes: Mapping[str, Shape], quantized: Collection[str] = ()) -> Fit:
-        """Experts' slices are checked here: transformers stacks whatever it finds of them."""
+    def mismatch(
+        self, shapes: Mapping[str, Shape], quantized: Collection[str] = ()
+    ) -> TensorMismatch:
+        """Compare a checkpoint's tensors with those that the model needs.
+
+        Experts' slices are checked here, because transformers stacks whatever it finds of them.
+        """
         rest, missing, misshapen = dict(shapes), [], {}
         whole = {self.parameter(name) for name in shapes}
         unexpected = [name for name in shapes if self._is_stray_slice(name)]
         for name in unexpected:
             del rest[name]
-        for stack, found in self.experts.gathered(shapes).items():
+        for stack, found in self.experts.slices_by_stack(shapes).items():
             names = list(found.values())
             if stack.parameter in whole or (stack.as_modules and names[0] not in quantized):
                 unexpected += names
@@ -118,16 +125,20 @@ class Architecture:
             for name in names:
                 if (shape := rest.pop(name)) != stack.slice_shape:
                     misshapen[name] = (shape, stack.slice_shape)
-        fit = self._loaded_empty(rest)
-        return Fit(fit.missing + missing, fit.unexpected + unexpected, fit.misshapen | misshapen)
+        mismatch = self._loaded_empty(rest)
+        return TensorMismatch(
+            mismatch.missing + missing,
+            mismatch.unexpected + unexpected,
+            mismatch.misshapen | misshapen,
+        )
 
     def _is_stray_slice(self, name: str) -> bool:
-        """Of an expert that the config does not count."""
+        """Tell whether a tensor belongs to an expert that the config does not count."""
         target = self.renamer.target(name)
         stacked = target.converter and target.name in self.experts.stacks
         return bool(stacked and not self.experts.slice(name))
 
-    def _loaded_empty(self, shapes: Mapping[str, Shape]) -> Fit:
+    def _loaded_empty(self, shapes: Mapping[str, Shape]) -> TensorMismatch:
         """Let transformers load empty tensors, so that its own renaming and tying rules decide."""
         _, report = type(self._model).from_pretrained(
             None,
@@ -138,24 +149,26 @@ class Architecture:
             output_loading_info=True,
         )
         misshapen = {name: (tuple(a), tuple(b)) for name, a, b in sorted(report["mismatched_keys"])}
-        return Fit(sorted(report["missing_keys"]), sorted(report["unexpected_keys"]), misshapen)
+        return TensorMismatch(
+            sorted(report["missing_keys"]), sorted(report["unexpected_keys"]), misshapen
+        )
 
     def parameter(self, name: str) -> str | None:
-        """The parameter that a tensor loads into unchanged, if there is one."""
+        """Return the parameter that a tensor loads into unchanged, if there is one."""
         target = self.renamer.target(name)
         if target.converter is None and target.name in self._state:
             return target.name
         return name if name in self._state else None
 
     def reads(self, name: str) -> bool:
-        """Whether a tensor loads into the model, unchanged or not."""
+        """Tell whether a tensor loads into the model, unchanged or not."""
         return self.renamer.target(name).name in self._state or bool(self.experts.slice(name))
 
     def spare(self, names: Collection[str]) -> list[str]:
-        """The tensors of parts that are never built, such as multi-token prediction."""
-        patterns = self._model._keys_to_ignore_on_load_unexpected or ()
+        """Return the tensors of parts that are never built, such as multi-token prediction."""
+        patterns = transformers_private.ignored_tensor_patterns(self._model)
         count = getattr(self.config, "num_hidden_layers", MAX_LAYERS)
-        # Told by what only they have: any other layer beyond the config's is a mismatch.
+        # Prediction layers have tensors of their own. Any other extra layer is a mismatch.
         predicting = {int(match[1]) for match in map(_PREDICTION_LAYER.match, names) if match}
 
         def is_spare(name: str) -> bool:
@@ -167,7 +180,7 @@ class Architecture:
         return list(filter(is_spare, names))
 
     def loads_without(self, weights: Iterable[str]) -> bool:
-        """Whether loading survives these being packed. Some models' set-up code reads them."""
+        """Tell whether the model loads with these weights packed. Some set-up code reads them."""
         with torch.device("meta"):
             model = type(self._model)(copy.deepcopy(self.config))
         tied = {*model.all_tied_weights_keys, *model.all_tied_weights_keys.values()}
@@ -175,16 +188,14 @@ class Architecture:
             if name in tied:  # Zamba's shared blocks. Tying looks for the plain weight.
                 return False
             del model.get_submodule(name.removesuffix(".weight")).weight
-        for module in model.modules():
-            module._is_hf_initialized = False
         try:
-            model.initialize_weights()
+            transformers_private.initialize_again(model)
         except AttributeError:
             return False
         return True
 
     def shape(self, name: str) -> Shape | None:
-        """That a tensor must have, in either spelling of its name."""
+        """Return the shape that a tensor must have, under either spelling of its name."""
         if each := self.experts.slice(name):
             return each.stack.slice_shape
         parameter = self.parameter(name)
@@ -195,7 +206,7 @@ class Architecture:
         return isinstance(module, torch.nn.Linear)
 
     def is_transposed(self, parameter: str) -> bool:
-        """True where a weight is laid out as (inputs, outputs)."""
+        """Tell whether a weight is laid out as (inputs, outputs)."""
         module = self._modules.get(parameter.removesuffix(".weight"))
         return isinstance(module, Conv1D | torch.nn.Embedding)
 
@@ -218,13 +229,13 @@ class Architecture:
 
     @property
     def heads(self) -> tuple[int, int]:
-        """The attention heads, and those of them that keep keys and values."""
+        """The number of attention heads, and the number of key and value heads."""
         found = [_heads(layer) for layer in self._layer_configs]
         return math.gcd(*(heads for heads, _ in found)), math.gcd(*(kept for _, kept in found))
 
     @property
     def input_widths(self) -> list[int]:
-        """Of the linear layers and the experts, which tensor parallelism may cut."""
+        """The input widths of the linear layers and experts, which tensor parallelism may cut."""
         widths = {self._state[name].shape[1] for name in self.linear_weights}
         return sorted(widths | {stack.slice_shape[1] for stack in self.experts.stacks.values()})
 
@@ -240,7 +251,7 @@ class Architecture:
 
     @property
     def _layer_configs(self) -> list[Any]:
-        """Gemma 4's layers differ in their heads. Most models have one config for all."""
+        """Each layer's config where they differ, as Gemma 4's do, and else the one for all."""
         return list(self.config.per_layer_config) if self.config.is_heterogeneous else [self.config]
 
     def _weight_of(self, wanted: object) -> str | None:
@@ -255,6 +266,7 @@ def _heads(config: Any) -> tuple[int, int]:
 
 
 def refuse_unknown(repo: str, settings: Mapping[str, Any]) -> None:
+    """Refuse a config that transformers does not know, or that is too large to build."""
     kind = settings.get("model_type")
     if not isinstance(kind, str):
         raise _invalid(repo, "it has no model_type")
@@ -298,6 +310,7 @@ def _refuse_other_purpose(repo: str, config: Any, role: Role) -> None:
 
 
 def refuse_other_head(repo: str, config: Any) -> None:
+    """Refuse a model that was saved with a head for another task than generating text."""
     if config.architectures and _OTHER_HEADS.search(config.architectures[0]):
         raise _not_causal(repo, config.architectures[0])
 

@@ -22,7 +22,8 @@ from audition.checkpoint.recipe import Cut, Planned
 ALL_EXPERTS = r"re:.*\.experts(\..*)?$"
 
 _EXPERTS = re.compile(r"[._]experts\.")
-_ROUTER = re.compile(r"\.(gate|\w*router\w*|\w*experts?_gate)\.")
+_ROUTER = re.compile(r"\.(gate|\w*router\w*)(\.|$)")
+_SHARED_EXPERT_GATE = re.compile(r"\.\w*experts?_gate\.")
 _SLICE = re.compile(r"(.*\.)(\d+)(\.\w+\.weight)")
 _STACKING = ([(MergeModulelist, 0)], [(MergeModulelist, 0), (Concatenate, 1)])
 # The Linear layers that stand in for each stack, where a quantized model has modules for experts.
@@ -31,6 +32,11 @@ PROJECTIONS = {
     "up_proj": ("up_proj",),
     "down_proj": ("down_proj",),
 }
+
+
+def names_router(name: str) -> bool:
+    """Tell whether a module or tensor of a mixture is, or is inside, a router of its experts."""
+    return bool(_ROUTER.search(name))
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class ExpertStack:
     templates: tuple[str, ...]
     """The name of each of an expert's slices, with `{}` for its number."""
     as_modules: bool
-    """Slices load only when quantized, into Linear layers. The stack itself is transposed."""
+    """Whether slices load only when quantized, into Linear layers. Such a stack is transposed."""
 
     @property
     def slice_shape(self) -> tuple[int, int]:
@@ -50,17 +56,17 @@ class ExpertStack:
         rows, width = (width, rows) if self.as_modules else (rows, width)
         return rows // len(self.templates), width
 
-    def slices(self) -> Iterator["Slice"]:
+    def slices(self) -> Iterator["ExpertSlice"]:
         for expert in range(self.shape[0]):
             for part in range(len(self.templates)):
-                yield Slice(self, expert, part)
+                yield ExpertSlice(self, expert, part)
 
     def is_transposed(self, tensor: Planned) -> bool:
         experts, rows, width = self.shape
         return rows != width and tensor.shape == (experts, width, rows)
 
     def cut(self, tensor: Planned, *, transposed: bool = False) -> Iterator[Planned]:
-        """The slices of a tensor that holds this stack whole, or its transpose."""
+        """Yield the slices of a tensor that holds this whole stack, or its transpose."""
         for each in self.slices():
             cut = Cut(
                 index=each.expert,
@@ -71,8 +77,8 @@ class ExpertStack:
             source = tensor.source.model_copy(update={"shape": self.slice_shape, "cut": cut})
             yield Planned.copy_of(source, each.name)
 
-    def assembled(self, read: Callable[["Slice"], torch.Tensor], device: Any) -> torch.Tensor:
-        """In float32."""
+    def assembled(self, read: Callable[["ExpertSlice"], torch.Tensor], device: Any) -> torch.Tensor:
+        """Read every slice, and return the stack in float32."""
         stack, rows = torch.empty(self.shape, device=device), self.slice_shape[0]
         by_rows = stack.transpose(1, 2) if self.as_modules else stack
         for each in self.slices():
@@ -81,7 +87,9 @@ class ExpertStack:
 
 
 @dataclass(frozen=True)
-class Slice:
+class ExpertSlice:
+    """One projection of one expert."""
+
     stack: ExpertStack
     expert: int
     part: int
@@ -92,6 +100,8 @@ class Slice:
 
 
 class Experts:
+    """Finds a model's experts and routers. A dense model has none."""
+
     def __init__(self, model: Any, renamer: Renamer) -> None:
         self._model, self._renamer = model, renamer
         self.parameters = [
@@ -103,28 +113,30 @@ class Experts:
 
     @cached_property
     def stacks(self) -> dict[str, ExpertStack]:
-        """By parameter. Experts that are in none cannot be loaded quantized."""
+        """The stacks, by parameter name. Experts that are in none cannot be loaded quantized."""
         return {name: stack for name in self.parameters if (stack := self._stack(name))}
 
     def is_router(self, name: str) -> bool:
-        """Whether a weight chooses or weighs the experts."""
-        return bool(self.parameters and _ROUTER.search(name) and name.endswith(".weight"))
+        """Tell whether a weight chooses or weighs the experts."""
+        routes = names_router(name) or _SHARED_EXPERT_GATE.search(name)
+        return bool(self.parameters and routes and name.endswith(".weight"))
 
-    def slice(self, name: str) -> Slice | None:
-        """What a checkpoint's tensor is a slice of, if of anything."""
-        if not (self.parameters and (match := _SLICE.fullmatch(name))):
+    def slice(self, name: str) -> ExpertSlice | None:
+        """Return the slice that a checkpoint's tensor holds, or None if it is no slice."""
+        match = _SLICE.fullmatch(name)
+        if not (self.parameters and match):
             return None
         target = self._renamer.target(name)
         stack, part = self.stacks.get(target.name), target.part
         if not target.converter:
             stack, part = self._by_template.get(f"{match[1]}{{}}{match[3]}", (None, 0))
         if stack and int(match[2]) < stack.shape[0]:
-            return Slice(stack, int(match[2]), part)
+            return ExpertSlice(stack, int(match[2]), part)
         return None
 
-    def gathered(self, names: Iterable[str]) -> Mapping[ExpertStack, dict[Slice, str]]:
-        """The names that are slices, by their stack."""
-        found: dict[ExpertStack, dict[Slice, str]] = defaultdict(dict)
+    def slices_by_stack(self, names: Iterable[str]) -> Mapping[ExpertStack, dict[ExpertSlice, str]]:
+        """Pick out the names that are slices, and group them by their stack."""
+        found: dict[ExpertStack, dict[ExpertSlice, str]] = defaultdict(dict)
         for name in names:
             if each := self.slice(name):
                 found[each.stack][each] = name

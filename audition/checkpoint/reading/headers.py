@@ -1,4 +1,4 @@
-"""The tensors in a weights file, read from its header without fetching the weights."""
+"""Lists the tensors in a weights file from its header, without fetching the weights."""
 
 import json
 import math
@@ -10,20 +10,22 @@ from audition.checkpoint.reading.hub import open_source
 from audition.checkpoint.reading.pickles import pickled_tensors
 from audition.checkpoint.reading.snapshot import corrupt, refuse_lfs_pointer
 from audition.checkpoint.reading.source import HubAccess, ModelSource
-from audition.checkpoint.recipe import DTYPE_BYTES, SourceFile, Stored
+from audition.checkpoint.recipe import DTYPE_BYTES, SourceFile, SourceTensor
 
 MAX_HEADER_BYTES = 100_000_000
 
 
-def read_headers(files: Sequence[SourceFile], access: HubAccess) -> dict[str, Stored]:
+def read_headers(files: Sequence[SourceFile], access: HubAccess) -> dict[str, SourceTensor]:
+    """Return the tensors of all the files by name, or refuse with every file's problem."""
     with ThreadPoolExecutor(8) as pool:
         reads = [pool.submit(_read_header, file, access) for file in files]
-    tensors: dict[str, Stored] = {}
+    tensors: dict[str, SourceTensor] = {}
     problems: list[Problem] = []
     for file, read in zip(files, reads, strict=True):
         try:
             header = {tensor.key: tensor for tensor in read.result()}
-            if twice := sorted(header.keys() & tensors.keys()):
+            twice = sorted(header.keys() & tensors.keys())
+            if twice:
                 raise corrupt(file, f"repeats tensors of another shard: {listed(twice, 3)}")
             tensors |= header
         except RefusedError as error:
@@ -37,7 +39,7 @@ def is_safetensors(name: str) -> bool:
     return name.endswith(".safetensors")
 
 
-def _read_header(file: SourceFile, access: HubAccess) -> list[Stored]:
+def _read_header(file: SourceFile, access: HubAccess) -> list[SourceTensor]:
     source = open_source(file.location, access)
     start = source.read(file, 0, 64)
     refuse_lfs_pointer(file, start)
@@ -46,7 +48,7 @@ def _read_header(file: SourceFile, access: HubAccess) -> list[Stored]:
     return pickled_tensors(file, source, zipped=start.startswith(b"PK"))
 
 
-def _safetensors(file: SourceFile, source: ModelSource, length: int) -> list[Stored]:
+def _safetensors(file: SourceFile, source: ModelSource, length: int) -> list[SourceTensor]:
     if not 2 <= length <= min(MAX_HEADER_BYTES, file.size - 8):
         raise corrupt(file, "is cut off, or is not a safetensors file")
     data = source.read(file, 8, length)
@@ -54,13 +56,14 @@ def _safetensors(file: SourceFile, source: ModelSource, length: int) -> list[Sto
         header = json.loads(data)
         header.pop("__metadata__", None)
         tensors = [
-            Stored(file=file.digest, key=key, shape=entry["shape"], dtype=entry["dtype"])
+            SourceTensor(file=file.digest, key=key, shape=entry["shape"], dtype=entry["dtype"])
             for key, entry in header.items()
         ]
         end = max((int(entry["data_offsets"][1]) for entry in header.values()), default=0)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise corrupt(file, "has a header that cannot be read") from None
-    if (expected := 8 + length + end) != file.size:
+    expected = 8 + length + end
+    if expected != file.size:
         state = "is cut off" if file.size < expected else "has bytes after its last tensor"
         raise corrupt(file, f"{state}: it has {file.size:,} bytes and should have {expected:,}")
     if sum(math.prod(t.shape) * DTYPE_BYTES.get(t.dtype, 0) for t in tensors) > end:

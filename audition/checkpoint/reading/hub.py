@@ -1,4 +1,4 @@
-"""The Hugging Face Hub as a model source. Its errors are translated here, once."""
+"""Reads repos on the Hugging Face Hub, and translates its client's errors."""
 
 import errno
 import io
@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi, RepoFile, get_session, get_token, hf_hub_url
+from huggingface_hub import HfApi, RepoFile, get_session, get_token, hf_hub_url, hf_raise_for_status
 from huggingface_hub import errors as hub_errors
-from huggingface_hub.utils._headers import build_hf_headers
-from huggingface_hub.utils._http import hf_raise_for_status
+from huggingface_hub.utils import build_hf_headers
 from tqdm import tqdm
 
 from audition.base.errors import AuditionError, RefusedError, TransientError, summary
@@ -40,16 +39,22 @@ def open_source(location: str, access: HubAccess) -> ModelSource:
 
 
 class HubSource:
-    def __init__(self, repo: str, access: HubAccess) -> None:
-        self._repo, self._access = repo, access
+    """Reads a repo on the Hub: a model, or with `repo_type="dataset"` a data set."""
+
+    def __init__(self, repo: str, access: HubAccess, repo_type: str = "model") -> None:
+        self._repo, self._access, self._type = repo, access, repo_type
         self._api = HfApi(endpoint=access.endpoint, token=access.token)
 
     def listing(self, revision: str) -> Listing:
         with self._translated(revision):
-            info = self._api.model_info(self._repo, revision=revision, timeout=_TIMEOUT_SECONDS)
+            info = self._api.repo_info(
+                self._repo, revision=revision, repo_type=self._type, timeout=_TIMEOUT_SECONDS
+            )
             commit = info.sha or revision
-            # The tree, because `model_info` does not always give sizes and hashes.
-            tree = self._api.list_repo_tree(self._repo, revision=commit, recursive=True)
+            # The tree is listed because `repo_info` does not always give sizes and hashes.
+            tree = self._api.list_repo_tree(
+                self._repo, revision=commit, repo_type=self._type, recursive=True
+            )
             files = [self._file(entry, commit) for entry in tree if isinstance(entry, RepoFile)]
         # A mirror may not say. A repo that was read with no token is public.
         token = get_token() if self._access.token is None else self._access.token
@@ -61,7 +66,11 @@ class HubSource:
         if end <= start:
             return b""
         url = hf_hub_url(
-            self._repo, file.name, revision=file.commit, endpoint=self._access.endpoint
+            self._repo,
+            file.name,
+            repo_type=self._type,
+            revision=file.commit,
+            endpoint=self._access.endpoint,
         )
         headers = build_hf_headers(token=self._access.token)
         if end - start < file.size:
@@ -77,7 +86,8 @@ class HubSource:
             position, data = start if response.status_code == 206 else 0, bytearray()
             for chunk in response.iter_bytes():
                 data += chunk[max(0, start - position) : end - position]
-                if (position := position + len(chunk)) >= end:
+                position += len(chunk)
+                if position >= end:
                     return bytes(data)
         raise self._unavailable(f"{file.name} ended early")
 
@@ -89,6 +99,7 @@ class HubSource:
             self._api.hf_hub_download(
                 self._repo,
                 file.name,
+                repo_type=self._type,
                 revision=file.commit,
                 local_dir=folder,
                 force_download=path.exists(),
@@ -99,7 +110,7 @@ class HubSource:
             raise TransientError(
                 "download_corrupt",
                 f"{file.name} of {self._repo} does not match the size and hash that the Hub lists.",
-                "Redeploy. If it repeats, look for a proxy or mirror that alters downloads.",
+                "Try again. If it repeats, look for a proxy or mirror that alters downloads.",
             )
         return path
 
@@ -169,7 +180,7 @@ class HubSource:
 
 
 def _reporting_to(progress: Progress) -> "type[tqdm[Any]]":
-    """A progress bar that draws nothing, which is the library's only progress hook."""
+    """Make a progress bar that only reports, since that is the library's one progress hook."""
 
     class Reporter(tqdm):  # type: ignore[type-arg]
         def __init__(self, **options: Any) -> None:

@@ -1,15 +1,21 @@
-"""The tensors in a `torch.save` file, read by an unpickler that can build only their shapes."""
+"""Lists the tensors in a `torch.save` file, with an unpickler that can build only their shapes.
+
+`torch.load(weights_only=True)` runs no code either, but lets a pickle allocate any amount of
+memory.
+"""
 
 import io
 import pickle
+import pickletools
 import zipfile
 from collections import OrderedDict
+from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
 from audition.base.errors import AuditionError, RefusedError
 from audition.checkpoint.reading.snapshot import corrupt
 from audition.checkpoint.reading.source import ModelSource
-from audition.checkpoint.recipe import SourceFile, Stored
+from audition.checkpoint.recipe import SourceFile, SourceTensor
 
 MAX_PICKLE_BYTES = 32_000_000
 
@@ -28,7 +34,6 @@ _STORAGE_DTYPES = {
 # Types that came after those, which are saved beside an untyped storage.
 _NEWER_DTYPES = {"float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2"}
 _PARAMETER_BUILDERS = ("_rebuild_parameter", "_rebuild_parameter_with_state")
-_RESAVE = "Save the model with `save_pretrained`, which writes safetensors, and upload that."
 
 
 class _Shape(NamedTuple):
@@ -36,12 +41,12 @@ class _Shape(NamedTuple):
     dtype: str
 
 
-def pickled_tensors(file: SourceFile, source: ModelSource, *, zipped: bool) -> list[Stored]:
+def pickled_tensors(file: SourceFile, source: ModelSource, *, zipped: bool) -> list[SourceTensor]:
     stream = io.BufferedReader(_Ranges(file, source), buffer_size=16_384)
     try:
         state = _from_zip(stream, file) if zipped else _from_stream(stream, file)
         tensors = [
-            Stored(file=file.digest, key=key, shape=value.shape, dtype=value.dtype)
+            SourceTensor(file=file.digest, key=key, shape=value.shape, dtype=value.dtype)
             for key, value in state.items()
             if isinstance(value, _Shape)
         ]
@@ -51,11 +56,7 @@ def pickled_tensors(file: SourceFile, source: ModelSource, *, zipped: bool) -> l
         # A damaged pickle can raise nearly anything.
         raise corrupt(file, "is cut off, or is not a PyTorch weights file") from None
     if len(tensors) != len(state):
-        raise RefusedError(
-            "unsafe_pickle",
-            f"{file.name} in {file.location} holds more than a flat dictionary of tensors.",
-            _RESAVE,
-        )
+        raise _unsafe(file, "holds more than a flat dictionary of tensors")
     return tensors
 
 
@@ -63,16 +64,41 @@ def _from_zip(stream: IO[bytes], file: SourceFile) -> Any:
     with zipfile.ZipFile(stream) as archive:
         (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
         with archive.open(name) as member:
-            return _ShapeUnpickler(io.BytesIO(member.read(MAX_PICKLE_BYTES)), file).load()
+            return _next_pickle(io.BytesIO(member.read(MAX_PICKLE_BYTES)), file)
 
 
 def _from_stream(stream: IO[bytes], file: SourceFile) -> Any:
-    """The format before PyTorch 1.6: three small pickles, then the one with the tensors."""
-    return [_ShapeUnpickler(stream, file).load() for _ in range(4)][-1]
+    """Read the format before PyTorch 1.6: three small pickles, then the one with the tensors."""
+    return [_next_pickle(stream, file) for _ in range(4)][-1]
 
 
-# The pure-Python unpickler: the C one allocates whatever a memo index asks for.
-class _ShapeUnpickler(pickle._Unpickler):
+def _next_pickle(stream: IO[bytes], file: SourceFile) -> Any:
+    """Check the opcodes of the pickle at the stream's position, then load it."""
+    start = stream.tell()
+    opcodes: Iterator[tuple[Any, Any, Any]] = pickletools.genops(stream)
+    for count, (opcode, argument, _) in enumerate(opcodes):
+        protocol = argument if opcode.name == "PROTO" else opcode.proto
+        if protocol > 3:
+            raise _unsafe(
+                file, f"uses pickle protocol {protocol}, which PyTorch cannot load weights-only"
+            )
+        # The unpickler would allocate a memo as large as any index asks for.
+        if opcode.name.endswith("PUT") and argument > count:
+            raise pickle.UnpicklingError("A memo index is out of range.")
+    length = stream.tell() - start
+    stream.seek(start)
+    return _ShapeUnpickler(io.BytesIO(stream.read(length)), file).load()
+
+
+def _unsafe(file: SourceFile, reason: str) -> RefusedError:
+    return RefusedError(
+        "unsafe_pickle",
+        f"{file.name} in {file.location} {reason}.",
+        "Save the model with `save_pretrained`, which writes safetensors, and upload that.",
+    )
+
+
+class _ShapeUnpickler(pickle.Unpickler):
     def __init__(self, stream: IO[bytes], file: SourceFile) -> None:
         super().__init__(stream)
         self._source_file = file
@@ -95,25 +121,9 @@ class _ShapeUnpickler(pickle._Unpickler):
             return lambda tensor, *_: tensor
         if (module, name) == ("torch._tensor", "_rebuild_from_type_v2"):
             return lambda build, kind, arguments, attributes: build(*arguments)
-        file = self._source_file
-        raise RefusedError(
-            "unsafe_pickle",
-            f"{file.name} in {file.location} is a pickle that wants to run "
-            f"{f'{module}.{name}'!r:.100}, and only plain tensors are loaded.",
-            _RESAVE,
-        )
-
-    def load(self) -> Any:
-        state = super().load()
-        if (protocol := getattr(self, "proto", 2)) > 3:
-            file = self._source_file
-            raise RefusedError(
-                "unsafe_pickle",
-                f"{file.name} in {file.location} uses pickle protocol {protocol}, which PyTorch "
-                "cannot load weights-only.",
-                _RESAVE,
-            )
-        return state
+        wanted = f"{module}.{name}"
+        reason = f"is a pickle that wants to run {wanted!r:.100}, and only plain tensors are loaded"
+        raise _unsafe(self._source_file, reason)
 
     def persistent_load(self, saved: Any) -> Any:
         return saved[1]  # ("storage", its type, …), and the type is a dtype's name by now.

@@ -1,4 +1,4 @@
-"""How a checkpoint says that it is quantized. Formats that cannot be kept are refused by name."""
+"""Finds how a checkpoint is quantized, and refuses by name a format that cannot be kept."""
 
 import json
 import re
@@ -18,7 +18,7 @@ _KEPT: dict[str, Method] = {
     "awq": "awq",
 }
 _ACRONYMS = ("aqlm", "eetq", "gguf", "hqq", "mlx", "mxfp4", "mxfp8", "nvfp4", "vptq")
-_TELLTALES = {
+_TENSOR_SIGNATURES = {
     r"\.(SCB|absmax|quant_state\..*)$": "bitsandbytes",
     r"\.q_(weight|invperm)$": "exl2",
     r"\.trellis$": "exl3",
@@ -50,7 +50,7 @@ def take_settings(
 
 
 def method_of(repo: str, config: Mapping[str, Any], settings: object) -> Method | None:
-    """The format in which the weights are kept, or None for plain ones. Refuses any other."""
+    """Return the format of the weights, or None for plain ones. Refuses one that cannot be kept."""
     if isinstance(config.get("quantization"), dict):
         raise unsupported(repo, "MLX")
     if not settings or not isinstance(settings, Mapping):
@@ -75,7 +75,7 @@ def method_of(repo: str, config: Mapping[str, Any], settings: object) -> Method 
 def refuse_undeclared(repo: str, names: Iterable[str]) -> None:
     """Refuse tensors that only a quantized checkpoint has."""
     lines = "\n".join(names)
-    for pattern, method in _TELLTALES.items():
+    for pattern, method in _TENSOR_SIGNATURES.items():
         if re.search(pattern, lines, re.MULTILINE):
             raise unsupported(repo, method)
 

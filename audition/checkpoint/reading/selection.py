@@ -1,4 +1,4 @@
-"""Which of a repo's files are the model. Decided from the listing and the index alone."""
+"""Chooses which of a repo's files are the model, from the listing and the index alone."""
 
 import re
 from collections.abc import Callable, Collection
@@ -8,9 +8,9 @@ from typing import Any
 
 from audition.base.errors import Problem, RefusedError, listed
 from audition.checkpoint.reading.prequantized import unsupported
+from audition.storage.manifest import MANIFEST
 
 ADAPTER_CONFIG = "adapter_config.json"
-MANIFEST = "manifest.json"
 MODEL_CARD = "README.md"
 VOCABULARY_FILES = (
     "tokenizer.json",
@@ -62,14 +62,16 @@ class Selection:
 
 
 def select(repo: str, names: Collection[str], read_json: Callable[[str], Any]) -> Selection:
+    """Choose the side files and the weights, or an adapter. Problems are returned, not raised."""
     side_files = (*CONFIG_FILES, *TOKENIZER_FILES, MANIFEST)
     chosen = Selection([name for name in side_files if name in names])
     broken: list[Problem] = []
     rival: list[str] = []
     claimed: set[str] = set()
-    for label, shards in _weight_sets(names, read_json):
+    for label, named in _weight_sets(names):
         try:
-            claimed.update(files := shards())
+            files = _indexed(label, read_json(label)) if label.endswith(".json") else named
+            claimed.update(files)
             complete = _complete(repo, label, files, names)
             chosen.weights = chosen.weights or complete
             # A copy in the other format is usual. A second set in the same one is an older save.
@@ -104,27 +106,20 @@ def select(repo: str, names: Collection[str], read_json: Callable[[str], Any]) -
     return chosen
 
 
-def _weight_sets(
-    names: Collection[str], read_json: Callable[[str], Any]
-) -> list[tuple[str, Callable[[], list[str]]]]:
-    """Each way in which the repo claims to hold a model, best first, with its files."""
-
-    def named(name: str) -> Callable[[], list[str]]:
-        return lambda: _indexed(name, read_json(name)) if name.endswith(".json") else [name]
-
-    def numbered(stem: str, total: str, suffix: str) -> Callable[[], list[str]]:
-        return lambda: [f"{stem}-{n + 1:05}-of-{total}.{suffix}" for n in range(int(total))]
-
-    sets = [(name, named(name)) for name in _WEIGHTS if name in names]
+def _weight_sets(names: Collection[str]) -> list[tuple[str, list[str]]]:
+    """List each file, index or numbered series that claims to be the model, best first."""
+    sets = [(name, [name]) for name in _WEIGHTS if name in names]
     series = sorted({match.groups() for name in names if (match := _NUMBERED.fullmatch(name))})
     # Without an index, one numbered series still says which files belong together. Two do not.
     if len({(stem, suffix) for stem, _, suffix in series}) == len(series):
-        sets += [("The numbering", numbered(*groups)) for groups in series]
+        for stem, total, suffix in series:
+            shards = [f"{stem}-{n + 1:05}-of-{total}.{suffix}" for n in range(int(total))]
+            sets.append(("The numbering", shards))
     return sets
 
 
 def _lone_file(names: Collection[str]) -> list[str]:
-    """The only safetensors file, which AutoGPTQ names freely, unless it is one shard of many."""
+    """Return the only safetensors file, which AutoGPTQ names freely, unless it is a shard."""
     lone = [name for name in names if name.endswith(".safetensors") and "/" not in name]
     if len(lone) != 1 or _SHARD.search(lone[0]) or _CONSOLIDATED.fullmatch(lone[0]):
         return []
@@ -168,7 +163,7 @@ def _escapes(name: str) -> bool:
 
 
 def _foreign_format(repo: str, names: Collection[str]) -> Problem | None:
-    """Weights that only another program reads. Such repos often keep their source's index."""
+    """Name weights that only another program reads. Such repos often keep their source's index."""
     if any(map(_EXL2.fullmatch, names)):
         return unsupported(repo, "exl2").problems[0]
     if "qmodel.pt" in names:

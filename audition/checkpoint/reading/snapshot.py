@@ -1,4 +1,4 @@
-"""A repo pinned to a commit, with the files that matter. This is the access check: never cached."""
+"""Pins a repo to a commit and chooses its files. This proves access, so it is never cached."""
 
 import json
 from collections.abc import Mapping
@@ -21,6 +21,8 @@ LFS_POINTER = b"version https://git-lfs"
 
 
 class Snapshot(Plain):
+    """A repo at one commit, with the files that are the model."""
+
     location: str
     commit: str
     side_files: dict[str, SourceFile]
@@ -30,7 +32,7 @@ class Snapshot(Plain):
     base: "Snapshot | None" = None
     """For an adapter, the model that it applies to."""
     card: SourceFile | None = None
-    """Read only to explain a refusal. It is no part of the model."""
+    """The model card, which is read only to explain a refusal."""
     private: bool = Field(default=False, exclude=True)
 
     def commits(self) -> dict[str, str]:
@@ -47,7 +49,7 @@ def pin(
     fingerprint: bool = True,
     as_base: bool = False,
 ) -> Snapshot:
-    """Resolve `revision`, unless `pinned` has a commit for the repo already."""
+    """Take a snapshot of a repo at `revision`, or at its commit in `pinned` if it has one."""
     listing = open_source(location, access).listing(pinned.get(location, revision))
     files = listing.files
     chosen = select(location, files.keys(), lambda name: read_json(files[name], access))
@@ -117,7 +119,7 @@ def refuse_lfs_pointer(file: SourceFile, start: bytes) -> None:
 
 
 def _refused_format(repo: str, files: Mapping[str, SourceFile], access: HubAccess) -> list[Problem]:
-    """The better reason for finding no weights: other formats name their files as they like."""
+    """Look for an unsupported quantization, which explains best why no weights were found."""
     try:
         config = read_json(files["config.json"], access) if "config.json" in files else {}
         method_of(repo, config, take_settings(config, files, lambda n: read_json(files[n], access)))

@@ -14,7 +14,7 @@ Progress = Callable[[int], None]
 
 
 class Bucket(Protocol):
-    """What reading a model takes of the S3 store."""
+    """The part of the S3 store that reading a model needs."""
 
     def prefix_of(self, uri: str) -> str | None: ...
 
@@ -27,9 +27,10 @@ class Bucket(Protocol):
 
 @dataclass(frozen=True)
 class HubAccess:
-    """None leaves each to huggingface_hub: HF_ENDPOINT, and HF_TOKEN or `hf auth login`.
+    """The endpoint, token and bucket with which a submission's repos are read.
 
-    A token of False sends none at all.
+    None leaves a value to huggingface_hub: HF_ENDPOINT, and HF_TOKEN or `hf auth login`. A token of
+    False sends none at all.
     """
 
     endpoint: str | None = None
@@ -42,7 +43,7 @@ class HubAccess:
 
     @classmethod
     def of(cls, endpoint: str | None, token: object, block: str | None = None) -> "HubAccess":
-        """From blocks' values. A named block never falls back to another token."""
+        """Build it from blocks' values. A named block never falls back to another token."""
         token = token.strip() if isinstance(token, str) else None
         if block and not token:
             raise RefusedError(
@@ -63,15 +64,19 @@ class Listing:
 
 
 class ModelSource(Protocol):
+    """A place that holds a model: the Hub, a folder or the store."""
+
     def listing(self, revision: str) -> Listing: ...
 
     def read(self, file: SourceFile, start: int = 0, length: int | None = None) -> bytes: ...
 
     def fetch(self, file: SourceFile, folder: Path, progress: Progress) -> Path:
-        """The whole file on this disk, checked against its digest."""
+        """Bring the whole file to this disk, check it against its digest, and return its path."""
 
 
 class FolderSource:
+    """Reads a model from a folder on this machine, without copying it."""
+
     def __init__(self, location: str) -> None:
         self._location, self._root = location, Path(location)
 
@@ -83,19 +88,12 @@ class FolderSource:
                 "Give the folder that holds config.json and the weights.",
             )
         paths = [*self._root.glob("*"), *self._root.glob("[!.]*/*")]
-        sizes = {
-            p.relative_to(self._root).as_posix(): p.stat().st_size for p in paths if p.is_file()
-        }
-        files = {
-            name: SourceFile(
-                location=self._location,
-                commit="",
-                name=name,
-                size=size,
-                digest=f"unread:{self._root / name}",
+        files = {}
+        for path in filter(Path.is_file, paths):
+            name, size = path.relative_to(self._root).as_posix(), path.stat().st_size
+            files[name] = SourceFile(
+                location=self._location, commit="", name=name, size=size, digest=f"unread:{path}"
             )
-            for name, size in sizes.items()
-        }
         return Listing("", files)
 
     def read(self, file: SourceFile, start: int = 0, length: int | None = None) -> bytes:
@@ -115,13 +113,14 @@ class FolderSource:
 
 
 def fingerprinted(file: SourceFile) -> SourceFile:
-    """A folder's file with the digest of its content. The Hub's files come with one."""
+    """Give a folder's file the digest of its content. The Hub's files come with one."""
     if not file.digest.startswith("unread:"):
         return file
     return file.model_copy(update={"digest": _digest(Path(file.location, file.name), "sha256")})
 
 
 def is_intact(path: Path, file: SourceFile) -> bool:
+    """Tell whether `path` has the file's size and, if its hash is known, its content."""
     if not path.is_file() or path.stat().st_size != file.size:
         return False
     kind = file.digest.partition(":")[0]

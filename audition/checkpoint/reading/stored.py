@@ -1,4 +1,4 @@
-"""The installation's own bucket as a model source."""
+"""Reads models from the installation's own bucket."""
 
 import json
 from collections.abc import Mapping
@@ -6,16 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from audition.base.errors import PermanentError, RefusedError
-from audition.checkpoint.reading.selection import MANIFEST
 from audition.checkpoint.reading.source import Bucket, Listing, Progress, is_intact
 from audition.checkpoint.recipe import SourceFile
+from audition.storage.manifest import MANIFEST
 
 _MAX_MANIFEST_BYTES = 10_000_000
 
 
 class StoredSource:
     def __init__(self, uri: str, bucket: Bucket | None) -> None:
-        if not (bucket and (prefix := bucket.prefix_of(uri))):
+        prefix = bucket.prefix_of(uri) if bucket else None
+        if not (bucket and prefix):
             raise RefusedError(
                 "outside_store",
                 f"{uri} is not in a store that this submission may read.",
@@ -25,7 +26,8 @@ class StoredSource:
         self._uri, self._bucket, self._prefix = uri, bucket, prefix
 
     def listing(self, revision: str) -> Listing:
-        if not (found := self._bucket.versions(self._prefix)):
+        found = self._bucket.versions(self._prefix)
+        if not found:
             raise RefusedError(
                 "repo_not_found",
                 f"There is nothing under {self._uri}/.",
@@ -67,8 +69,9 @@ class StoredSource:
         return path
 
     def _hashes(self, found: Mapping[str, tuple[int, str]]) -> dict[tuple[str, int], str]:
-        """What Audition has stored comes with a manifest. S3 itself knows no file's SHA-256."""
-        if 0 < (size := found.get(MANIFEST, (0, ""))[0]) <= _MAX_MANIFEST_BYTES:
+        """Read the files' SHA-256 from Audition's manifest, if there is one. S3 knows none."""
+        size, _ = found.get(MANIFEST, (0, ""))
+        if 0 < size <= _MAX_MANIFEST_BYTES:
             with suppress(ValueError, LookupError, TypeError):
                 data = self._bucket.read_part(self._prefix, MANIFEST, 0, size)
                 listed = json.loads(data or b"")["files"]

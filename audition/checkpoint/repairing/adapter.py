@@ -9,7 +9,7 @@ from typing import Any
 
 from audition.base.errors import RefusedError, listed
 from audition.checkpoint.reading.architecture import Architecture
-from audition.checkpoint.recipe import LoraUpdate, Planned, Role, Stored
+from audition.checkpoint.recipe import LoraUpdate, Planned, Role, SourceTensor
 from audition.checkpoint.repairing.matching import Tensors
 from audition.checkpoint.repairing.multimodal import TextModel
 
@@ -34,18 +34,20 @@ _PLAIN_INITIALISATIONS = (True, False, None, "gaussian", "eva", "orthogonal")
 
 
 class Adapter:
+    """A LoRA adapter's tensors and settings. Refuses one that cannot be merged exactly."""
+
     def __init__(
         self,
         repo: str,
         settings: Mapping[str, Any],
-        tensors: Mapping[str, Stored],
+        tensors: Mapping[str, SourceTensor],
         text: TextModel | None = None,
     ) -> None:
-        """With `text`, the base is multimodal, and what changes its other parts is left out."""
+        """`text` is given for a multimodal base. Changes to its other parts are left out."""
         self._repo, self._settings = repo, settings
         self._refuse_unmergeable()
-        self._updates: dict[str, dict[str, Stored]] = defaultdict(dict)
-        self._replacements: dict[str, Stored] = {}
+        self._updates: dict[str, dict[str, SourceTensor]] = defaultdict(dict)
+        self._replacements: dict[str, SourceTensor] = {}
         for key, stored in tensors.items():
             name = re.sub(r"^(module\.|_orig_mod\.)*(base_model\.model\.)?", "", key)
             if match := _LORA_KEY.fullmatch(name):
@@ -65,7 +67,7 @@ class Adapter:
                 raise self._mismatch("it has no LoRA tensors for the text model")
 
     def config_changes(self, base: Architecture, role: Role) -> dict[str, Any]:
-        """What the adapter changes in its base's config: the vocabulary, tying and labels."""
+        """Return what the adapter changes in its base's config: vocabulary, tying and labels."""
         changes: dict[str, Any] = {}
         replaced = {base.parameter(name): stored for name, stored in self._replacements.items()}
         touched = {*replaced, *(base.parameter(f"{module}.weight") for module in self._updates)}
@@ -84,12 +86,15 @@ class Adapter:
         return changes
 
     def changes_experts(self, base: Architecture) -> bool:
-        """Whether it was trained on experts that were Linear layers, as before transformers 5."""
+        """Tell whether it was trained on experts as Linear layers, as before transformers 5."""
         slices = (base.experts.slice(f"{module}.weight") for module in self._updates)
         return any(each and not each.stack.as_modules for each in slices)
 
     def merged(self, base: Tensors, architecture: Architecture, *, was_tied: bool) -> Tensors:
-        tensors = {_place(name, architecture) or name: tensor for name, tensor in base.items()}
+        """Return the base's tensors with the adapter's updates and replacements planned in."""
+        tensors = {
+            _canonical_name(name, architecture) or name: tensor for name, tensor in base.items()
+        }
         embedding, head = architecture.embedding, architecture.head
         tied = getattr(architecture.config, "tie_word_embeddings", False)
         if was_tied and head and embedding in tensors and head not in tensors:
@@ -110,7 +115,7 @@ class Adapter:
         return {t.name: t for name, t in tensors.items() if not (tied and name == head)}
 
     def _targeted_but_untouched(self, tensors: Tensors, base: Architecture) -> list[str]:
-        """Layers that an incomplete upload has lost. Not told where the config narrows them."""
+        """List targeted layers that an incomplete upload lost, unless the config narrows them."""
         settings, targets = self._settings, self._settings.get("target_modules")
         if settings.get("layers_to_transform") is not None or settings.get("exclude_modules"):
             return []
@@ -130,7 +135,7 @@ class Adapter:
             raise self._mismatch("target_modules in its config is malformed") from None
 
     def _lora(
-        self, module: str, parts: dict[str, Stored], weight: Planned, transposed: bool
+        self, module: str, parts: dict[str, SourceTensor], weight: Planned, transposed: bool
     ) -> LoraUpdate:
         a, b = parts.get("A"), parts.get("B")
         if not a or not b or len(a.shape) != 2 or len(b.shape) != 2 or not a.shape[0]:
@@ -152,21 +157,23 @@ class Adapter:
         module = self._trained_as.get(module, module)
         with contextlib.suppress(TypeError, ValueError, AttributeError, re.error):
             matches = (v for p, v in patterns.items() if re.fullmatch(rf"(.*\.)?({p})", module))
-            if math.isfinite(value := float(next(matches, self._settings.get(name, 8)))):
+            value = float(next(matches, self._settings.get(name, 8)))
+            if math.isfinite(value):
                 return value
         raise self._mismatch(f"{name} or {overrides} in its config is malformed")
 
     def _parameter(self, name: str, architecture: Architecture) -> str:
-        if parameter := _place(name, architecture):
+        if parameter := _canonical_name(name, architecture):
             return parameter
         raise self._mismatch(f"the base has no {name}")
 
     def _refuse_unmergeable(self) -> None:
         settings = self._settings
         reasons = [option for option in _UNMERGEABLE if settings.get(option)]
-        if (kind := settings.get("peft_type", "LORA")) != "LORA":
+        kind, start = settings.get("peft_type", "LORA"), settings.get("init_lora_weights")
+        if kind != "LORA":
             reasons.append(f"peft_type {kind!r:.40}")
-        if (start := settings.get("init_lora_weights")) not in _PLAIN_INITIALISATIONS:
+        if start not in _PLAIN_INITIALISATIONS:
             reasons.append(f"init_lora_weights {start!r:.40}")
         if reasons:
             raise RefusedError(
@@ -183,7 +190,7 @@ class Adapter:
         )
 
 
-def _place(name: str, architecture: Architecture) -> str | None:
-    """One name for all the spellings of a parameter, or of an expert's slice."""
+def _canonical_name(name: str, architecture: Architecture) -> str | None:
+    """Return one name for all the spellings of a parameter, or of an expert's slice."""
     each = architecture.experts.slice(name)
     return each.name if each else architecture.parameter(name)

@@ -1,4 +1,4 @@
-"""Reads a compressed-tensors checkpoint's config, and holds its tensors against that."""
+"""Reads a compressed-tensors checkpoint's config, and checks its tensors against it."""
 
 import math
 import re
@@ -20,11 +20,13 @@ _EXPERT = re.compile(r"experts\.\d+\.")
 
 
 def is_expert(name: str) -> bool:
-    """Whether a tensor is one expert's own. transformers stacks these as it loads them."""
+    """Tell whether a tensor belongs to one expert. transformers stacks these as it loads them."""
     return bool(_EXPERT.search(name))
 
 
 class CompressedConfig:
+    """A compressed-tensors config, which says how each layer is quantized."""
+
     def __init__(self, settings: Mapping[str, Any]) -> None:
         config = QuantizationConfig.model_validate({"config_groups": {}, **settings})
         groups: Iterable[Any] = config.config_groups.values()
@@ -34,7 +36,7 @@ class CompressedConfig:
             match_name("", pattern)  # Raises for a broken regular expression.
 
     def scheme_of(self, module: str) -> Any:
-        """How a layer is quantized. A target that names it comes before one for its class."""
+        """Return a layer's scheme, or None. A target that names it beats one for its class."""
         named = [s for s in self.schemes if any(match_name(module, t) for t in s.targets)]
         exact = [scheme for scheme in named if module in scheme.targets]
         kind = "Embedding" if _EMBEDDING.search(module) else "Linear"
@@ -46,7 +48,10 @@ class CompressedConfig:
         return not ignored and self.scheme_of(module) is not None
 
     def loads_in_transformers(self, names: Collection[str]) -> bool:
-        """transformers unpacks all experts by one scheme, and knows no blocks or zero points."""
+        """Tell whether transformers can load these tensors' experts.
+
+        It unpacks all experts by one scheme, and knows no blocks or zero points.
+        """
         experts = [name.rpartition(".")[0] for name in names if is_expert(name)]
         if not experts or not self.schemes:
             return True
@@ -66,7 +71,7 @@ class CompressedConfig:
 
 
 def read_config(repo: str, settings: Mapping[str, Any], tensors: Tensors) -> CompressedConfig:
-    """Refuses the forms of compressed-tensors that would not be served as they were meant."""
+    """Parse the config, and refuse the forms that would not be served as they were meant."""
     formats = f"{settings.get('format')} {settings.get('config_groups')}".lower()
     if found := re.search(r"(nv|mx)fp[46]", formats):
         raise unsupported(repo, f"{found[0].upper()} (compressed-tensors)")
@@ -93,7 +98,7 @@ def read_config(repo: str, settings: Mapping[str, Any], tensors: Tensors) -> Com
 def unpacked_view(
     repo: str, tensors: Tensors, config: CompressedConfig, architecture: Architecture
 ) -> Tensors:
-    """The plain checkpoint that the tensors stand for. Quantized weights are marked `quantize`."""
+    """Return the plain tensors that these stand for, with quantized weights marked `quantize`."""
     view: Tensors = {}
     for name, tensor in tensors.items():
         module, _, part = name.rpartition(".")

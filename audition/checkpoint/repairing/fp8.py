@@ -31,7 +31,7 @@ class Fp8Format:
     """Whether each layer has a scale for its inputs."""
 
     def compressed_config(self, widths: Sequence[int], ignored: Sequence[str]) -> dict[str, Any]:
-        """The quantization config that says the same in compressed-tensors' words."""
+        """Return the quantization config that describes this format in compressed-tensors."""
         common = {"num_bits": 8, "type": "float", "symmetric": True}
         weights = {**common, "strategy": self.strategy, "dynamic": False}
         inputs = {
@@ -59,7 +59,7 @@ class Fp8Format:
         }
 
     def native_config(self, ignored: Sequence[str]) -> dict[str, Any]:
-        """The quantization config of FP8 in blocks, as its authors publish it."""
+        """Return the quantization config of FP8 in blocks, as its authors publish it."""
         return {
             "quant_method": "fp8",
             "fmt": "e4m3",
@@ -69,10 +69,10 @@ class Fp8Format:
         }
 
 
-def gathered(
+def split_scales(
     repo: str, tensors: Tensors, settings: Mapping[str, Any]
 ) -> tuple[Tensors, dict[str, list[Planned]], Fp8Format]:
-    """The tensors without their scales and, by each FP8 weight's name, the scales to store."""
+    """Return the tensors without their scales, each FP8 weight's scales, and the format."""
     _refuse_other_types(repo, tensors)
     rest = {name: tensor for name, tensor in tensors.items() if not _CACHE_SCALES.search(name)}
     block = _block(repo, settings)
@@ -143,7 +143,7 @@ def _take(tensors: Tensors, module: str, spellings: Sequence[str]) -> Planned | 
 def _layout(
     weight: Planned, scale: Planned, block: tuple[int, int] | None
 ) -> tuple[Strategy, tuple[int, ...]]:
-    """What each of a weight's scales covers, and the shape that they must then have."""
+    """Return what each of a weight's scales covers, and the shape that they must then have."""
     rows, columns = weight.shape
     if not block and scale.count == 1:
         return "tensor", (1,)

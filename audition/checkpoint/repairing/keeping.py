@@ -1,7 +1,7 @@
 """Plans the artifact of a checkpoint that arrives quantized, so that nothing of it is lost."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, assert_never
 
 from audition.base.errors import RefusedError
 from audition.checkpoint.reading.architecture import Architecture
@@ -14,6 +14,7 @@ from audition.checkpoint.repairing.planning import WeightPlan
 
 
 def keep_quantization(plan: WeightPlan, method: Method, settings: Mapping[str, Any]) -> None:
+    """Plan the tensors and the quantization config for the format that the source came in."""
     match method:
         case "compressed-tensors":
             _pass_through(plan, settings)
@@ -23,6 +24,8 @@ def keep_quantization(plan: WeightPlan, method: Method, settings: Mapping[str, A
             _repack(plan, repacking.gptq_format(plan.repo, settings))
         case "awq":
             _repack(plan, repacking.awq_format(plan.repo, settings))
+        case _:
+            assert_never(method)
     _check_experts_load(plan)
 
 
@@ -51,7 +54,7 @@ def _pass_through(plan: WeightPlan, settings: Mapping[str, Any]) -> None:
 
 def _keep_fp8(plan: WeightPlan, settings: Mapping[str, Any]) -> None:
     refuse_undeclared(plan.repo, plan.tensors)
-    rest, scales, source = fp8.gathered(plan.repo, plan.tensors, settings)
+    rest, scales, source = fp8.split_scales(plan.repo, plan.tensors, settings)
     as_plain = {"dtype": "F32", "quantize": True}
     view = rest | {name: rest[name].model_copy(update=as_plain) for name in scales}
     quantized, config = _declared(plan, "FP8", view, scales)
@@ -69,7 +72,7 @@ def _keep_fp8(plan: WeightPlan, settings: Mapping[str, Any]) -> None:
 
 
 def _repack(plan: WeightPlan, source: repacking.IntegerFormat) -> None:
-    view, zero_points = repacking.gathered(plan.repo, plan.tensors, source, plan.architecture)
+    view, zero_points = repacking.join_layers(plan.repo, plan.tensors, source, plan.architecture)
     plan.scheme = source.scheme
     _, config = _declared(plan, source.name, view, zero_points)
     for group in config["config_groups"].values():
@@ -109,7 +112,7 @@ def _declared(
 def _plain_layers(
     architecture: Architecture, tensors: Tensors, quantized: Collection[str]
 ) -> list[str]:
-    """The unquantized layers, as transformers and as vLLM name them. To vLLM a router is one."""
+    """List the unquantized layers under transformers' and vLLM's names, with the routers."""
     skipped = {*quantized, *map(architecture.parameter, quantized)}
     matrices = (
         name

@@ -1,4 +1,4 @@
-"""How an artifact is laid out: what is quantized, in which groups, and into which shards."""
+"""Lays out an artifact: its quantization scheme and config, its tensors' names and its shards."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -6,14 +6,13 @@ from typing import Any
 from audition.checkpoint.recipe import Planned, Scheme, Shard
 
 MAX_SHARD_BYTES = 2_000_000_000
-SHARD_METADATA = {"format": "pt"}
 
 # The sizes that vLLM's kernels take. Smaller is more faithful, and costs more scales.
 _GROUP_SIZES = (128, 64, 32)
 
 
 def scheme_for(profile: str, widths: Iterable[int]) -> Scheme:
-    """The largest group that divides every layer's width, or a scale for each row."""
+    """Choose the largest group that divides every layer's width, or else a scale for each row."""
     widths = set(widths)
     group = next((size for size in _GROUP_SIZES if all(w % size == 0 for w in widths)), None)
     return Scheme(
@@ -22,7 +21,7 @@ def scheme_for(profile: str, widths: Iterable[int]) -> Scheme:
 
 
 def quantization_config(scheme: Scheme, ignored: Sequence[str]) -> dict[str, Any]:
-    """The entry in config.json from which transformers and vLLM learn how to load the weights."""
+    """Return the entry in config.json that tells transformers and vLLM how to load the weights."""
     weights = {
         "num_bits": scheme.bits,
         "type": "int",
@@ -42,13 +41,14 @@ def quantization_config(scheme: Scheme, ignored: Sequence[str]) -> dict[str, Any
 
 
 def stored_names(tensor: Planned) -> list[str]:
+    """Return the names under which a tensor is stored. A quantized one is stored as three."""
     if tensor.quantize or tensor.repack:
         return [f"{tensor.name}_{part}" for part in ("packed", "scale", "shape")]
     return [tensor.name]
 
 
 def sharded(tensors: Iterable[Planned], scheme: Scheme, file_order: Sequence[str]) -> list[Shard]:
-    """A shard for each source file, so that each can be written as soon as its source is in."""
+    """Split the tensors by source file and size, so that a shard waits only for its own source."""
     place = {digest: n for n, digest in enumerate(file_order)}
     groups: list[list[Planned]] = []
     size, last_source = 0, None

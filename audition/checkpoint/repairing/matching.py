@@ -1,10 +1,10 @@
-"""Holds a checkpoint's tensors against its architecture: an exact match, or the reasons why not."""
+"""Compares a checkpoint's tensors with its architecture, and refuses all but an exact match."""
 
 import re
 from collections.abc import Callable, Iterable
 
 from audition.base.errors import Problem, RefusedError, listed
-from audition.checkpoint.reading.architecture import Architecture, Fit
+from audition.checkpoint.reading.architecture import Architecture, TensorMismatch
 from audition.checkpoint.recipe import FLOAT_DTYPES, Planned, Role
 
 Tensors = dict[str, Planned]
@@ -12,6 +12,7 @@ Tensors = dict[str, Planned]
 # What torch.compile, FSDP and activation checkpointing insert, at any depth.
 _WRAPPERS = re.compile(r"(?<![^.])_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\.")
 _MAX_PREFIX_DEPTH = 4
+_UNMERGED_LORA = re.compile(r"\.(lora_(A|B|embedding)|base_layer\.)")
 # Tensors that no forward pass reads: old buffers, a PPO value head, an unused pooler.
 _UNUSED = re.compile(
     r"(^|\.)(v_head\.|pooler\.|(inv_freq|position_ids|masked_bias|att(n|ention)\.bias)$)"
@@ -34,17 +35,22 @@ def unwrapped(
 def with_model_names(
     repo: str, tensors: Iterable[tuple[str, Planned]], architecture: Architecture
 ) -> Tensors:
-    """Spell each name as the model does."""
+    """Record each tensor's name in the model, and fill in a missing base prefix."""
     renamed: Tensors = {}
     tensors = list(tensors)
     for name, tensor in tensors:
-        parameter = architecture.parameter(name)
-        # Only a missing base prefix is filled in. Other renamings belong to this version of
-        # transformers, and vLLM expects the checkpoint's own spelling.
-        name = parameter if parameter and parameter.endswith(f".{name}") else name
-        update = {"name": name, "parameter": None if parameter == name else parameter}
-        renamed[name] = tensor.model_copy(update=update)
+        named = with_model_name(name, tensor, architecture)
+        renamed[named.name] = named
     return _once_each(repo, renamed, len(tensors))
+
+
+def with_model_name(name: str, tensor: Planned, architecture: Architecture) -> Planned:
+    parameter = architecture.parameter(name)
+    # Only a missing base prefix is filled in. Other renamings belong to this version of
+    # transformers, and vLLM expects the checkpoint's own spelling.
+    name = parameter if parameter and parameter.endswith(f".{name}") else name
+    update = {"name": name, "parameter": None if parameter == name else parameter}
+    return tensor.model_copy(update=update)
 
 
 def _once_each(repo: str, renamed: Tensors, count: int) -> Tensors:
@@ -56,15 +62,14 @@ def _once_each(repo: str, renamed: Tensors, count: int) -> Tensors:
 
 
 def spare_tensors(tensors: Tensors, architecture: Architecture) -> list[str]:
-    """Those of parts that transformers never builds. Old buffers are no such part."""
+    """Return the tensors of parts that transformers never builds, other than old buffers."""
     return [name for name in architecture.spare(tensors) if not _UNUSED.search(name)]
 
 
 def matched(repo: str, tensors: Tensors, architecture: Architecture, role: Role) -> Tensors:
-    """The tensors that the model reads. Refuses anything short of an exact match."""
-    if adapters := [
-        name for name in tensors if re.search(r"\.(lora_(A|B|embedding)|base_layer\.)", name)
-    ]:
+    """Return the tensors that the model reads. Refuses anything short of an exact match."""
+    adapters = list(filter(_UNMERGED_LORA.search, tensors))
+    if adapters:
         raise RefusedError(
             "unmerged_lora",
             f"{repo} was saved with its LoRA layers unmerged ({listed(adapters, 2)}), and loading "
@@ -78,48 +83,51 @@ def matched(repo: str, tensors: Tensors, architecture: Architecture, role: Role)
         or not (_UNUSED.search(name) or (role == "reward" and name.startswith("lm_head.")))
     }
     quantized = {name for name, tensor in tensors.items() if tensor.quantize or tensor.repack}
-    fit = architecture.fit({name: tensor.shape for name, tensor in tensors.items()}, quantized)
-    if problems := [*_problems(repo, fit, architecture, role), *_integers(repo, tensors)]:
+    mismatch = architecture.mismatch({name: t.shape for name, t in tensors.items()}, quantized)
+    problems = [*_problems(repo, mismatch, architecture, role), *_integers(repo, tensors)]
+    if problems:
         raise RefusedError.of(problems)
     return tensors
 
 
 def _wrapper_prefix(names: list[str], count_known: Callable[[list[str]], int]) -> str:
-    """The leading part whose removal lets the most names find a parameter."""
+    """Return the prefix whose removal lets the most names find a parameter."""
     parts = next(iter(names), "").split(".")
     prefixes = ["".join(f"{p}." for p in parts[:depth]) for depth in range(_MAX_PREFIX_DEPTH + 1)]
     sample = names[:: max(1, len(names) // 200)]
     return max(prefixes, key=lambda prefix: count_known([n.removeprefix(prefix) for n in sample]))
 
 
-def _problems(repo: str, fit: Fit, architecture: Architecture, role: Role) -> Iterable[Problem]:
-    heads = [name for name in fit.missing if re.match(r"(score|(pre_)?classifier)\.", name)]
+def _problems(
+    repo: str, mismatch: TensorMismatch, architecture: Architecture, role: Role
+) -> Iterable[Problem]:
+    heads = [name for name in mismatch.missing if re.match(r"(score|(pre_)?classifier)\.", name)]
     if role == "reward" and heads:
         yield Problem(
             "not_a_reward_model",
             f"{repo} has no classifier head ({listed(heads)}), so its scores would be random.",
             "Choose a trained sequence classifier, or leave `reward_repo` out.",
         )
-    elif fit.missing == [architecture.head]:
+    elif mismatch.missing == [architecture.head]:
         yield Problem(
             "tensor_missing",
             f"{repo} has no {architecture.head}, and its config does not tie it to the embeddings.",
             "Save the model with its head, or set tie_word_embeddings if it was trained tied.",
         )
-    elif fit.missing:
+    elif mismatch.missing:
         yield Problem(
             "tensor_missing",
-            f"{repo} lacks tensors that its config calls for: {listed(fit.missing)}.",
+            f"{repo} lacks tensors that its config calls for: {listed(mismatch.missing)}.",
             _RESAVE,
         )
-    if fit.unexpected:
+    if mismatch.unexpected:
         yield Problem(
             "tensor_unexpected",
-            f"{repo} has tensors that its config has no place for: {listed(fit.unexpected)}.",
+            f"{repo} has tensors that its config has no place for: {listed(mismatch.unexpected)}.",
             "Check that config.json belongs to these weights, above all its number of layers.",
         )
-    if fit.misshapen:
-        shapes = (f"{n} is {list(a)}, not {list(b)}" for n, (a, b) in fit.misshapen.items())
+    if mismatch.misshapen:
+        shapes = (f"{n} is {list(a)}, not {list(b)}" for n, (a, b) in mismatch.misshapen.items())
         yield Problem(
             "tensor_shape",
             f"{repo} has tensors whose shape disagrees with its config: {listed(shapes, 4)}.",

@@ -18,14 +18,14 @@ from audition.checkpoint.reading.architecture import (
     refuse_other_head,
     refuse_unknown,
 )
-from audition.checkpoint.reading.config import eos_ids, without_code_settings
+from audition.checkpoint.reading.config import eos_ids, media_token_ids, without_code_settings
 from audition.checkpoint.reading.renaming import Renamer
 
 _MAPPINGS = (
     transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     transformers.MODEL_FOR_MULTIMODAL_LM_MAPPING,
 )
-# Text models with no causal class of their own that are another on text, where all the axes of
+# These text models have no causal class, but equal another model on text, where all the axes of
 # their rotary embedding hold the same position. The tests compare each with the whole model.
 _SAME_ON_TEXT: dict[str, dict[str, Any]] = {
     "qwen2_vl_text": {"model_type": "qwen2"},
@@ -33,17 +33,15 @@ _SAME_ON_TEXT: dict[str, dict[str, Any]] = {
     "qwen3_vl_text": {"model_type": "qwen3"},
     "qwen3_vl_moe_text": {"model_type": "qwen3_moe", "norm_topk_prob": True},
 }
-# What a causal class does to its logits, and some multimodal classes do not.
+# These settings turn off what a causal class does to its logits and some multimodal ones do not.
 _PLAIN_HEAD = {"final_logit_softcapping": None, "logit_scale": 1.0, "logits_scaling": 1.0}
 _MODULE_LISTS = ("ignore", "ignored_layers", "modules_to_not_convert", "targets")
 
 
 def text_model(repo: str, settings: Mapping[str, Any]) -> "TextModel | None":
-    """None for a model that is not multimodal."""
-    transformers.logging.set_verbosity_error()
+    """Return the text model inside a multimodal one, or None if the model is not multimodal."""
     refuse_unknown(repo, settings)
-    kind = transformers.CONFIG_MAPPING[settings["model_type"]]
-    if not (kind.sub_configs and any(kind in mapping for mapping in _MAPPINGS)):
+    if not _is_multimodal(settings):
         return None
     try:
         return TextModel(repo, settings)
@@ -53,7 +51,22 @@ def text_model(repo: str, settings: Mapping[str, Any]) -> "TextModel | None":
         raise _inseparable(repo, f"transformers cannot build it ({summary(error)})") from None
 
 
+def text_config(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the config that a checked repo's tokenizer loads with, without building a model."""
+    if not _is_multimodal(settings):
+        return without_code_settings(settings)
+    return _text_settings(settings, parse_config(settings).get_text_config())
+
+
+def _is_multimodal(settings: Mapping[str, Any]) -> bool:
+    transformers.logging.set_verbosity_error()
+    kind = transformers.CONFIG_MAPPING[settings["model_type"]]
+    return bool(kind.sub_configs) and any(kind in mapping for mapping in _MAPPINGS)
+
+
 class TextModel:
+    """The text part of a multimodal model. `settings` is its config as a causal model."""
+
     def __init__(self, repo: str, settings: Mapping[str, Any]) -> None:
         self._repo = repo
         config = parse_config({k: v for k, v in settings.items() if k != "quantization_config"})
@@ -64,7 +77,8 @@ class TextModel:
         if getattr(text, "use_bidirectional_attention", None) in (True, "all"):
             raise _inseparable(repo, "it reads its prompt in both directions")
         self.settings = _text_settings(settings, text)
-        if not (causal := model_class(parse_config(self.settings), "model")):
+        causal = model_class(parse_config(self.settings), "model")
+        if not causal:
             raise _inseparable(repo, f"transformers has no causal class for {text.model_type}")
         self.settings["architectures"] = [causal.__name__]
         whole_class: Any = next(m for m in _MAPPINGS if type(config) in m)[type(config)]
@@ -91,7 +105,7 @@ class TextModel:
         self.settings["tie_word_embeddings"] = self._ties
 
     def names(self, names: Iterable[str]) -> dict[str, str]:
-        """The text model's name for each of these that is its own."""
+        """Map each name that belongs to the text model to its name there."""
         names = list(names)
         own = {name: renamed for name in names if (renamed := self._name(name))}
         if any(name.startswith(f"{self._body}.") for name in own.values()):
@@ -100,22 +114,22 @@ class TextModel:
         return {n: n for n in names if f"{n}.".startswith(self._parts)}
 
     def is_tied(self, names: Iterable[str]) -> bool:
-        """Where the two configs disagree, a stored head is taken to be meant."""
+        """Tell whether the head is tied. Where the two configs disagree, a stored head wins."""
         return self._ties and (self._ties_inside or f"{self._head}.weight" not in names)
 
     def may_be_transposed(self, name: str) -> bool:
-        """Whether the whole model transposes this tensor where its shape calls for that."""
+        """Tell whether the whole model transposes this tensor where its shape calls for that."""
         converter = self._renamer.target(name).converter
         steps = converter.operations if converter else []
         return len(steps) == 1 and isinstance(steps[0], Transpose) and steps[0].check_dims
 
     def refuse_converted(self, name: str) -> None:
-        """For a tensor that the text model would load unchanged, or not at all."""
+        """Refuse a tensor that the whole model converts on loading, as the text model won't."""
         if self._renamer.target(name).converter and not self.may_be_transposed(name):
             raise _inseparable(self._repo, f"only the whole model can load {name}")
 
     def quantization(self, settings: Any, names: Mapping[str, str]) -> Any:
-        """A quantization config, with its modules named as the text model names them."""
+        """Return a quantization config with its modules named as the text model names them."""
         modules = {}
         for name, own in {**names, f"{self._head}.weight": f"{self._head}.weight"}.items():
             for spelling in (name, self._renamer.renamed(name)):
@@ -148,7 +162,7 @@ class TextModel:
         return None
 
     def _with_the_same_head(self, whole: Any, causal: Any) -> Any:
-        """The text model, empty, with settings under which it treats logits as `whole` does."""
+        """Build the empty text model, with settings under which its logits equal the whole's."""
         plain = {key: value for key, value in _PLAIN_HEAD.items() if key in self.settings}
         wraps = any(isinstance(module, causal) for module in whole.modules())
         for changes in ({}, plain):
@@ -165,7 +179,7 @@ def _is_body(module: Any, text: Any) -> bool:
 
 
 def _text_settings(outer: Mapping[str, Any], text: Any) -> dict[str, Any]:
-    """The text config in full, with what only the config around it says."""
+    """Return the full text config, with the settings that only the outer config has."""
     settings = without_code_settings(json.loads(text.to_json_string(use_diff=False)))
     if kin := _SAME_ON_TEXT.get(text.model_type):
         rope = {k: v for k, v in text.rope_parameters.items() if "mrope" not in f"{k}{v}"}
@@ -176,15 +190,13 @@ def _text_settings(outer: Mapping[str, Any], text: Any) -> dict[str, Any]:
         settings["quantization_config"] = outer["quantization_config"]
     if ends := list(dict.fromkeys(eos_ids(outer) + eos_ids(given))):
         settings["eos_token_id"] = ends if len(ends) > 1 else ends[0]
+    # These are kept because they say why their tokens have no rows.
+    placeholders = media_token_ids(outer, text.vocab_size)
     for key, value in outer.items():
-        if not (re.search(r"_token_(id|index)$", key) and isinstance(value, int)):
-            continue
-        has_row = value < text.vocab_size
-        if key in ("bos_token_id", "pad_token_id"):
-            if has_row and given.get(key) is None:
-                settings[key] = value
-        elif not has_row and key != "eos_token_id":
-            settings[key] = value  # A placeholder for media: it says why the token has no row.
+        is_left_out = key in ("bos_token_id", "pad_token_id") and given.get(key) is None
+        has_row = isinstance(value, int) and value < text.vocab_size
+        if key in placeholders or (is_left_out and has_row):
+            settings[key] = value
     return settings
 
 
@@ -201,7 +213,7 @@ class _Hidden:
 
 
 def _finished_logits(model: Any) -> torch.Tensor:
-    """What an empty model makes of a fixed output of its head. It is of no other use after."""
+    """Pass a fixed output of the head through an empty model's last steps. This spoils it."""
     body_of(model)[1].forward = lambda *args, **kwargs: _Hidden()
     model.get_output_embeddings().forward = lambda states: states * torch.tensor([-40.0, 3, 90])
     logits: torch.Tensor = model(input_ids=torch.zeros(1, 1, dtype=torch.long)).logits

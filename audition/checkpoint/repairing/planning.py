@@ -12,7 +12,7 @@ from audition.checkpoint.reading import prequantized
 from audition.checkpoint.reading.architecture import Architecture
 from audition.checkpoint.reading.config import without_code_settings
 from audition.checkpoint.reading.experts import ALL_EXPERTS
-from audition.checkpoint.recipe import UNQUANTIZED, Planned, Role, Scheme, Stored
+from audition.checkpoint.recipe import UNQUANTIZED, Planned, Role, Scheme, SourceTensor
 from audition.checkpoint.repairing.adapter import Adapter
 from audition.checkpoint.repairing.layout import quantization_config, scheme_for
 from audition.checkpoint.repairing.matching import (
@@ -27,6 +27,8 @@ from audition.checkpoint.repairing.multimodal import TextModel, text_model
 
 @dataclass
 class WeightPlan:
+    """An artifact's tensors while they are planned: added, then merged, then quantized."""
+
     repo: str
     role: Role
     config: dict[str, Any]
@@ -38,7 +40,7 @@ class WeightPlan:
     notes: list[str] = field(default_factory=list)
     spare: list[str] = field(default_factory=list)
     text: TextModel | None = None
-    """Where the repo is multimodal. `config` and `architecture` are then this model's."""
+    """The text model of a multimodal repo. `config` and `architecture` are then its own."""
     text_names: dict[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -59,7 +61,8 @@ class WeightPlan:
             )
         return plan
 
-    def take(self, stored: Mapping[str, Stored]) -> None:
+    def add_tensors(self, stored: Mapping[str, SourceTensor]) -> None:
+        """Add the checkpoint's tensors under repaired names, without those that never run."""
         tensors = {key: Planned.copy_of(tensor) for key, tensor in stored.items()}
         tensors = unwrapped(self.repo, tensors, self._count_known, self.notes)
         named = self._text_tensors(self.text, tensors) if self.text else tensors.items()
@@ -83,6 +86,7 @@ class WeightPlan:
         self.tensors = adapter.merged(self.tensors, self.architecture, was_tied=was_tied)
 
     def quantize(self, profile: str) -> None:
+        """Check the tensors, and mark those that this profile quantizes."""
         architecture = self.architecture
         prequantized.refuse_undeclared(self.repo, self.tensors)
         self.tensors = matched(self.repo, self.tensors, architecture, self.role)
@@ -120,14 +124,14 @@ class WeightPlan:
             if experts.is_router(tensor.loads_as) and tensor.loads_as not in names:
                 plain += [tensor.loads_as, tensor.name]
         ignored = [name.removesuffix(".weight") for name in dict.fromkeys(plain)]
-        if experts.parameters and not experts.gathered(names):
+        if experts.parameters and not experts.slices_by_stack(names):
             ignored.append(ALL_EXPERTS)
         self.quantization_config = quantization_config(self.scheme, ignored)
         self.quantized_count = sum(tensor.count for tensor in quantized)
 
     @property
     def layout(self) -> str | None:
-        """For the recipe's key. None where the files and the scheme leave no choice."""
+        """A hash of the plan for the recipe's key, or None if the files and scheme decide it."""
         tensors = self.tensors.values()
         has_experts = bool(self.architecture.experts.parameters)
         if not (self.spare or any(t.quantize and (t.parameter or has_experts) for t in tensors)):
@@ -159,7 +163,7 @@ class WeightPlan:
         return named
 
     def _with_experts_apart(self) -> Tensors:
-        """The tensors as `save_pretrained` publishes them, if the experts came in stacks."""
+        """Return the tensors with stacked experts cut apart, as `save_pretrained` stores them."""
         architecture, stacks = self.architecture, self.architecture.experts.stacks
         shapes = {t.loads_as: t.shape for t in self.tensors.values()}
         whole = {name for name, stack in stacks.items() if shapes.get(name) == stack.shape}
@@ -189,7 +193,7 @@ class WeightPlan:
         )
 
     def _obstacle(self, quantized: list[Planned]) -> str | None:
-        """Why transformers could not load the model with these tensors quantized."""
+        """Say why transformers could not load the model with these tensors quantized, if so."""
         architecture, experts = self.architecture, self.architecture.experts
         names = {tensor.name for tensor in quantized}
         cannot = f"transformers cannot load {self.config['model_type']} with quantized weights"

@@ -7,11 +7,13 @@ from typing import Any
 from audition.checkpoint.reading.architecture import Architecture
 from audition.checkpoint.reading.prequantized import refuse_flaws, unsupported
 from audition.checkpoint.recipe import FLOAT_DTYPES, Planned, Repack, Scheme, ZeroPoints
-from audition.checkpoint.repairing.matching import Tensors
+from audition.checkpoint.repairing.matching import Tensors, with_model_name
 
 
 @dataclass(frozen=True)
 class IntegerFormat:
+    """How a GPTQ or AWQ checkpoint packs its weights."""
+
     name: str
     scheme: Scheme
     symmetric: bool
@@ -54,10 +56,10 @@ def awq_format(repo: str, settings: Mapping[str, Any]) -> IntegerFormat:
     return IntegerFormat("AWQ", scheme, symmetric=False, interleaved=True)
 
 
-def gathered(
+def join_layers(
     repo: str, tensors: Tensors, source: IntegerFormat, architecture: Architecture
 ) -> tuple[Tensors, dict[str, list[Planned]]]:
-    """Each layer's tensors as one weight and, by its name, the zero points to store beside it."""
+    """Join each layer's tensors into one weight. Returns those, and each weight's zero points."""
     scaled = any(name.endswith((".act.scales", ".gelu_impl.scales")) for name in tensors)
     refuse_flaws(repo, source.name, {"scaled activation functions": scaled})
     rest, companions = dict(tensors), {}
@@ -67,7 +69,8 @@ def gathered(
         )
         if not (packed and scales and zeros):
             raise unsupported(repo, f"{source.name}, but {module} lacks its scales or zero points")
-        if not (shape := _weight_shape(packed, scales, zeros, source)):
+        shape = _weight_shape(packed, scales, zeros, source)
+        if not shape:
             raise unsupported(repo, f"{source.name}, but {module} is not packed as its config says")
         # Early AutoGPTQ saved a bias of zeros for layers that have none.
         bias = (
@@ -81,18 +84,10 @@ def gathered(
             blank_bias=bias.source if bias else None,
             interleaved=source.interleaved,
         )
-        name = f"{module}.weight"
-        parameter = architecture.parameter(name)
-        # As for plain weights, a missing base prefix is filled in, and other spellings are kept.
-        name = parameter if parameter and parameter.endswith(f".{name}") else name
-        rest[name] = Planned(
-            name=name,
-            shape=shape,
-            dtype=scales.dtype,
-            source=packed.source,
-            repack=repack,
-            parameter=None if parameter == name else parameter,
-        )
+        layer = packed.model_copy(update={"shape": shape, "dtype": scales.dtype, "repack": repack})
+        weight = with_model_name(f"{module}.weight", layer, architecture)
+        name = weight.name
+        rest[name] = weight
         companions[name] = [] if source.symmetric else [_zero_points(name, zeros, source)]
     return rest, companions
 
@@ -100,7 +95,7 @@ def gathered(
 def _weight_shape(
     packed: Planned, scales: Planned, zeros: Planned, source: IntegerFormat
 ) -> tuple[int, int] | None:
-    """The outputs and inputs, if the three tensors agree on them."""
+    """Return the layer's outputs and inputs, or None unless the three tensors agree on them."""
     if len(packed.shape) != 2 or not packed.count or scales.dtype not in FLOAT_DTYPES:
         return None
     (rows, columns), per_word = packed.shape, 32 // source.scheme.bits

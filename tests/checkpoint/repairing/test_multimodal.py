@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from audition.base.errors import PermanentError
 from audition.checkpoint.reading.source import HubAccess
+from audition.checkpoint.repairing.multimodal import text_config
 from audition.serving.loading import end_of_text_ids
 from audition.storage.folder import folder_of
 from audition.training.base import check_base
@@ -55,6 +56,7 @@ def test_the_text_model_gives_the_whole_models_logits(kind, old_names, tmp_path)
     alone = load(artifact)
     assert config_of(artifact)["architectures"] == [type(alone).__name__]
     assert "vision_config" not in config_of(artifact)
+    assert text_config(config_of(repo))["model_type"] == alone.config.model_type
     torch.testing.assert_close(logits(alone), logits(model), atol=1e-5, rtol=0)
 
 

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from audition.base.errors import PermanentError
-from audition.checkpoint.quantizing import plain_shards, streaming
+from audition.checkpoint.quantizing import streaming
 from audition.checkpoint.reading.source import HubAccess
 from audition.serving.loading import load_model
 from audition.training.base import check_base
@@ -105,16 +105,12 @@ def is_ignored(module, artifact):
     return any(re.match(e[3:], module) if e.startswith("re:") else e == module for e in ignore)
 
 
-def test_stacked_experts_are_stored_as_published_ones_are_and_as_vllm_reads_them(
-    tmp_path, monkeypatch
-):
+def test_stacked_experts_are_stored_as_published_ones_are_and_as_vllm_reads_them(tmp_path):
     def artifact(name, **options):
         repo = save(tiny("mixtral").bfloat16(), tmp_path / name, **options)
         return conversion(repo, tmp_path / f"{name}-work", "w4").write()
 
     folders = [artifact("apart"), artifact("stacked", save_original_format=False)]
-    monkeypatch.setattr(plain_shards, "can_write", lambda *_: False)
-    folders.append(artifact("by-torch", save_original_format=False))
     assert len({(folder / WEIGHTS).read_bytes() for folder in folders}) == 1
     stored, block = load_file(folders[1] / WEIGHTS), "model.layers.0.block_sparse_moe"
     assert stored[f"{block}.experts.3.w2.weight_packed"].shape == (64, 128 // 8)

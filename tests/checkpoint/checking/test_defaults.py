@@ -5,7 +5,8 @@ import json
 import pytest
 from pydantic import ValidationError
 
-from audition.cli.output import print_check
+from audition.base.naming import ServiceId
+from audition.cli.views import print_check
 from audition.prompting.chat import ChatRequest
 from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
@@ -114,8 +115,8 @@ def test_any_other_manifest_is_ignored(instruct, text):
 
 def test_a_service_takes_only_resolved_settings(instruct):
     def spec(submission):
-        fields = {"submission_id": "a", "epoch": 1, "model_uri": "", "reward_uri": None}
-        fields["secret_digest"] = ""
+        fields = {"id": ServiceId("m_v1", 1), "installation": "0a1b2c3d", "secret_digest": ""}
+        fields |= {"model_uri": "", "reward_uri": None}
         return ServiceSpec(
             **fields, **{k: v for k, v in submission if k in ServiceSpec.model_fields}
         )
