@@ -11,9 +11,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from audition.arena.imports import import_file
 from audition.base.home import Home
 from audition.embedded.control import Stack
-from audition.operations.arena import import_votes
 from audition.records import Status
 from audition.registry import Database, Registry, tables
 from audition.submission import Submission
@@ -56,7 +56,7 @@ def fill(home: Home, count: int) -> None:
     battles = (",".join(rng.sample(rated, 2)) for _ in range(100 * len(rated)))
     lines = (f"{battle},model_{rng.choice('ab')}\n" for battle in battles)
     (votes := home.root / "votes.csv").write_text("model_a,model_b,winner\n" + "".join(lines))
-    import_votes(registry, votes)
+    import_file(registry, votes)
 
 
 def run(home: Home, command: str) -> float:

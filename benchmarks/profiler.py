@@ -7,12 +7,14 @@ import threading
 
 import uvicorn
 
+from audition.base.hashing import secret_digest
+from audition.base.naming import ServiceId
 from audition.base.processes import bind_loopback
 from audition.prompting.chat import ChatRequest, Reply
 from audition.runtime.caller import ServiceCaller
 from audition.scoring.profiler import sweep, throughput_at
 from audition.serving.app import ChatApp
-from audition.serving.spec import ServiceSpec, secret_digest
+from audition.serving.spec import ServiceSpec
 from audition.submission import GenerationParams
 
 SECONDS, CAPACITY, LEVELS, TARGET = 0.5, 4, (1, 2, 4, 8, 16), 1.2
@@ -43,8 +45,8 @@ class Alone:
 def measure() -> dict[str, dict[str, float]]:
     models = {"model_uri": "", "reward_uri": None, "generation_params": GenerationParams()}
     formatters = {"formatter": "pygmalion", "reward_formatter": "pygmalion"}
-    own = {"submission_id": "known", "epoch": 1, "secret_digest": secret_digest("open")}
-    app = ChatApp(ServiceSpec(**own, **models, **formatters))
+    own = {"id": ServiceId("known", 1), "installation": "0a1b2c3d"}
+    app = ChatApp(ServiceSpec(secret_digest=secret_digest("open"), **own, **models, **formatters))
     app.replier = KnownService()
     server, listener = uvicorn.Server(uvicorn.Config(app.asgi, log_level="error")), bind_loopback()
     threading.Thread(target=server.run, args=([listener],), daemon=True).start()

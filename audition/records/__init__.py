@@ -1,6 +1,6 @@
 """What Audition knows, as the client returns it and `--json` prints it."""
 
-from audition.records.data import Data, html_table, human_bytes
+from audition.records.data import Data, StageResult, html_table, human_bytes
 from audition.records.measurements import (
     FollowUp,
     FollowUpName,
@@ -43,6 +43,7 @@ __all__ = [
     "Records",
     "Score",
     "Stage",
+    "StageResult",
     "Status",
     "StatusChange",
     "StressReport",

@@ -1,9 +1,11 @@
 """The base of every record, and how records are shown."""
 
 import html
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import humanize
 from pydantic import BaseModel, ConfigDict
 
 
@@ -25,6 +27,14 @@ class Data(BaseModel, Mapping[str, Any]):
         return len(type(self).model_fields)
 
 
+class StageResult(Data):
+    """What a stage found. As a field of `Record`, it is shown wherever the record is."""
+
+    @abstractmethod
+    def summary(self) -> str:
+        """Describe the result in one line."""
+
+
 def html_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
     def line(tag: str, cells: Iterable[object]) -> str:
         inner = "".join(
@@ -36,8 +46,5 @@ def html_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
 
 
 def human_bytes(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:,.1f} TB"
+    """Write a size to three figures, as in `34.1 GB`."""
+    return humanize.naturalsize(count, format="%.3g")

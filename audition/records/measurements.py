@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from audition.base.errors import Failure
-from audition.records.data import Data
+from audition.records.data import Data, StageResult
 from audition.records.plot import latency_plot
 
 FollowUpName = Literal["evaluate", "profile"]
@@ -19,7 +19,7 @@ CLASSIFIER_TOPIC_OF = {
 
 
 class FollowUp(Data):
-    """A run is `stopped` when its model is taken out of service, or when it is cancelled."""
+    """A run of `evaluate` or `profile`. It is `stopped` if it or its service was ended early."""
 
     state: Literal["queued", "running", "done", "stopped", "failed"]
     flow_run_id: str
@@ -38,7 +38,7 @@ class FollowUp(Data):
 
 
 class JudgedReply(Data):
-    """`passed` and `rating` are None until there is a verdict that can be read."""
+    """A reply and its verdict. `passed` and `rating` are None until a verdict can be read."""
 
     topic: str
     bot_name: str
@@ -65,21 +65,24 @@ class Score(Data):
 
     score: float | None
     standard_error: float | None
+    """It is 0 when all pass, so go by `low` and `high`."""
     low: float
     high: float
     samples: int
     empty: int = 0
     """How many of the `samples` were empty, and so failed."""
     unreadable: int = 0
+    """How many verdicts could not be read. They are not among the `samples`."""
     judge: str
     caption: str = ""
     """What was measured: what a passing reply is, and what kind of judge said so."""
     finished: bool = False
     """Whether sampling has ended."""
     lowest: list[JudgedReply] = []  # noqa: RUF012 (pydantic copies defaults)
+    """The three lowest-rated replies."""
 
     def bounds(self) -> tuple[float, float]:
-        """The score if every unreadable verdict were a fail, and if every one were a pass."""
+        """Return the score if every unreadable verdict were a fail, and if each were a pass."""
         passed, spoken = round((self.score or 0) * self.samples), self.samples + self.unreadable
         return (passed / spoken, (passed + self.unreadable) / spoken) if spoken else (0.0, 1.0)
 
@@ -95,7 +98,7 @@ class Score(Data):
 
 
 class LoadLevel(Data):
-    """Throughput is in replies a second, and latencies in seconds."""
+    """One level of a profile. Throughput is in replies a second, and latencies in seconds."""
 
     concurrency: int
     throughput: float
@@ -108,11 +111,11 @@ class LoadLevel(Data):
     """Whether users or a deploy had a share of the same processors."""
 
 
-class Profile(Data):
+class Profile(StageResult):
     levels: list[LoadLevel]
     latency_target: float
     throughput_at_target: float | None
-    """Where p50 reaches the target. None if that is outside the levels that were measured."""
+    """It is interpolated where p50 reaches the target, and None outside the measured range."""
     timestamp: datetime
 
     def summary(self) -> str:
@@ -124,7 +127,7 @@ class Profile(Data):
         return f"{most}; {target} is outside the measured range"
 
     def rows(self) -> list[list[str]]:
-        """The levels as text, under a header."""
+        """Return the levels as text, under a header."""
         rows = [["at once", "replies/s", "mean (s)", "p50 (s)", "p90 (s)", "requests", "remarks"]]
         for level in self.levels:
             figures = (level.throughput, level.mean, level.p50, level.p90)
@@ -136,7 +139,7 @@ class Profile(Data):
         return rows
 
     def plot(self) -> str:
-        """Latency against throughput, as SVG. It holds numbers and fixed words only."""
+        """Plot latency against throughput, as SVG. It holds numbers and fixed words only."""
         return latency_plot(
             [(at.concurrency, at.throughput, at.p50, at.p90) for at in self.levels],
             self.latency_target,

@@ -4,10 +4,12 @@ import json
 from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, assert_never
+
+from pydantic import Field
 
 from audition.base.errors import Failure, Problem, RefusedError
-from audition.records.data import Data, html_table, human_bytes
+from audition.records.data import Data, StageResult, html_table, human_bytes
 from audition.records.measurements import FollowUp, Profile, Score
 from audition.submission import Submission
 from audition.submission.formatter import formatter_name
@@ -69,8 +71,8 @@ class LogEntry(Data):
     message: str
 
 
-class StressReport(Data):
-    """Latencies are in seconds, and only of the requests that were answered."""
+class StressReport(StageResult):
+    """What the stress check measured. Latencies are in seconds, and of answered requests only."""
 
     latencies: list[float]
     failed: int
@@ -78,6 +80,7 @@ class StressReport(Data):
     errors: list[str]
     mean: float | None
     percentiles: dict[str, float]
+    """The 5th, 10th, 20th … 90th, 95th and 99th, linearly interpolated."""
 
     def summary(self) -> str:
         counts = f"{len(self.latencies)} answered, {self.failed} failed"
@@ -105,7 +108,7 @@ class Estimate(Data):
     serving_bytes: int
 
 
-class Placement(Data):
+class Placement(StageResult):
     """The GPUs of each replica of a service."""
 
     gpu_class: str
@@ -131,6 +134,8 @@ class CheckReport(Data):
 
 
 class Record(Data):
+    """All that is known of one submission."""
+
     submission_id: str
     status: Status
     timestamp: datetime
@@ -138,51 +143,64 @@ class Record(Data):
     model_repo: str
     developer_uid: str
     commit: str | None
+    """The commit that preflight pinned, or None for a folder."""
     reward_commit: str | None
     error: Failure | None
     endpoint: str | None
+    """The service's address while it is `deployed`. It ends in a secret."""
     artifact_uri: str | None
+    """The `file://` or `s3://` folder that transformers loads."""
     reward_artifact_uri: str | None
     stored_bytes: int = 0
-    """Of its artifacts, which other submissions may share."""
+    """The size of its artifacts, which other submissions may share."""
     gpu_seconds: int = 0
-    """That its services, and its profilers', have counted for in the GPU budget."""
+    """What its services and profilers have used of the GPU budget. Jobs do not count."""
     quantized_share: float | None
+    """The share of the parameters that is quantized."""
     quality: Quality | None
-    placement: Placement | None
+    placement: Placement | None = Field(default=None, title="GPUs")
     queue_position: int | None
     """Its place among those that wait for GPUs, from 1."""
-    stress: StressReport | None
+    stress: StressReport | None = Field(default=None, title="stress check")
     scores: dict[str, Score] = {}  # noqa: RUF012 (pydantic copies defaults)
     profile: Profile | None = None
     follow_ups: dict[str, FollowUp] = {}  # noqa: RUF012
     """The latest run of `evaluate` and of `profile`."""
     notes: list[str]
+    """Repairs that were made, and other things worth knowing."""
     stages: list[Stage]
+    """The latest deploy's stages, which may overlap."""
     history: list[StatusChange]
     submission: Submission
+    """Every setting, with presets expanded and token budgets fitted."""
     epoch: int
+    """How many times it has been `pending`."""
     flow_run_id: str | None
 
     def serving_endpoint(self) -> str:
-        if self.endpoint is None:
-            fix = {
-                Status.PENDING: "Wait for its deploy to finish.",
-                Status.INACTIVE: f"Run `audition redeploy {self.submission_id}`.",
-                Status.FAILED: f"`audition show {self.submission_id}` says why.",
-            }.get(
-                self.status, f"`audition resubmit {self.submission_id}` deploys it under a new id."
-            )
-            raise RefusedError("wrong_status", f"{self.submission_id} is {self.status}.", fix)
-        return self.endpoint
+        """Return the endpoint, or raise an error that says how to get one."""
+        if self.endpoint is not None:
+            return self.endpoint
+        match self.status:
+            case Status.PENDING:
+                fix = "Wait for its deploy to finish."
+            case Status.INACTIVE:
+                fix = f"Run `audition redeploy {self.submission_id}`."
+            case Status.FAILED:
+                fix = f"`audition show {self.submission_id}` says why."
+            case Status.DEPLOYED | Status.TEARING_DOWN | Status.TORNDOWN:
+                fix = f"`audition resubmit {self.submission_id}` deploys it under a new id."
+            case _:
+                assert_never(self.status)
+        raise RefusedError("wrong_status", f"{self.submission_id} is {self.status}.", fix)
 
     def summary(self) -> dict[str, str]:
-        """The fields worth a glance, as text."""
-        stress, quality, share = self.stress, self.quality, self.quantized_share
+        """Return the main fields as text, by label."""
+        quality, share, place = self.quality, self.quantized_share, self.queue_position
         shown = {
             "submission": self.submission_id,
             "status": self.status.value
-            + (f", number {place} in the queue for GPUs" if (place := self.queue_position) else ""),
+            + (f", number {place} in the queue for GPUs" if place else ""),
             "because": self.status in (Status.INACTIVE, Status.TEARING_DOWN)
             and f"{self.history[-1].reason} (by {self.history[-1].actor})",
             "model": _at(self.model_repo, self.commit),
@@ -191,16 +209,14 @@ class Record(Data):
             "quantization": self.submission.quantization
             + ("" if share is None else f", {share:.0%} of the parameters"),
             "quality": quality and quality.summary(),
-            "GPUs": self.placement and self.placement.summary(),
             "developer": self.developer_uid,
             "submitted": f"{self.timestamp:%Y-%m-%d %H:%M:%S %Z}",
             "endpoint": self.endpoint,
             "artifact": self.artifact_uri,
             "stored": self.stored_bytes and human_bytes(self.stored_bytes),
             "GPU time": self.gpu_seconds and f"{self.gpu_seconds / 3600:,.2f} h",
-            "stress check": stress and stress.summary(),
+            **self._stage_summaries(),
             **{topic: score.summary() for topic, score in self.scores.items()},
-            "profile": self.profile and self.profile.summary(),
             **{
                 f"{flow} run": run.summary()
                 for flow, run in self.follow_ups.items()
@@ -210,6 +226,14 @@ class Record(Data):
             "fix": self.error and self.error.fix,
         }
         return {label: str(value) for label, value in shown.items() if value}
+
+    def _stage_summaries(self) -> dict[str, str]:
+        """Summarize each stage's result, under its field's title or else its name."""
+        return {
+            field.title or name.replace("_", " "): getattr(self, name).summary()
+            for name, field in type(self).model_fields.items()
+            if isinstance(getattr(self, name), StageResult)
+        }
 
     def __repr__(self) -> str:
         return f"<Record {self.submission_id}: {self.status}>"
@@ -236,7 +260,7 @@ class Records(list[Record]):
 
 
 def prompting_summary(submission: Submission) -> dict[str, str]:
-    """The settings whose defaults depend on the models, as far as they are known yet."""
+    """Describe the settings whose defaults depend on the models, as far as they are known."""
     formatter, params = submission.formatter, submission.generation_params
     reward_formatter = submission.reward_formatter if submission.reward_repo else None
     shown = {

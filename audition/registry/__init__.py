@@ -1,4 +1,4 @@
-"""The record of submissions and artifacts, and the arbiter between runs that race for them."""
+"""The database of submissions, artifacts, votes and keys. It settles races between runs."""
 
 from audition.registry.artifacts import Artifacts, Build
 from audition.registry.battles import Battles
@@ -10,6 +10,7 @@ from audition.registry.journal import Journal
 from audition.registry.keys import Keys
 from audition.registry.ledger import Upkeep
 from audition.registry.replies import Replies
+from audition.registry.results import Results
 from audition.registry.submissions import Submissions, Ticket
 from audition.registry.views import Views
 from audition.registry.votes import Votes
@@ -26,6 +27,7 @@ class Registry:
         self.gpus = Gpus(database)
         self.journal = Journal(database)
         self.follow_ups = FollowUps(database)
+        self.results = Results(database)
         self.replies = Replies(database)
         self.votes = Votes(database)
         self.battles = Battles(database)

@@ -1,4 +1,4 @@
-"""Who uses each artifact, and who may build it.
+"""Tracks which submissions use each artifact, and which one may build it.
 
 A submission takes its reference before it looks for the artifact, and dropping the last reference
 marks the artifact `deleting` in the same transaction. Every build has a prefix of its own, so a
@@ -20,17 +20,21 @@ from audition.checkpoint.recipe import Recipe, Role
 from audition.records import Quality
 from audition.registry.database import Database
 from audition.registry.facts import Facts
-from audition.registry.submissions import Ticket, held
+from audition.registry.submissions import Ticket, check_ticket
 from audition.registry.tables import artifacts, now, references, submissions
 
 LEASE = timedelta(seconds=90)
+USED = sa.exists().where(references.c.key == artifacts.c.key)
 
+_DOOMED = (artifacts.c.state == "deleting") & ~USED
 _NO_LEASE = {"builder": None, "builder_epoch": None, "lease_expires_at": None}
 _NO_FILES = {"uri": None, "size": None, "quality": None}
 
 
 @dataclass(frozen=True)
 class Build:
+    """One attempt to make an artifact, with files under a prefix of its own."""
+
     key: str
     build_id: str
     store: Mapping[str, Any] | None = field(default=None, compare=False, kw_only=True)
@@ -43,7 +47,10 @@ class Build:
 
 @dataclass(frozen=True)
 class Claim:
-    """`ready`: use the build. `yours`: make it. `busy`: another submission is making it."""
+    """The answer to a deploy that needs an artifact.
+
+    `ready` means use the build, `yours` means make it, and `busy` that another deploy is making it.
+    """
 
     outcome: Literal["ready", "yours", "busy"]
     build: Build
@@ -58,11 +65,12 @@ class Artifacts:
     def reference(self, ticket: Ticket, recipes: Mapping[Role, Recipe], **findings: Any) -> None:
         """Take the submission's references, and store what preflight found with them."""
         with self._database.writing() as connection:
-            held(connection, ticket)
-            own = submissions.c.id == ticket.submission_id
-            connection.execute(submissions.update().where(own).values(findings))
+            check_ticket(connection, ticket)
+            own = submissions.update().filter_by(id=ticket.submission_id)
+            connection.execute(own.values(findings))
             for role, recipe in recipes.items():
-                if _artifact(connection, key := recipe.key) is None:
+                key = recipe.key
+                if _artifact(connection, key) is None:
                     connection.execute(artifacts.insert().values(key=key, state="building"))
                 values = {"role": role, "key": key, "recipe": recipe.model_dump(mode="json")}
                 connection.execute(
@@ -70,9 +78,8 @@ class Artifacts:
                 )
 
     def roles(self, submission_id: str) -> list[Role]:
-        query = sa.select(references.c.role).where(references.c.submission_id == submission_id)
-        with self._database.reading() as connection:
-            return sorted(connection.scalars(query))
+        query = sa.select(references.c.role).filter_by(submission_id=submission_id)
+        return sorted(row.role for row in self._database.rows(query))
 
     def recipe(self, submission_id: str, role: Role) -> Recipe:
         with self._database.reading() as connection:
@@ -80,18 +87,16 @@ class Artifacts:
         return Recipe.model_validate(stored)
 
     def stored_bytes(self) -> int:
-        with self._database.reading() as connection:
-            return int(connection.scalar(sa.select(sa.func.sum(artifacts.c.size))) or 0)
+        return int(self._database.scalar(sa.select(sa.func.sum(artifacts.c.size))) or 0)
 
     def is_ready(self, key: str) -> bool:
-        with self._database.reading() as connection:
-            row = _artifact(connection, key)
-        return row is not None and row.state == "ready"
+        return bool(self._database.first(artifacts.select().filter_by(key=key, state="ready")))
 
     def claim(self, ticket: Ticket, role: Role) -> Claim:
+        """Find the role's artifact ready, or take the lease to build it if nobody holds that."""
         label = self._label
         with self._database.writing() as connection:
-            held(connection, ticket)
+            check_ticket(connection, ticket)
             key = _reference(connection, ticket.submission_id, role, references.c.key)
             row = _artifact(connection, key)
             assert row, "a reference keeps its artifact's row"
@@ -119,19 +124,16 @@ class Artifacts:
             return Claim("yours", build, _build(row) if row.build_id else None)
 
     def leased(self, submission_id: str, role: Role, build_id: str) -> tuple[Ticket, Build]:
-        """The build that a convert run was started for, if that deploy still has its lease."""
+        """Return a convert run's ticket and build. Raises SupersededError if its lease is lost."""
         with self._database.reading() as connection:
-            row = _artifact(
-                connection, _reference(connection, submission_id, role, references.c.key)
-            )
+            key = _reference(connection, submission_id, role, references.c.key)
+            row = _artifact(connection, key)
         if row is None or (row.builder, row.build_id) != (submission_id, build_id):
             raise SupersededError.of(f"The build {build_id}")
         return Ticket(submission_id, row.builder_epoch), Build(row.key, build_id)
 
     def is_leased(self, build: Build) -> bool:
-        query = sa.select(artifacts.c.builder).where(_is(build))
-        with self._database.reading() as connection:
-            return connection.scalar(query) is not None
+        return self._database.scalar(sa.select(artifacts.c.builder).where(_is(build))) is not None
 
     def renew(self, build: Build) -> None:
         """Extend the lease. Raises SupersededError if it is lost."""
@@ -155,10 +157,8 @@ class Artifacts:
                 _update(connection, build.key, **_NO_LEASE)
 
     def drop_leases(self, ticket: Ticket) -> None:
-        builder, epoch = artifacts.c.builder, artifacts.c.builder_epoch
-        leased = artifacts.update().where(builder == ticket.submission_id, epoch == ticket.epoch)
-        with self._database.writing() as connection:
-            connection.execute(leased.values(_NO_LEASE))
+        own = artifacts.update().filter_by(builder=ticket.submission_id, builder_epoch=ticket.epoch)
+        self._database.write(own.values(_NO_LEASE))
 
     def failure(self, submission_id: str, role: Role) -> Failure | None:
         with self._database.reading() as connection:
@@ -166,62 +166,50 @@ class Artifacts:
         return TypeAdapter(Failure).validate_python(error) if error else None
 
     def state(self, build: Build) -> str | None:
-        """The artifact's state, if this is still its latest build."""
-        with self._database.reading() as connection:
-            state = connection.scalar(sa.select(artifacts.c.state).where(_is(build)))
-        return str(state) if state else None
+        """Return the artifact's state, or None if this is not its latest build."""
+        return self._database.scalar(sa.select(artifacts.c.state).where(_is(build))) or None
 
     def discard(self, build: Build) -> None:
         """Declare a ready build damaged, so that the next claim makes a new one."""
-        with self._database.writing() as connection:
-            ready = _is(build) & (artifacts.c.state == "ready")
-            connection.execute(
-                artifacts.update().where(ready).values(state="building", **_NO_FILES)
-            )
+        ready = artifacts.update().where(_is(build), artifacts.c.state == "ready")
+        self._database.write(ready.values(state="building", **_NO_FILES))
 
     def builds(self, submission_id: str) -> list[Build]:
-        """The latest build of each artifact that the submission uses."""
+        """Return the latest build of each artifact that the submission uses."""
         query = (
             sa.select(artifacts)
             .join_from(references, artifacts)
             .where(references.c.submission_id == submission_id, artifacts.c.build_id.is_not(None))
         )
-        with self._database.reading() as connection:
-            return [_build(row) for row in connection.execute(query)]
+        return [_build(row) for row in self._database.rows(query)]
 
     def release(self, submission_id: str, *, only_with: Ticket | None = None) -> list[Build]:
         """Drop the submission's references. Returns the builds to delete, then `forget`."""
         mine = references.c.submission_id == submission_id
-        unused = ~sa.exists().where(references.c.key == artifacts.c.key)
         with self._database.writing() as connection:
             if only_with:
-                held(connection, only_with)
+                check_ticket(connection, only_with)
             keys = connection.scalars(sa.select(references.c.key).where(mine)).all()
             connection.execute(references.delete().where(mine))
-            connection.execute(artifacts.delete().where(unused, artifacts.c.build_id.is_(None)))
-            dropped = artifacts.update().where(artifacts.c.key.in_(keys), unused)
+            connection.execute(artifacts.delete().where(~USED, artifacts.c.build_id.is_(None)))
+            dropped = artifacts.update().where(artifacts.c.key.in_(keys), ~USED)
             connection.execute(dropped.values(state="deleting", **_NO_LEASE, **_NO_FILES))
             # Including those that an earlier, interrupted release did not get to delete.
-            doomed = artifacts.select().where(artifacts.c.state == "deleting", unused)
-            return [_build(row) for row in connection.execute(doomed)]
+            return [_build(row) for row in connection.execute(artifacts.select().where(_DOOMED))]
 
     def forget(self, build: Build) -> None:
-        unused = ~sa.exists().where(references.c.key == build.key)
-        with self._database.writing() as connection:
-            connection.execute(
-                artifacts.delete().where(_is(build), artifacts.c.state == "deleting", unused)
-            )
+        """Remove an artifact's row once its files are deleted, unless it is in use again."""
+        self._database.write(artifacts.delete().where(_is(build), _DOOMED))
 
     @cached_property
     def _label(self) -> str | None:
-        """In a build's id, and so on its files, its unfinished uploads and its scratch."""
+        """The start of each build's id. It marks its files, unfinished uploads and scratch."""
         return Facts(self._database).label()
 
     def _while_leased(self, build: Build, **values: Any) -> None:
         leased = artifacts.update().where(_is(build), artifacts.c.builder.is_not(None))
-        with self._database.writing() as connection:
-            if not connection.execute(leased.values(values)).rowcount:
-                raise SupersededError.of(f"The build {build.build_id}")
+        if not self._database.write(leased.values(values)):
+            raise SupersededError.of(f"The build {build.build_id}")
 
 
 def _build(row: sa.Row[Any]) -> Build:
@@ -237,8 +225,7 @@ def _of(submission_id: str, role: Role) -> sa.ColumnElement[bool]:
 
 
 def _artifact(connection: sa.Connection, key: str) -> sa.Row[Any] | None:
-    query = sa.select(artifacts).where(artifacts.c.key == key)
-    return connection.execute(query).first()
+    return connection.execute(artifacts.select().filter_by(key=key)).first()
 
 
 def _reference(connection: sa.Connection, submission_id: str, role: Role, column: Any) -> Any:

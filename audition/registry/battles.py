@@ -1,4 +1,4 @@
-"""Battles: two anonymous replies, and the one vote that each takes."""
+"""Stores battles. A battle is two anonymous replies to one request, and takes one vote."""
 
 import secrets
 from collections.abc import Iterator
@@ -10,19 +10,14 @@ import sqlalchemy as sa
 from audition.base.errors import RefusedError
 from audition.prompting.chat import ChatRequest
 from audition.records.arena import Battle, Winner
-from audition.registry.arena_tables import battles, votes
-from audition.registry.database import Database
-from audition.registry.tables import now
-from audition.registry.votes import cast_vote
+from audition.registry.database import Repository
+from audition.registry.tables import battles, now, tallies, votes
 
 _PURGED_AT_ONCE = 5000
 _READ_AT_ONCE = 200
 
 
-class Battles:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Battles(Repository):
     def open(
         self,
         *,
@@ -35,19 +30,18 @@ class Battles:
         reply_b: str,
     ) -> Battle:
         battle_id = secrets.token_hex(16)
-        with self._database.writing() as connection:
-            connection.execute(
-                battles.insert().values(
-                    id=battle_id,
-                    created_at=now(),
-                    key_id=key_id,
-                    user_id=user_id,
-                    model_a=model_a,
-                    model_b=model_b,
-                    request=request.model_dump(mode="json"),
-                    replies=[reply_a, reply_b],
-                )
+        self._database.write(
+            battles.insert().values(
+                id=battle_id,
+                created_at=now(),
+                key_id=key_id,
+                user_id=user_id,
+                model_a=model_a,
+                model_b=model_b,
+                request=request.model_dump(mode="json"),
+                replies=[reply_a, reply_b],
             )
+        )
         return Battle(battle_id=battle_id, reply_a=reply_a, reply_b=reply_b)
 
     def vote(self, battle_id: str, winner: Winner, *, key_id: str) -> Battle:
@@ -62,7 +56,12 @@ class Battles:
                     f"Battle {battle_id} has its vote, which was {row.winner}.",
                     "Start another battle.",
                 )
-            cast_vote(connection, battle_id, key_id, row.model_a, row.model_b, winner)
+            outcome = {"model_a": row.model_a, "model_b": row.model_b, "winner": winner}
+            cast = {"battle_id": battle_id, "timestamp": now(), "key_id": key_id}
+            connection.execute(votes.insert().values(**cast, **outcome))
+            one_more = tallies.update().filter_by(**outcome).values(votes=tallies.c.votes + 1)
+            if not connection.execute(one_more).rowcount:
+                connection.execute(tallies.insert().values(**outcome, votes=1))
         return _battle(row, winner)
 
     def get(self, battle_id: str, *, key_id: str) -> Battle:
@@ -75,9 +74,9 @@ class Battles:
             return ChatRequest.model_validate(_own(connection, battle_id, key_id).request)
 
     def decided(self) -> Iterator[tuple[dict[str, Any], str, str]]:
-        """The request, the winning reply and the losing one, of each battle that has a winner.
+        """Yield the request, the winning reply and the losing one of each battle with a winner.
 
-        Read a few at a time: on SQLite, one long read would hold the voters up.
+        They are read a few at a time, since on SQLite one long read would hold the voters up.
         """
         query = (
             sa.select(battles.c.id, battles.c.request, battles.c.replies, votes.c.winner)
@@ -87,11 +86,7 @@ class Battles:
             .limit(_READ_AT_ONCE)
         )
         last = ""
-        while True:
-            with self._database.reading() as connection:
-                rows = connection.execute(query.where(battles.c.id > last)).all()
-            if not rows:
-                return
+        while rows := self._database.rows(query.where(battles.c.id > last)):
             for row in rows:
                 chosen, rejected = row.replies if row.winner == "a" else reversed(row.replies)
                 yield row.request, chosen, rejected
@@ -101,12 +96,9 @@ class Battles:
         """Delete older battles, a few at a time so that voters get their turns. Votes stay."""
         old = sa.select(battles.c.id).where(battles.c.created_at < before).limit(_PURGED_AT_ONCE)
         purged = 0
-        while True:
-            with self._database.reading() as connection:
-                if connection.scalar(old.limit(1)) is None:
-                    return purged
-            with self._database.writing() as connection:
-                purged += connection.execute(battles.delete().where(battles.c.id.in_(old))).rowcount
+        while self._database.first(old.limit(1)):
+            purged += self._database.write(battles.delete().where(battles.c.id.in_(old)))
+        return purged
 
 
 def _own(connection: sa.Connection, battle_id: str, key_id: str) -> sa.Row[Any]:

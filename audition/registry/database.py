@@ -1,14 +1,14 @@
-"""Connections, transactions and migrations."""
+"""The registry's database: its connections, transactions and migrations."""
 
 import os
 import sqlite3
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from audition.base.errors import (
     PermanentError,
@@ -20,7 +20,7 @@ from audition.base.errors import (
 from audition.base.home import Home
 
 # The newest migration, spelt out so that opening the registry need not import Alembic.
-REVISION = "0007"
+REVISION = "0008"
 
 # Writers take turns, on both databases, so what a transaction has read stays true until it ends.
 # On PostgreSQL, one whose pod has frozen or vanished loses its turn after a minute.
@@ -34,11 +34,17 @@ _BEGIN_WRITING = {
     "SET LOCAL idle_in_transaction_session_timeout = '60s'; SET LOCAL lock_timeout = '30s'; "
     "SELECT pg_advisory_xact_lock(hashtext('audition'))",
 }
+# A migration alters a table in SQLite by copying it, which foreign keys would forbid.
+_BEGIN_MIGRATING = _BEGIN_WRITING | {"sqlite": "PRAGMA foreign_keys = OFF; BEGIN IMMEDIATE"}
 
 
 class Database:
+    """A SQLite file or a PostgreSQL server.
+
+    If a server that has answered before goes away, a transaction waits `patience` seconds for it.
+    """
+
     def __init__(self, url: str | sa.URL, patience: float = 0) -> None:
-        """`patience` is the seconds to wait for a server that has answered before, and is away."""
         self._patience, self._has_connected = patience, False
         try:
             self.url = _with_driver(sa.make_url(url))
@@ -59,18 +65,31 @@ class Database:
         default = sa.URL.create("sqlite", database=str(home.registry_file))
         return cls(os.environ.get("AUDITION_DATABASE_URL") or default, patience)
 
-    @contextmanager
-    def reading(self) -> Iterator[sa.Connection]:
-        with self._transaction(_BEGIN_READING) as connection:
-            yield connection
+    def reading(self) -> AbstractContextManager[sa.Connection]:
+        return self._transaction(_BEGIN_READING)
 
-    @contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
-        with self._transaction(_BEGIN_WRITING) as connection:
-            yield connection
+    def writing(self) -> AbstractContextManager[sa.Connection]:
+        return self._transaction(_BEGIN_WRITING)
+
+    def rows(self, query: sa.Executable) -> Sequence[sa.Row[Any]]:
+        """Run one query in a transaction of its own."""
+        with self.reading() as connection:
+            return connection.execute(query).all()
+
+    def first(self, query: sa.Executable) -> sa.Row[Any] | None:
+        return next(iter(self.rows(query)), None)
+
+    def scalar(self, query: sa.Executable) -> Any:
+        row = self.first(query)
+        return row[0] if row else None
+
+    def write(self, statement: sa.Executable) -> int:
+        """Run one statement in a transaction of its own. Returns the number of rows changed."""
+        with self.writing() as connection:
+            return connection.execute(statement).rowcount
 
     def revision(self) -> str | None:
-        """The schema's revision, or None if there is no registry yet."""
+        """Return the schema's revision, or None if there is no registry yet."""
         if self.is_file and not Path(self.url.database or "").is_file():
             return None
         with self.reading() as connection:
@@ -89,11 +108,12 @@ class Database:
         self._engine.dispose()
 
     def prepare(self) -> None:
-        """A registry that others share is migrated by its operator, not by whoever opens it."""
+        """Migrate a SQLite file. A server is only checked, since its operator migrates it."""
         self.migrate() if self.is_file else self.require_current()
 
     def require_current(self) -> None:
-        if (found := self.revision()) != REVISION:
+        found = self.revision()
+        if found != REVISION:
             state = f"is at revision {found}, not {REVISION}" if found else "has no tables"
             raise PlatformError(
                 "registry_outdated",
@@ -109,7 +129,7 @@ class Database:
         settings = config.Config()
         scripts = Path(__file__).with_name("migrations")
         settings.set_main_option("script_location", str(scripts).replace("%", "%%"))
-        with self.writing() as connection:
+        with self._transaction(_BEGIN_MIGRATING) as connection:
             settings.attributes["connection"] = connection
             command.upgrade(settings, "head")
 
@@ -131,27 +151,40 @@ class Database:
             ) from error
 
     def _make_private(self, *_: Any) -> None:
-        """SQLite makes its file readable by all, and gives its journals the file's mode."""
+        """Make the file its owner's alone. SQLite gives its journals the same mode."""
         file = Path(self.url.database or "")
         if file.is_file() and file.stat().st_mode & 0o077:
             file.chmod(0o600)
 
     def _connect(self) -> sa.Connection:
-        deadline = time.monotonic() + self._patience
-        while True:
-            try:
-                connection = self._engine.connect()
-            except sa.exc.OperationalError:
-                if self.is_file or not self._has_connected or time.monotonic() >= deadline:
-                    raise
-                time.sleep(1)
-            else:
-                self._has_connected = True
-                return connection
+        patience = self._patience if self._has_connected and not self.is_file else 0
+        retrying = Retrying(
+            retry=retry_if_exception_type(sa.exc.OperationalError),
+            stop=stop_after_delay(patience),
+            wait=wait_fixed(1),
+            reraise=True,
+        )
+        connection = retrying(self._engine.connect)
+        self._has_connected = True
+        return connection
+
+
+class Repository:
+    """The base of the registry's parts, each of which holds the queries about one subject."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+
+def upsert(connection: sa.Connection, table: sa.Table, **row: Any) -> None:
+    """Insert a row, in place of any that has the same primary key."""
+    key = {column.name: row[column.name] for column in table.primary_key}
+    connection.execute(table.delete().filter_by(**key))
+    connection.execute(table.insert().values(row))
 
 
 def _with_driver(url: sa.URL) -> sa.URL:
-    # Whichever driver it names: Prefect's URLs, which lie close by, say asyncpg.
+    # Any driver in the URL is replaced, since one copied from Prefect's settings says asyncpg.
     if url.get_backend_name() in ("postgres", "postgresql"):
         return url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() not in _BEGIN_WRITING:

@@ -6,18 +6,17 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from audition.records import Status
-from audition.records.arena import Action, Evidence
-from audition.registry.arena_tables import decisions
-from audition.registry.database import Database
+from audition.records.arena import Action
+from audition.registry.database import Repository
 from audition.registry.submissions import StoppedBy, change_status, existing
-from audition.registry.tables import facts, log_entries, now, status_changes, submissions
+from audition.registry.tables import decisions, log_entries, now, submissions
 
 _IN_PLAY = (Status.DEPLOYED, Status.INACTIVE, Status.FAILED)
 
 
 @dataclass(frozen=True)
 class Contender:
-    """A submission, as a decision sees it."""
+    """What a decision to retire or tear down needs to know of a submission."""
 
     submission_id: str
     status: Status
@@ -26,40 +25,30 @@ class Contender:
     retired_after: int | None = None
     """Its number of battles when it was last retired."""
     meets_voters: bool = True
-    """False while a floor keeps it from them."""
+    """False while a score under its floor keeps it out of battles."""
     stopped_by: StoppedBy | None = None
 
 
-class Decisions:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Decisions(Repository):
     def contenders(self) -> list[Contender]:
-        """The submissions that are deployed, inactive or failed."""
-        columns = submissions.c["id", "status", "epoch", "stopped_by"]
-        query = (
-            sa.select(*columns, sa.func.max(status_changes.c.timestamp).label("since"))
-            .join_from(submissions, status_changes)
-            .where(submissions.c.status.in_(_IN_PLAY))
-            .group_by(*columns)
-        )
+        """Return the submissions that are deployed, inactive or failed."""
+        columns = submissions.c["id", "status", "status_since", "epoch", "stopped_by"]
+        query = sa.select(*columns).where(submissions.c.status.in_(_IN_PLAY))
         redeployed = (decisions.c.action == "deactivate") & (
             submissions.c.status == Status.DEPLOYED
         )
         with self._database.reading() as connection:
             rows = connection.execute(query.order_by(submissions.c.id)).all()
-            upgraded = connection.scalar(sa.select(facts.c.value).filter_by(name="grace_from"))
             retired = {
                 action.target: action.evidence.votes.num_battles
                 for action in _actions(connection, redeployed)
                 if action.evidence.votes
             }
-        earliest = [datetime.fromisoformat(upgraded)] if upgraded else []
         return [
             Contender(
                 row.id,
                 Status(row.status),
-                max([row.since, *earliest]),
+                row.status_since,
                 row.epoch,
                 retired.get(row.id),
                 stopped_by=row.stopped_by,
@@ -68,7 +57,7 @@ class Decisions:
         ]
 
     def begin(self, action: Action, *, min_active: int, run_id: str, actor: str) -> bool:
-        """Change the status, unless what the decision rested on has changed. Says which."""
+        """Store the decision and change the status. Returns False if its grounds have changed."""
         seen, target = action.evidence, action.target
         wanted = {"deactivate": Status.INACTIVE, "teardown": Status.TEARING_DOWN}[action.action]
         active = sa.select(sa.func.count()).where(submissions.c.status == Status.DEPLOYED)
@@ -91,8 +80,7 @@ class Decisions:
 
     def finish(self, action: Action) -> None:
         own = decisions.update().filter_by(submission_id=action.target, action=action.action)
-        with self._database.writing() as connection:
-            connection.execute(own.filter_by(finished_at=None).values(finished_at=now()))
+        self._database.write(own.filter_by(finished_at=None).values(finished_at=now()))
 
     def unfinished(self) -> list[Action]:
         with self._database.reading() as connection:
@@ -106,11 +94,6 @@ class Decisions:
 def _actions(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[Action]:
     query = decisions.select().join(submissions).where(wanted).order_by(decisions.c.id)
     return [
-        Action(
-            action=row.action,
-            target=row.submission_id,
-            reason=row.reason,
-            evidence=Evidence.model_validate(row.evidence),
-        )
+        Action.model_validate(row._asdict() | {"target": row.submission_id})
         for row in connection.execute(query)
     ]

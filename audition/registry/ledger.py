@@ -1,4 +1,4 @@
-"""The registry as `reconcile` reads it, in one transaction, and the changes that it makes."""
+"""Reads the registry for `reconcile` in one transaction, and makes the changes that it decides."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,38 +8,44 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from audition.base.errors import Failure
-from audition.base.naming import Purpose
+from audition.base.naming import ServiceId
 from audition.records import Status
-from audition.registry.artifacts import Build
-from audition.registry.database import Database
+from audition.registry.artifacts import USED, Build
+from audition.registry.database import Repository
 from audition.registry.facts import Facts
-from audition.registry.score_tables import follow_ups
 from audition.registry.submissions import Ticket, change_status, existing, start_epoch
-from audition.registry.tables import artifacts, gpu_claims, references, status_changes, submissions
+from audition.registry.tables import (
+    artifacts,
+    follow_ups,
+    gpu_claims,
+    status_changes,
+    submissions,
+)
 
 ACTOR = "reconcile"
 
-_USED = sa.exists().where(references.c.key == artifacts.c.key)
 _BUILDS = sa.select(
     artifacts.c.key,
     artifacts.c.build_id,
     artifacts.c.state,
     artifacts.c.builder.is_not(None),
-    _USED,
+    USED,
     artifacts.c.store,
 ).where(artifacts.c.build_id.is_not(None))
 
 
 @dataclass(frozen=True)
 class Entry:
+    """What `reconcile` knows of one submission."""
+
     id: str
     status: Status
     epoch: int
     flow_run_id: str | None = None
     pending_since: datetime | None = None
-    """None if that was long ago."""
+    """When it last became `pending`, or None if that was long ago."""
     restarts: int = 0
-    """By `reconcile`, of late, and since anyone else last deployed it."""
+    """How often `reconcile` has lately restarted it, since anyone else last deployed it."""
 
 
 @dataclass(frozen=True)
@@ -50,30 +56,29 @@ class KnownBuild(Build):
 
     @property
     def needs_its_files(self) -> bool:
-        """One that has lost its lease never has it again: the next try is a build of its own."""
+        """Whether it is ready or being made. A build that has lost its lease never resumes."""
         return self.state == "ready" or self.leased
 
 
 @dataclass(frozen=True)
 class Ledger:
+    """A snapshot of all that `reconcile` needs from the registry."""
+
     label: str | None
     entries: Mapping[str, Entry]
     builds: Mapping[str, KnownBuild] = field(default_factory=dict)
-    """By build id."""
-    claims: Sequence[tuple[str, int, Purpose]] = ()
+    """The latest build of each artifact, by build id."""
+    claims: Sequence[ServiceId] = ()
     follow_ups: Mapping[tuple[str, str], str] = field(default_factory=dict)
-    """The run of each that is unfinished, by submission and flow."""
+    """The run id of each unfinished follow-up, by submission and flow."""
 
     def run_ids(self) -> set[str]:
-        """The runs that it is waiting for."""
+        """Return the ids of the runs that the registry is waiting for."""
         pending = (each for each in self.entries.values() if each.status == Status.PENDING)
         return {*filter(None, (each.flow_run_id for each in pending)), *self.follow_ups.values()}
 
 
-class Upkeep:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Upkeep(Repository):
     def ledger(self, restarts_since: datetime) -> Ledger:
         label = Facts(self._database).label(create=False)
         claims = sa.select(gpu_claims.c.submission_id, gpu_claims.c.epoch, gpu_claims.c.purpose)
@@ -85,23 +90,20 @@ class Upkeep:
                 label,
                 _entries(connection, restarts_since),
                 {build.build_id: build for build in builds},
-                [(name, epoch, purpose) for name, epoch, purpose in held],
+                [ServiceId(*row) for row in held],
                 {(f.submission_id, f.flow): f.flow_run_id for f in connection.execute(unfinished)},
             )
 
     def build(self, build_id: str) -> KnownBuild | None:
-        with self._database.reading() as connection:
-            row = connection.execute(_BUILDS.where(artifacts.c.build_id == build_id)).first()
+        row = self._database.first(_BUILDS.where(artifacts.c.build_id == build_id))
         return KnownBuild(*row[:-1], store=row.store) if row else None
 
     def is_unchanged(self, submission_id: str, seen: Entry | None) -> bool:
-        query = submissions.select().where(submissions.c.id == submission_id)
-        with self._database.reading() as connection:
-            row = connection.execute(query).first()
+        row = self._database.first(submissions.select().filter_by(id=submission_id))
         return (row and (row.status, row.epoch, row.flow_run_id)) == _state(seen)
 
     def settle(self, seen: Entry, failure: Failure, *, again: bool) -> Ticket | None:
-        """Fail it, or start a new epoch. Returns None, and does neither, if it has moved on."""
+        """Fail the submission, or start it `again`. Returns None if it has changed since `seen`."""
         with self._database.writing() as connection:
             row = existing(connection, seen.id)
             if (row.status, row.epoch, row.flow_run_id) != _state(seen):

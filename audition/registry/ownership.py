@@ -1,4 +1,4 @@
-"""Whose submissions are whose: what a developer may know of, and how many they may run."""
+"""Limits a developer to their own submissions, and to their quota of active ones."""
 
 import sqlalchemy as sa
 
@@ -10,7 +10,7 @@ from audition.registry.tables import submissions
 
 
 def refuse_unless_owned(database: Database, submission_id: str, developer: str) -> None:
-    """Another's submission gets the same answer as one that does not exist."""
+    """Refuse another developer's submission as if it did not exist."""
     with database.reading() as connection:
         if not connection.scalar(_ids(developer).where(submissions.c.id == submission_id)):
             raise not_found(connection, submission_id, developer)
@@ -29,11 +29,15 @@ def not_found(
 
 
 def refuse_over_quota(connection: sa.Connection, developer: str, most: int | None) -> None:
-    """For the transaction that adds an active model, so that two cannot take the last place."""
+    """Refuse a developer who has `most` active models.
+
+    Call it in the transaction that adds one, so that two cannot both take the last place.
+    """
     if most is None:
         return
     query = _ids(developer).where(submissions.c.status.in_((Status.PENDING, Status.DEPLOYED)))
-    if len(active := connection.scalars(query).all()) >= most:
+    active = connection.scalars(query).all()
+    if len(active) >= most:
         raise RefusedError(
             "too_many_models",
             f"{developer} may have {most} pending or deployed, and has {listed(active) or 'none'}.",

@@ -1,20 +1,21 @@
-"""A submission's life: its id, and each change of status as a compare-and-set."""
+"""Registers submissions and changes their status, each time by compare-and-set."""
 
 import getpass
 import os
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, assert_never
 
 import sqlalchemy as sa
 
 from audition.base import naming
-from audition.base.errors import Failure, RefusedError, SupersededError, redact
+from audition.base.errors import Failure, RefusedError, SupersededError
+from audition.base.naming import Purpose, ServiceId
+from audition.base.redaction import redact
 from audition.checkpoint.checking.placement import Footprint
 from audition.records import TRANSITIONS, Status
 from audition.registry import tables
-from audition.registry.database import Database
-from audition.registry.ownership import not_found as not_found
-from audition.registry.ownership import refuse_over_quota
+from audition.registry.database import Repository
+from audition.registry.ownership import not_found, refuse_over_quota
 from audition.registry.tables import now, submissions
 from audition.submission import Submission
 from audition.submission.location import display_name
@@ -29,18 +30,19 @@ class Ticket:
     submission_id: str
     epoch: int
 
+    def service(self, purpose: Purpose = "chat") -> ServiceId:
+        return ServiceId(self.submission_id, self.epoch, purpose)
+
 
 def caller() -> str:
+    """Return the name of the user who runs this process."""
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # A container's user may have no name.
         return f"uid-{os.getuid()}"
 
 
-class Submissions:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Submissions(Repository):
     def register(
         self,
         submission: Submission,
@@ -50,21 +52,21 @@ class Submissions:
         remote: bool = False,
         max_active: int | None = None,
     ) -> Ticket:
-        """Add a `pending` submission under the next id. The same key gets the same one."""
+        """Add a `pending` submission under the next id. A repeated key adds nothing."""
         name = display_name(submission.model_repo)
         slug, developer = naming.slug(name), submission.developer_uid or actor
         with self._database.writing() as connection:
-            same_key = sa.select(submissions).where(
-                submissions.c.idempotency_key == idempotency_key
-            )
-            if idempotency_key and (row := connection.execute(same_key).first()):
+            same_key = submissions.select().filter_by(idempotency_key=idempotency_key)
+            row = connection.execute(same_key).first() if idempotency_key else None
+            if row:
                 return Ticket(row.id, row.epoch)
             refuse_over_quota(connection, developer, max_active)
             latest = sa.select(sa.func.max(submissions.c.version)).where(submissions.c.slug == slug)
             version = (connection.scalar(latest) or 0) + 1
             # Two long names can share a cut slug and a hash.
-            while _row(connection, submission_id := naming.submission_id(name, version)):
+            while _row(connection, naming.submission_id(name, version)):
                 version += 1
+            submission_id = naming.submission_id(name, version)
             connection.execute(
                 submissions.insert().values(
                     id=submission_id,
@@ -91,7 +93,7 @@ class Submissions:
         max_active: int | None = None,
         by_owner: bool = False,
     ) -> Ticket:
-        """Start a new epoch for a redeploy. `by_owner` is for a developer, who is no admin."""
+        """Start a new epoch for a redeploy. `by_owner` means that a developer asks for it."""
         with self._database.writing() as connection:
             row = _reopenable(connection, submission_id, max_active, by_owner)
             return start_epoch(connection, row, actor, "redeploy", run_id)
@@ -112,44 +114,29 @@ class Submissions:
             return Ticket(submission_id, row.epoch)
 
     def ticket_of_run(self, run_id: str) -> Ticket | None:
-        """What this run was deploying, if it has not finished with it."""
-        unfinished = (submissions.c.flow_run_id == run_id) & (
-            submissions.c.status == Status.PENDING
-        )
-        with self._database.reading() as connection:
-            query = sa.select(submissions.c.id, submissions.c.epoch).where(unfinished)
-            row = connection.execute(query).first()
+        """Return the ticket of the `pending` submission that this run is deploying, if any."""
+        query = sa.select(submissions.c.id, submissions.c.epoch)
+        row = self._database.first(query.filter_by(flow_run_id=run_id, status=Status.PENDING))
         return Ticket(*row) if row else None
 
     def check(self, ticket: Ticket) -> None:
         with self._database.reading() as connection:
-            held(connection, ticket)
-
-    def update(self, ticket: Ticket, **values: Any) -> None:
-        with self._database.writing() as connection:
-            held(connection, ticket)
-            _update(connection, ticket.submission_id, **values)
+            check_ticket(connection, ticket)
 
     def succeed(self, ticket: Ticket, endpoint: str, *, actor: str) -> None:
         with self._database.writing() as connection:
             row = existing(connection, ticket.submission_id)
             if (row.status, row.epoch) == (Status.DEPLOYED, ticket.epoch):
                 return  # A retry, after the first try's answer was lost.
-            held(connection, ticket)
-            change_status(
-                connection,
-                row,
-                Status.DEPLOYED,
-                actor,
-                "passed the stress check",
-                endpoint=endpoint,
-            )
+            check_ticket(connection, ticket)
+            reason = "passed the stress check"
+            change_status(connection, row, Status.DEPLOYED, actor, reason, endpoint=endpoint)
 
     def fail(self, ticket: Ticket, failure: Failure, *, actor: str) -> bool:
-        """Record the failure, unless the ticket has lapsed. Says which."""
+        """Record the failure and return True, or return False if the ticket has lapsed."""
         with self._database.writing() as connection:
             try:
-                row = held(connection, ticket)
+                row = check_ticket(connection, ticket)
             except SupersededError:
                 return False
             change_status(
@@ -163,32 +150,30 @@ class Submissions:
         """Deactivate or tear down. Asking again for what has happened adds no history."""
         with self._database.writing() as connection:
             row = existing(connection, submission_id)
-            if row.status != status and (row.status, status) != (
-                Status.TORNDOWN,
-                Status.TEARING_DOWN,
-            ):
+            already_torn_down = (row.status, status) == (Status.TORNDOWN, Status.TEARING_DOWN)
+            if row.status != status and not already_torn_down:
                 change_status(connection, row, status, actor, reason)
-            # The operator's word replaces anyone else's, and an owner's replaces nobody's.
+            # The operator overrides whoever deactivated it before, and an owner does not.
             if status == Status.INACTIVE and not (by_owner and row.stopped_by):
                 _update(connection, submission_id, stopped_by="owner" if by_owner else "operator")
             return Ticket(submission_id, row.epoch)
 
     def submitted(self, submission_id: str) -> Submission:
-        """The submission as it came in, before preflight fitted it."""
-        with self._database.reading() as connection:
-            return Submission.model_validate(existing(connection, submission_id).submitted)
+        """Return the submission as it came in, before preflight fitted it."""
+        return Submission.model_validate(self._existing(submission_id).submitted)
 
     def is_remote(self, submission_id: str) -> bool:
-        with self._database.reading() as connection:
-            return bool(existing(connection, submission_id).remote)
+        return bool(self._existing(submission_id).remote)
 
     def footprint(self, submission_id: str) -> Footprint:
-        with self._database.reading() as connection:
-            return Footprint.model_validate(existing(connection, submission_id).footprint)
+        return Footprint.model_validate(self._existing(submission_id).footprint)
 
     def commits(self, submission_id: str) -> dict[str, dict[str, str]]:
+        return dict(self._existing(submission_id).commits or {})
+
+    def _existing(self, submission_id: str) -> sa.Row[Any]:
         with self._database.reading() as connection:
-            return dict(existing(connection, submission_id).commits or {})
+            return existing(connection, submission_id)
 
 
 def existing(connection: sa.Connection, submission_id: str) -> sa.Row[Any]:
@@ -197,7 +182,8 @@ def existing(connection: sa.Connection, submission_id: str) -> sa.Row[Any]:
     raise not_found(connection, submission_id)
 
 
-def held(connection: sa.Connection, ticket: Ticket) -> sa.Row[Any]:
+def check_ticket(connection: sa.Connection, ticket: Ticket) -> sa.Row[Any]:
+    """Return the submission's row, or raise SupersededError if the ticket has lapsed."""
     row = existing(connection, ticket.submission_id)
     if (row.status, row.epoch) != (Status.PENDING, ticket.epoch):
         raise SupersededError.of(ticket.submission_id)
@@ -208,10 +194,15 @@ def refuse_unless_allowed(submission_id: str, current: Status, wanted: Status) -
     if wanted in TRANSITIONS[current]:
         return
     verb = {Status.INACTIVE: "deactivated", Status.PENDING: "redeployed"}.get(wanted, wanted.value)
-    fix = {
-        Status.PENDING: "Wait for its deploy to end, or tear it down.",
-        Status.FAILED: "It has no service to stop. Redeploy it, or tear it down.",
-    }.get(current, f"`audition resubmit {submission_id}` deploys its settings under a new id.")
+    match current:
+        case Status.PENDING:
+            fix = "Wait for its deploy to end, or tear it down."
+        case Status.FAILED:
+            fix = "It has no service to stop. Redeploy it, or tear it down."
+        case Status.DEPLOYED | Status.INACTIVE | Status.TEARING_DOWN | Status.TORNDOWN:
+            fix = f"`audition resubmit {submission_id}` deploys its settings under a new id."
+        case _:
+            assert_never(current)
     raise RefusedError("wrong_status", f"{submission_id} is {current} and cannot be {verb}.", fix)
 
 
@@ -233,15 +224,16 @@ def _reopenable(
 
 
 def _row(connection: sa.Connection, submission_id: str) -> sa.Row[Any] | None:
-    query = sa.select(submissions).where(submissions.c.id == submission_id)
-    return connection.execute(query).first()
+    return connection.execute(submissions.select().filter_by(id=submission_id)).first()
 
 
 def start_epoch(
     connection: sa.Connection, row: sa.Row[Any], actor: str, reason: str, run_id: str | None = None
 ) -> Ticket:
-    fresh = {"epoch": row.epoch + 1, "flow_run_id": run_id, "stress": None, "error": None}
+    """Make the submission `pending` again, without the last deploy's error and results."""
+    fresh = {"epoch": row.epoch + 1, "flow_run_id": run_id, "error": None}
     change_status(connection, row, Status.PENDING, actor, reason, **fresh)
+    connection.execute(tables.results.delete().filter_by(submission_id=row.id, flow="deploy"))
     return Ticket(row.id, row.epoch + 1)
 
 
@@ -274,6 +266,7 @@ def _note_change(
     connection: sa.Connection, submission_id: str, status: Status, actor: str, reason: str
 ) -> None:
     change, reason = {"submission_id": submission_id, "timestamp": now()}, redact(reason)
+    _update(connection, submission_id, status_since=change["timestamp"])
     connection.execute(
         tables.status_changes.insert().values(**change, status=status, actor=actor, reason=reason)
     )

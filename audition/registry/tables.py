@@ -29,7 +29,7 @@ class Moment(sa.TypeDecorator[datetime]):
 
 
 class Text(sa.TypeDecorator[str]):
-    """Text that both databases take. PostgreSQL refuses NUL, and both refuse half a character."""
+    """Text with NUL and lone surrogates escaped, since a database would refuse them."""
 
     impl = sa.String
     cache_ok = True
@@ -42,15 +42,25 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-def of_submission(*, primary_key: bool = False) -> sa.Column[str]:
-    return sa.Column(
-        "submission_id",
-        Text,
-        sa.ForeignKey("submissions.id"),
-        nullable=False,
-        primary_key=primary_key,
-        index=not primary_key,
-    )
+def _keyed_by_submission(name: str, *columns: sa.Column[Any]) -> sa.Table:
+    """Define a table whose primary key starts with a submission's id."""
+    return sa.Table(name, metadata, _submission_id(primary_key=True), *columns)
+
+
+def _history_of_submission(name: str, *columns: sa.Column[Any]) -> sa.Table:
+    """Define a table of numbered rows, each of which belongs to a submission."""
+    number = sa.Column("id", sa.Integer, primary_key=True)
+    return sa.Table(name, metadata, number, _submission_id(index=True), *columns)
+
+
+def _submission_id(**options: Any) -> sa.Column[str]:
+    owner = sa.ForeignKey("submissions.id")
+    return sa.Column("submission_id", Text, owner, nullable=False, **options)
+
+
+def _outcome(*, primary_key: bool = False) -> list[sa.Column[str]]:
+    names = ("model_a", "model_b", "winner")
+    return [sa.Column(name, Text, nullable=False, primary_key=primary_key) for name in names]
 
 
 Json = sa.JSON(none_as_null=True)
@@ -65,59 +75,51 @@ submissions = sa.Table(
     sa.Column("created_at", Moment, nullable=False),
     sa.Column("developer_uid", Text, nullable=False, index=True),
     sa.Column("status", Text, nullable=False, index=True),
+    # The grace period before a teardown runs from here.
+    sa.Column("status_since", Moment),
     sa.Column("epoch", sa.Integer, nullable=False),
     sa.Column("flow_run_id", Text, index=True),
     sa.Column("submitted", Json, nullable=False),
-    # Through the gateway, and so never read with the operator's Hub token.
+    # Whether it came through the gateway. If so, it is never read with the operator's Hub token.
     sa.Column("remote", sa.Boolean, nullable=False, server_default=sa.false()),
-    # From preflight: the submission with its budgets fitted, and what was pinned and noticed.
+    # Preflight's findings, which a redeploy keeps. `fitted` has the token budgets filled in.
     sa.Column("fitted", Json),
     sa.Column("commits", Json),
     sa.Column("notes", Json),
     sa.Column("quantized_share", sa.Float),
     sa.Column("footprint", Json),
-    sa.Column("placement", Json),
     sa.Column("endpoint", Text),
-    sa.Column("stress", Json),
     sa.Column("error", Json),
-    # For a private repo: what all but its owner and admins know it as.
+    # The public name of a submission from a private repo. Its owner and admins see the id.
     sa.Column("alias", Text),
-    # While it is inactive: `owner`, `operator` or `schedule`.
+    # Who deactivated it: `owner`, `operator` or `schedule`.
     sa.Column("stopped_by", Text),
     sa.UniqueConstraint("slug", "version"),
 )
 
-status_changes = sa.Table(
+status_changes = _history_of_submission(
     "status_changes",
-    metadata,
-    sa.Column("id", sa.Integer, primary_key=True),
-    of_submission(),
     sa.Column("status", Text, nullable=False),
     sa.Column("timestamp", Moment, nullable=False),
     sa.Column("actor", Text, nullable=False),
     sa.Column("reason", Text, nullable=False),
 )
 
-stages = sa.Table(
+stages = _keyed_by_submission(
     "stages",
-    metadata,
-    of_submission(primary_key=True),
     sa.Column("epoch", sa.Integer, primary_key=True),
     sa.Column("name", Text, primary_key=True),
     sa.Column("started_at", Moment, nullable=False),
     sa.Column("state", Text, nullable=False),
-    sa.Column("seconds", sa.Float, nullable=False),
+    sa.Column("seconds", sa.Float, nullable=False, default=0.0),
     sa.Column("attempts", sa.Integer, nullable=False),
-    sa.Column("cached", sa.Boolean, nullable=False),
+    sa.Column("cached", sa.Boolean, nullable=False, default=False),
     sa.Column("done", sa.BigInteger),
     sa.Column("total", sa.BigInteger),
 )
 
-log_entries = sa.Table(
+log_entries = _history_of_submission(
     "log_entries",
-    metadata,
-    sa.Column("id", sa.Integer, primary_key=True),
-    of_submission(),
     sa.Column("timestamp", Moment, nullable=False),
     sa.Column("level", Text, nullable=False),
     sa.Column("stage", Text),
@@ -141,23 +143,18 @@ artifacts = sa.Table(
     sa.Column("store", Json),
 )
 
-references = sa.Table(
+references = _keyed_by_submission(
     "artifact_references",
-    metadata,
-    of_submission(primary_key=True),
     sa.Column("role", Text, primary_key=True),
     sa.Column("key", Text, sa.ForeignKey("artifacts.key"), nullable=False, index=True),
-    # Here and not on the artifact: each submission builds from its own repo, with its own token.
+    # Each submission has its own recipe, since it builds from its own repo with its own token.
     sa.Column("recipe", Json, nullable=False),
     sa.Column("error", Json),
 )
 
 # A row stays after its release: it says when its developer last had a turn.
-gpu_claims = sa.Table(
+gpu_claims = _history_of_submission(
     "gpu_claims",
-    metadata,
-    sa.Column("id", sa.Integer, primary_key=True),
-    of_submission(),
     sa.Column("epoch", sa.Integer, nullable=False),
     sa.Column("purpose", Text, nullable=False),
     sa.Column("gpus", sa.Integer, nullable=False),
@@ -171,4 +168,131 @@ facts = sa.Table(
     metadata,
     sa.Column("name", Text, primary_key=True),
     sa.Column("value", Text, nullable=False),
+)
+
+# The latest run of each flow. Only that run may write the flow's results.
+follow_ups = _keyed_by_submission(
+    "follow_ups",
+    sa.Column("flow", Text, primary_key=True),
+    sa.Column("flow_run_id", Text, nullable=False),
+    sa.Column("state", Text, nullable=False),
+    sa.Column("changed_at", Moment, nullable=False),
+    sa.Column("progress", Text),
+    sa.Column("error", Json),
+)
+
+# Each row is the value of a field of `Record`, as a stage stored it.
+results = _keyed_by_submission(
+    "results",
+    sa.Column("field", Text, primary_key=True),
+    # The entry's key, if the field is a mapping such as `scores`. Otherwise it is empty.
+    sa.Column("key", Text, primary_key=True),
+    # The flow that stored it: `deploy`, or a follow-up.
+    sa.Column("flow", Text, nullable=False),
+    sa.Column("value", Json, nullable=False),
+)
+
+replies = _keyed_by_submission(
+    "replies",
+    sa.Column("topic", Text, primary_key=True),
+    sa.Column("conversation", Text, primary_key=True),
+    sa.Column("bot_name", Text, nullable=False),
+    sa.Column("message", Text, nullable=False),
+    sa.Column("reply", Text, nullable=False),
+    # A hash of the judge and the rubric. With it and no `passed`, the verdict could not be read.
+    sa.Column("judged_by", Text),
+    sa.Column("passed", sa.Boolean),
+    sa.Column("rating", sa.Float),
+    sa.Column("reason", Text),
+)
+
+# This holds all that a user said or was told, so a row is deleted after the retention period.
+battles = sa.Table(
+    "battles",
+    metadata,
+    sa.Column("id", Text, primary_key=True),
+    sa.Column("created_at", Moment, nullable=False, index=True),
+    sa.Column("key_id", Text, nullable=False),
+    sa.Column("user_id", Text, nullable=False),
+    sa.Column("model_a", Text, nullable=False),
+    sa.Column("model_b", Text, nullable=False),
+    # JSON gives back any text as it was, NUL included.
+    sa.Column("request", Json, nullable=False),
+    sa.Column("replies", Json, nullable=False),
+)
+
+# A vote outlives its battle.
+votes = sa.Table(
+    "votes",
+    metadata,
+    sa.Column("battle_id", Text, primary_key=True),
+    sa.Column("timestamp", Moment, nullable=False),
+    sa.Column("key_id", Text, nullable=False),
+    *_outcome(),
+)
+
+# The sums of `votes`, which are all that a rating needs.
+tallies = sa.Table(
+    "tallies",
+    metadata,
+    *_outcome(primary_key=True),
+    sa.Column("votes", sa.BigInteger, nullable=False),
+)
+
+# A file's votes are one value, so an import of any size is one short write.
+vote_imports = sa.Table(
+    "vote_imports",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("timestamp", Moment, nullable=False),
+    sa.Column("file_name", Text, nullable=False),
+    sa.Column("votes", sa.BigInteger, nullable=False),
+    # The file's fingerprints, which only an import with no row in `imported_votes` has.
+    sa.Column("in_order", Text),
+    sa.Column("in_any_order", Text),
+    sa.Column("models", Json, nullable=False),
+    sa.Column("tallies", sa.LargeBinary, nullable=False),
+    # The ids of the fingerprinted imports whose files this one begins with.
+    sa.Column("includes", Json, nullable=False, server_default="[]"),
+    # The row stays, so that its id is never given again.
+    sa.Column("unimported_at", Moment),
+)
+
+# An import's single votes. They are apart from its sums, which every rating reads.
+imported_votes = sa.Table(
+    "imported_votes",
+    metadata,
+    sa.Column("import_id", sa.Integer, sa.ForeignKey("vote_imports.id"), primary_key=True),
+    sa.Column("held", sa.LargeBinary, nullable=False),
+    sa.Column("owned", sa.LargeBinary, nullable=False),
+)
+
+decisions = _history_of_submission(
+    "decisions",
+    sa.Column("timestamp", Moment, nullable=False),
+    sa.Column("flow_run_id", Text, nullable=False, index=True),
+    sa.Column("action", Text, nullable=False),
+    sa.Column("reason", Text, nullable=False),
+    sa.Column("evidence", Json, nullable=False),
+    # It is null while the service may still be running, so that a later run takes it up.
+    sa.Column("finished_at", Moment),
+)
+
+api_keys = sa.Table(
+    "api_keys",
+    metadata,
+    sa.Column("key_id", Text, primary_key=True),
+    sa.Column("digest", Text, nullable=False, unique=True),
+    sa.Column("name", Text, nullable=False),
+    sa.Column("role", Text, nullable=False),
+    sa.Column("created_at", Moment, nullable=False),
+    sa.Column("revoked_at", Moment),
+)
+
+sessions = sa.Table(
+    "sessions",
+    metadata,
+    sa.Column("digest", Text, primary_key=True),
+    sa.Column("key_id", Text, sa.ForeignKey("api_keys.key_id"), nullable=False),
+    sa.Column("expires_at", Moment, nullable=False, index=True),
 )

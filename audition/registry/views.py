@@ -1,4 +1,4 @@
-"""Submissions as whole records, in a fixed number of queries however many there are."""
+"""Reads submissions as whole records, in a fixed number of queries however many there are."""
 
 from collections import defaultdict
 from typing import Any, NamedTuple
@@ -6,21 +6,23 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from audition.records import Record, Records, Status
-from audition.registry.database import Database
+from audition.registry.database import Repository
 from audition.registry.gpus import queue
-from audition.registry.score_tables import follow_ups, measurements
-from audition.registry.submissions import not_found
+from audition.registry.ownership import not_found
 from audition.registry.tables import (
     artifacts,
+    follow_ups,
     gpu_claims,
     now,
     references,
+    results,
     stages,
     status_changes,
     submissions,
 )
 
 _Rows = dict[str, list[dict[str, Any]]]
+_OLDEST_FIRST = submissions.c.created_at
 
 
 class ModelSummary(NamedTuple):
@@ -31,10 +33,7 @@ class ModelSummary(NamedTuple):
     scores: dict[str, Any]
 
 
-class Views:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Views(Repository):
     def get(self, submission_id: str) -> Record:
         with self._database.reading() as connection:
             if found := _records(connection, submissions.c.id == submission_id):
@@ -48,7 +47,7 @@ class Views:
         developer: str | None = None,
         error: str | None = None,
     ) -> Records:
-        """Oldest first. `error` matches any of a failure's codes."""
+        """Return the matching records, oldest first. `error` matches any of a failure's codes."""
         wanted: list[sa.ColumnElement[bool]] = [sa.true()]
         if error:
             wanted.append(submissions.c.error.is_not(None))
@@ -65,41 +64,34 @@ class Views:
         )
 
     def cards(self) -> dict[str, ModelSummary]:
-        """Oldest first."""
-        own = sa.select(*submissions.c["id", "status", "submitted"]).order_by(
-            submissions.c.created_at
-        )
-        scores = measurements.select().filter_by(flow="evaluate").order_by(measurements.c.name)
+        """Return what the leaderboard shows of each submission, oldest first."""
+        own = sa.select(*submissions.c["id", "status", "submitted"])
+        scores = results.select().filter_by(field="scores").order_by("key")
         with self._database.reading() as connection:
             cards = {
                 name: ModelSummary(submitted["model_name"] or name, Status(status), {})
-                for name, status, submitted in connection.execute(own)
+                for name, status, submitted in connection.execute(own.order_by(_OLDEST_FIRST))
             }
             for score in connection.execute(scores):
-                cards[score.submission_id].scores[score.name] = score.value
+                cards[score.submission_id].scores[score.key] = score.value
         return cards
 
     def aliases(self, unless_of: str | None) -> dict[str, str]:
-        """The public name of each submission from a private repo, but for this developer's own."""
+        """Return the public name of each private submission, except this developer's own."""
         query = sa.select(*submissions.c["id", "alias", "developer_uid"])
-        with self._database.reading() as connection:
-            rows = connection.execute(query.where(submissions.c.alias.is_not(None)))
-            return {row.id: row.alias for row in rows if row.developer_uid != unless_of}
+        rows = self._database.rows(query.where(submissions.c.alias.is_not(None)))
+        return {row.id: row.alias for row in rows if row.developer_uid != unless_of}
 
     def counts(self) -> dict[str, int]:
-        """How many submissions are in each status that any is in."""
-        query = sa.select(submissions.c.status, sa.func.count()).group_by(submissions.c.status)
-        with self._database.reading() as connection:
-            return dict(connection.execute(query).all())
+        """Count the submissions by status. A status that has none is left out."""
+        query = sa.select(submissions.c.status, sa.func.count().label("total"))
+        return {row.status: row.total for row in self._database.rows(query.group_by("status"))}
 
     def endpoints(self) -> dict[str, str | None]:
-        """Each deployed submission's, and None for each that is being deployed."""
+        """Return each deployed submission's endpoint, and None for each that is being deployed."""
         live = submissions.c.status.in_((Status.DEPLOYED, Status.PENDING))
-        with self._database.reading() as connection:
-            rows = connection.execute(
-                sa.select(submissions.c.id, submissions.c.endpoint).where(live)
-            )
-            return {row.id: row.endpoint for row in rows}
+        rows = self._database.rows(sa.select(submissions.c.id, submissions.c.endpoint).where(live))
+        return {row.id: row.endpoint for row in rows}
 
 
 def _records(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[Record]:
@@ -121,18 +113,18 @@ def _records(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[
         .join_from(references, artifacts)
         .join(submissions, submissions.c.id == references.c.submission_id)
     )
-    measured = by_submission(measurements.select().join(submissions).order_by(measurements.c.name))
+    saved = by_submission(results.select().join(submissions).order_by(results.c.key))
     followed = by_submission(follow_ups.select().join(submissions).order_by(follow_ups.c.flow))
     granted = gpu_claims.select().join(submissions).where(gpu_claims.c.granted_at.is_not(None))
     held = by_submission(granted.where(gpu_claims.c.gpus > 0))
     waiting = enumerate(queue(connection), 1)
     places = {claim.submission_id: n for n, claim in waiting if claim.purpose == "chat"}
-    rows = connection.execute(submissions.select().where(wanted).order_by(submissions.c.created_at))
+    rows = connection.execute(submissions.select().where(wanted).order_by(_OLDEST_FIRST))
     return [
         _record(
             row,
             stored[row.id],
-            measured[row.id],
+            **_result_fields(saved[row.id]),
             history=history[row.id],
             stages=timed[row.id],
             follow_ups={run["flow"]: run for run in followed[row.id]},
@@ -149,9 +141,17 @@ def _gpu_seconds(claim: dict[str, Any]) -> int:
     )
 
 
-def _record(
-    row: sa.Row[Any], stored: list[dict[str, Any]], measured: list[dict[str, Any]], **fields: Any
-) -> Record:
+def _result_fields(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for row in rows:
+        if row["key"]:
+            fields.setdefault(row["field"], {})[row["key"]] = row["value"]
+        else:
+            fields[row["field"]] = row["value"]
+    return fields
+
+
+def _record(row: sa.Row[Any], stored: list[dict[str, Any]], **fields: Any) -> Record:
     submission, commits = row.fitted or row.submitted, row.commits or {}
     by_role = {artifact["role"]: artifact for artifact in stored}
     model, reward = by_role.get("model", {}), by_role.get("reward", {})
@@ -171,11 +171,7 @@ def _record(
         stored_bytes=sum(artifact["size"] or 0 for artifact in stored),
         quantized_share=row.quantized_share,
         quality=model.get("quality"),
-        placement=row.placement,
-        stress=row.stress,
         notes=row.notes or [],
-        scores={m["name"]: m["value"] for m in measured if m["flow"] == "evaluate"},
-        profile=next((m["value"] for m in measured if m["flow"] == "profile"), None),
         submission=submission,
         epoch=row.epoch,
         flow_run_id=row.flow_run_id,

@@ -7,9 +7,8 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from audition.records.arena import Winner
-from audition.registry.arena_tables import imported_votes, tallies, vote_imports, votes
-from audition.registry.database import Database
-from audition.registry.tables import now
+from audition.registry.database import Repository
+from audition.registry.tables import imported_votes, now, tallies, vote_imports, votes
 
 Outcome = tuple[str, str, Winner]
 """Side a's model, side b's, and who won."""
@@ -17,7 +16,7 @@ Outcome = tuple[str, str, Winner]
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Of a file's votes, whatever their format and encoding."""
+    """Two hashes of a file's votes, which do not depend on its format or encoding."""
 
     in_order: str
     in_any_order: str
@@ -49,12 +48,12 @@ class StoredImport:
     includes: list[int]
     """The imports with a fingerprint whose files this one begins with."""
     fingerprint: Fingerprint | None = None
-    """Only for an import from before revision 0006, which has sums and no single votes."""
+    """It is set only for an import from before revision 0006, which has no single votes."""
     unimported: bool = False
 
 
 def counted(imports: Sequence[StoredImport]) -> list[StoredImport]:
-    """The imports whose sums make up the ratings.
+    """Return the imports whose sums make up the ratings.
 
     One with a fingerprint has only the sums of what its file had gained, so it needs those that it
     includes, even unimported. One with single votes has them all, and stands in for those.
@@ -68,33 +67,26 @@ def counted(imports: Sequence[StoredImport]) -> list[StoredImport]:
     return [each for each in imports if each.id in wanted and each.id not in replaced]
 
 
-class Votes:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Votes(Repository):
     def exist(self) -> bool:
         imports = vote_imports.select().filter_by(unimported_at=None)
-        query = sa.select(tallies.select().exists() | imports.exists())
-        with self._database.reading() as connection:
-            return bool(connection.scalar(query))
+        return bool(self._database.scalar(sa.select(tallies.select().exists() | imports.exists())))
 
     def cast_here(self) -> dict[Outcome, int]:
-        with self._database.reading() as connection:
-            rows = connection.execute(tallies.select())
-            return {(row.model_a, row.model_b, row.winner): row.votes for row in rows}
+        """Count this arena's own votes by outcome."""
+        rows = self._database.rows(tallies.select())
+        return {(row.model_a, row.model_b, row.winner): row.votes for row in rows}
 
     def of_battles(self, battle_ids: Collection[str]) -> dict[str, Outcome]:
-        """The votes that were cast here in any of these battles."""
-        query = votes.select().where(votes.c.battle_id.in_(battle_ids))
-        with self._database.reading() as connection:
-            rows = connection.execute(query)
-            return {row.battle_id: (row.model_a, row.model_b, row.winner) for row in rows}
+        """Return the votes that were cast here in any of these battles."""
+        rows = self._database.rows(votes.select().where(votes.c.battle_id.in_(battle_ids)))
+        return {row.battle_id: (row.model_a, row.model_b, row.winner) for row in rows}
 
     def imported(self) -> list[Packed]:
         return [each.sums for each in counted(self.imports())]
 
     def imports(self) -> list[StoredImport]:
-        """Oldest first, with those that were unimported."""
+        """Return every import, oldest first, including those that were taken back."""
         with self._database.reading() as connection:
             return _imports(connection)
 
@@ -107,7 +99,7 @@ class Votes:
     def add_import(
         self, new: StoredImport, packed: PackedVotes, *, known: Sequence[StoredImport]
     ) -> bool:
-        """Returns False, and adds nothing, if the imports are no longer as `known`."""
+        """Add an import. Returns False, and adds nothing, if the imports differ from `known`."""
         row = {"id": new.id, "timestamp": new.timestamp, "file_name": new.file_name}
         row |= {"votes": new.rows, "includes": new.includes, **asdict(new.sums)}
         with self._database.writing() as connection:
@@ -126,7 +118,7 @@ class Votes:
     ) -> bool:
         """Mark an import as taken back, and store the `rewritten` imports' sums and owned votes.
 
-        Returns False, and changes nothing, if the imports are no longer as `known`.
+        Returns False, and changes nothing, if the imports differ from `known`.
         """
         with self._database.writing() as connection:
             if not _unchanged(connection, known):
@@ -141,23 +133,6 @@ class Votes:
                     imported_votes.update().filter_by(import_id=each).values(owned=owned)
                 )
             return True
-
-
-def cast_vote(
-    connection: sa.Connection,
-    battle_id: str,
-    key_id: str,
-    model_a: str,
-    model_b: str,
-    winner: Winner,
-) -> None:
-    outcome = {"model_a": model_a, "model_b": model_b, "winner": winner}
-    connection.execute(
-        votes.insert().values(battle_id=battle_id, timestamp=now(), key_id=key_id, **outcome)
-    )
-    one_more = tallies.update().filter_by(**outcome).values(votes=tallies.c.votes + 1)
-    if not connection.execute(one_more).rowcount:
-        connection.execute(tallies.insert().values(**outcome, votes=1))
 
 
 def _imports(connection: sa.Connection) -> list[StoredImport]:

@@ -1,10 +1,11 @@
 """Scores a service on one topic. Each reply and verdict is saved as it arrives, so it resumes."""
 
 import hashlib
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
+
+from tenacity import Retrying, retry_if_exception, wait_fixed
 
 from audition.base.errors import AuditionError, PlatformError
 from audition.records import JudgedReply, Score
@@ -12,7 +13,7 @@ from audition.registry import Registry
 from audition.registry.follow_ups import FollowUpLease
 from audition.registry.replies import Saved
 from audition.runtime.caller import ServiceCaller
-from audition.scoring.batches import for_each
+from audition.scoring.batches import StopSignal, for_each
 from audition.scoring.judging import Case, Judge, Verdict
 from audition.scoring.shares import tally, why_enough
 from audition.scoring.topic import Topic
@@ -27,7 +28,7 @@ _EMPTY = Verdict("The reply is empty.", passed=False, rating=0)
 @dataclass(frozen=True)
 class Plan:
     samples: int | None
-    """None: the whole set."""
+    """How many replies are wanted, or None for the whole set."""
     interval_width: float
     concurrency: int
 
@@ -43,7 +44,7 @@ class Evaluator:
         plan: Plan,
         give_way: Callable[[], object] = lambda: None,
     ) -> None:
-        """`give_way` is called before each spell of work, and may wait."""
+        """`give_way` is called before each batch, and may wait for others to finish."""
         self._registry, self._turn, self._service = registry, turn, service
         self._topic, self._judge, self._plan, self._give_way = topic, judge, plan, give_way
         self._wanted = plan.samples or len(topic.conversations)
@@ -52,15 +53,19 @@ class Evaluator:
         self._saved = {key: saved[key] for key in topic.conversations if key in saved}
 
     def run(self) -> tuple[Score, str]:
-        """The finished score, and why no more replies were asked for."""
+        """Return the finished score, and why no more replies were asked for."""
         earlier = self._registry.records.get(self._turn.submission_id).scores.get(self._topic.name)
         batch_size = max(BATCH, self._plan.concurrency)
         owed = [key for key in self._saved if not self._has_verdict(key)]
         for start in range(0, len(owed), batch_size):
             self._judge_replies(owed[start : start + batch_size])
         unasked = (key for key in self._topic.conversations if key not in self._saved)
-        while not (why := self._why_enough(score := self._score())):
-            # Or a model that has passed its floor would lose its voters until this run ends.
+        while True:
+            score = self._score()
+            why = why_enough(score, self._wanted, self._plan.interval_width, self._topic.floor)
+            if why:
+                break
+            # A finished score stays, or a model that passed its floor would lose voters meanwhile.
             if score.samples and not (earlier and earlier.finished):
                 self._publish(score)
             self._refuse_a_useless_judge(score, at_least=BATCH)
@@ -75,21 +80,16 @@ class Evaluator:
             for_each(batch, self._ask, self._plan.concurrency)
             self._judge_replies(batch)
         self._refuse_a_useless_judge(score, at_least=1)
-        self._publish(score := score.model_copy(update={"finished": True}))
+        score = score.model_copy(update={"finished": True})
+        self._publish(score)
         return score, why
 
-    def _ask(self, key: str, giving_up: threading.Event) -> None:
-        request = self._topic.conversations[key]
-        while True:
-            try:
-                reply = self._service.chat(request, _REPLY_SECONDS, background=True)
-                break
-            except AuditionError as error:
-                self._registry.follow_ups.check(self._turn)  # A deactivation is no failure.
-                if error.code != "overloaded":
-                    raise
-            if giving_up.wait(_PAUSE_SECONDS):
-                return
+    def _ask(self, key: str, giving_up: StopSignal) -> None:
+        request, pause = self._topic.conversations[key], wait_fixed(_PAUSE_SECONDS)
+        retrying = Retrying(
+            giving_up.sleep, wait=pause, retry=retry_if_exception(self._is_overload)
+        )
+        reply = retrying(self._service.chat, request, _REPLY_SECONDS, background=True)
         answered = JudgedReply(
             topic=self._topic.name,
             bot_name=request.bot_name,
@@ -97,6 +97,10 @@ class Evaluator:
             reply=reply.model_output.strip(),
         )
         self._save(key, Saved(answered))
+
+    def _is_overload(self, error: BaseException) -> bool:
+        self._registry.follow_ups.check(self._turn)  # A deactivation is no failure.
+        return isinstance(error, AuditionError) and error.code == "overloaded"
 
     def _judge_replies(self, keys: Sequence[str]) -> None:
         spoken = []
@@ -126,11 +130,8 @@ class Evaluator:
         replies = [self._saved[key].reply for key in sorted(self._saved)]
         return tally(replies, self._judge.name, self._judge.caption)
 
-    def _why_enough(self, score: Score) -> str | None:
-        return why_enough(score, self._wanted, self._plan.interval_width, self._topic.floor)
-
     def _publish(self, score: Score) -> None:
-        self._registry.follow_ups.save(self._turn, self._topic.name, score)
+        self._registry.results.save(self._turn, "scores", score, key=self._topic.name)
 
     def _refuse_a_useless_judge(self, score: Score, at_least: int) -> None:
         if score.unreadable >= at_least and score.unreadable > score.samples - score.empty:

@@ -6,16 +6,15 @@ from threading import Barrier
 import pytest
 import sqlalchemy as sa
 
+from audition.arena.imports import import_file
 from audition.arena.leaderboard import leaderboard
 from audition.arena.pairing import Pairing, pair_chances
 from audition.arena.policy import Retirement
 from audition.arena.sequential import assess
 from audition.base.errors import RefusedError
-from audition.operations.arena import import_votes
 from audition.prompting.chat import ChatRequest
 from audition.registry import battles
-from audition.registry.arena_tables import votes
-from audition.registry.tables import now
+from audition.registry.tables import now, votes
 from tests.arena.votes import tallies, write_votes
 
 REQUEST = ChatRequest().followed_by("User", "a secret\0")
@@ -106,7 +105,7 @@ def test_pairing_favours_the_new_then_the_undecided_and_drops_nobody():
 
 def test_a_snapshot_draws_both_sides_and_models_that_it_has_not_seen(registry, deploy, tmp_path):
     a, b = deploy("a"), deploy("b")
-    import_votes(registry, write_votes(tmp_path / "votes.csv", (a, b, 500, 500)))
+    import_file(registry, write_votes(tmp_path / "votes.csv", (a, b, 500, 500)))
     pairing, rng = Pairing(registry, Retirement()), random.Random(0)
     drawn = Counter(pairing.choose([a, b, "new"], rng) for _ in range(600))
     assert drawn.keys() == {(a, b), (b, a), (a, "new"), ("new", a), (b, "new"), ("new", b)}

@@ -3,11 +3,11 @@ import json
 import pytest
 
 from audition.arena import file_votes
+from audition.arena.imports import import_file
 from audition.arena.leaderboard import leaderboard
 from audition.arena.tallies import Tallies
 from audition.arena.vote_files import read_votes
 from audition.base.errors import RefusedError
-from audition.operations.arena import import_votes
 
 HEADER = "model_a,model_b,winner\n"
 ROWS = ["a,bé,model_a\n", "a,bé,model_a\n", "bé,a,model_a\n", "a,c,tie\n", "c,a,tie (bothbad)\n"]
@@ -93,36 +93,36 @@ def test_a_refused_file_imports_nothing(registry, saved, tmp_path, monkeypatch):
     refusals = {CSV + "a,c,?\n": "Line 7", HEADER: "no votes", CSV + "a,d,tie\n": "too_many_names"}
     for content, said in refusals.items():
         with pytest.raises(RefusedError, match=said):
-            import_votes(registry, saved(content))
+            import_file(registry, saved(content))
     with pytest.raises(RefusedError, match="file_unreadable"):
-        import_votes(registry, tmp_path / "absent.csv")
+        import_file(registry, tmp_path / "absent.csv")
     assert battles(registry) == 0
-    assert import_votes(registry, saved(CSV)).imported == 5
+    assert import_file(registry, saved(CSV)).imported == 5
     with pytest.raises(RefusedError, match="too_many_names"):
-        import_votes(registry, saved(HEADER + "a,d,tie\n"))
+        import_file(registry, saved(HEADER + "a,d,tie\n"))
 
 
 def test_equal_rows_all_count_and_a_copy_of_the_file_does_not(registry, saved):
-    assert import_votes(registry, saved(CSV)).imported == 5
+    assert import_file(registry, saved(CSV)).imported == 5
     for copy in (CSV, JSONL, FORMS["excel"], HEADER + "".join(reversed(ROWS))):
-        again = import_votes(registry, saved(copy))
+        again = import_file(registry, saved(copy))
         assert (again.votes, again.imported, again.already_imported) == (5, 0, 5)
     assert battles(registry) == 5
 
 
 def test_a_file_that_has_grown_adds_only_its_new_rows(registry, saved):
     grown = [CSV, CSV + ROWS[0], CSV + ROWS[0] * 3, CSV + ROWS[0]]
-    assert [import_votes(registry, saved(text)).imported for text in grown] == [5, 1, 2, 0]
+    assert [import_file(registry, saved(text)).imported for text in grown] == [5, 1, 2, 0]
     assert battles(registry) == 8
 
 
 def test_ids_tell_apart_files_whose_votes_are_alike(registry, saved):
     files = [f"id,{HEADER}{vote_id},a,b,tie\n" for vote_id in ("1", "2", "2.0")]
-    assert [import_votes(registry, saved(text)).imported for text in files] == [1, 1, 0]
+    assert [import_file(registry, saved(text)).imported for text in files] == [1, 1, 0]
 
 
 def test_the_counts_account_for_every_row(registry, saved, deploy):
-    counts = import_votes(registry, saved(f"{CSV}a,a,tie\n{deploy('m')},a,model_b\n"))
+    counts = import_file(registry, saved(f"{CSV}a,a,tie\n{deploy('m')},a,model_b\n"))
     assert dict(counts) == {
         "id": 1,
         "votes": 7,
@@ -139,6 +139,6 @@ def test_the_counts_account_for_every_row(registry, saved, deploy):
 
 def test_only_the_imports_that_bear_on_a_model_are_read_for_it(registry, saved):
     for pair in ("c,d", "b,c", "a,b", "x,y"):
-        import_votes(registry, saved(f"{HEADER}{pair},tie\n"))
+        import_file(registry, saved(f"{HEADER}{pair},tie\n"))
     assert Tallies.of(registry, ["a"]).models == list("abcd")
     assert Tallies.of(registry).models == list("abcdxy")

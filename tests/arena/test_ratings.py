@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from audition.arena.imports import import_file
 from audition.arena.leaderboard import leaderboard, standings
 from audition.arena.sequential import assess
-from audition.operations.arena import import_votes
 from audition.records import Status
 from audition.records.arena import Standing, Standings
 from benchmarks.arena_ratings import draw_votes, write, zermelo
@@ -37,7 +37,7 @@ def test_two_models_get_the_textbook_rating_and_interval():
 def test_ratings_of_an_imported_file_match_another_method(registry, tmp_path):
     votes = draw_votes(models=15, votes=600)
     write(tmp_path / "votes.jsonl", votes)
-    import_votes(registry, tmp_path / "votes.jsonl")
+    import_file(registry, tmp_path / "votes.jsonl")
     expected = {f"model-{n}": rating for n, rating in enumerate(zermelo(votes, 15))}
     board = leaderboard(registry)
     assert {row.submission_id: row.rating for row in board} == pytest.approx(expected, abs=0.02)
@@ -91,7 +91,7 @@ def test_any_votes_give_finite_figures(records):
 
 def test_the_leaderboard_has_the_retired_the_imported_and_the_new(registry, deploy, tmp_path):
     old, new, unrated = deploy("old"), deploy("new"), deploy("unrated")
-    import_votes(registry, write_votes(tmp_path / "votes.csv", ("outsider", old, 3, 1)))
+    import_file(registry, write_votes(tmp_path / "votes.csv", ("outsider", old, 3, 1)))
     for model in (old, unrated):
         registry.submissions.move(model, Status.INACTIVE, actor="me", reason="")
     board = leaderboard(registry)

@@ -7,9 +7,9 @@ import sqlalchemy as sa
 from alembic import command, config
 
 from audition.arena import retirement
+from audition.arena.imports import import_file
 from audition.arena.policy import Retirement
 from audition.base.errors import RefusedError
-from audition.operations.arena import import_votes
 from audition.records import Status
 from audition.records.arena import Assessment
 from audition.registry import Database, tables
@@ -113,7 +113,7 @@ def test_only_models_idle_past_the_grace_period_are_torn_down():
 def loser(registry, deploy, tmp_path):
     a, b, loser = map(deploy, ("a", "b", "loser"))
     votes = write_votes(tmp_path / "votes.csv", (a, b, 100, 100), (a, loser, 160, 40))
-    import_votes(registry, votes)
+    import_file(registry, votes)
     return loser
 
 
@@ -178,7 +178,7 @@ def test_a_retired_model_that_is_redeployed_gets_more_battles(registry, loser, t
         registry.submissions.reopen(loser, actor="dev", by_owner=True)
     redeploy(registry, loser)
     assert targets(review(registry, Retirement()).spared) == [loser]
-    import_votes(registry, write_votes(tmp_path / "more.csv", ("o-b_v1", loser, 700, 300)))
+    import_file(registry, write_votes(tmp_path / "more.csv", ("o-b_v1", loser, 700, 300)))
     assert targets(review(registry, Retirement()).actions) == [loser]
 
 
@@ -186,7 +186,7 @@ def test_the_retired_still_count_towards_the_bar(registry, deploy, tmp_path):
     best, good, middling, *retired = map(deploy, "abcde")
     records = [(best, good, 600, 400), (good, middling, 600, 400)]
     records += [(middling, model, 600, 400) for model in retired]
-    import_votes(registry, write_votes(tmp_path / "votes.csv", *records))
+    import_file(registry, write_votes(tmp_path / "votes.csv", *records))
     for model in retired:
         registry.submissions.move(model, Status.INACTIVE, actor="me", reason="")
     assert review(registry, Retirement()).actions == []

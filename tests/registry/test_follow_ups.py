@@ -31,7 +31,7 @@ def test_the_latest_run_to_begin_owns_the_results(registry, model):
     assert shown() == ("first", "running")
     second = runs.begin(model, "evaluate", "second")
     with pytest.raises(SupersededError):
-        runs.save(first, "safety", tally([], "judge"))
+        registry.results.save(first, "scores", tally([], "judge"), key="safety")
     runs.end("first", PermanentError("broken", "It broke.", "Mend it.").failure)
     assert (shown(), runs.turn_of_run("first"), runs.turn_of_run("second")) == (
         ("second", "running"),
@@ -48,7 +48,7 @@ def test_replies_are_read_lowest_first_outlast_the_service_and_go_by_topic(regis
     saved = [reply(), reply(rating=0.9), reply(text="a\0b", rating=0.1), reply("other", rating=1)]
     for key, each in zip("abcd", saved, strict=True):
         registry.replies.save(turn, key, Saved(each))
-        registry.follow_ups.save(turn, each.topic, tally([each], "judge"))
+        registry.results.save(turn, "scores", tally([each], "judge"), key=each.topic)
     registry.replies.forget(turn, ["other"])
     registry.submissions.move(model, Status.INACTIVE, actor="me", reason="enough")
     with pytest.raises(SupersededError):

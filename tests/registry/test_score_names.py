@@ -1,21 +1,17 @@
 """Scores and replies that were stored at revision 0004."""
 
 from contextlib import closing
-from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
-from alembic import command, config
 from scipy.stats import binomtest
 
-import audition.registry
 from audition.checkpoint.reading.source import HubAccess
 from audition.registry import Database, Registry
 from audition.scoring.embedded import Classifiers
 from audition.scoring.endpoint import RubricJudge
 from audition.scoring.settings import TopicSettings
 from audition.scoring.topic import Topic
-from tests.registry.test_upgrade import AT_0001, OWN
+from tests.registry.test_upgrade import AT_0001, OWN, write_at
 
 ID = OWN["submission_id"]
 TOXIC = 'The chance of "toxic" is 3%.'
@@ -46,15 +42,7 @@ def upgraded(database_url):
             rows.append(("measurements", key | {"value": value}))
         for number, each in enumerate(replies):
             rows.append(("replies", OWN | each | {"conversation": str(number), "judged_by": "j"}))
-        settings = config.Config()
-        scripts = Path(audition.registry.__file__).with_name("migrations")
-        settings.set_main_option("script_location", str(scripts))
-        with database.writing() as connection:
-            settings.attributes["connection"] = connection
-            command.upgrade(settings, "0004")
-            for name, row in rows:
-                table = sa.Table(name, sa.MetaData(), autoload_with=connection)
-                connection.execute(table.insert().values(row))
+        write_at(database, "0004", rows)
         database.migrate()
         registry = Registry(database)
         assert len(registry.replies.judged(ID)) == len(replies)

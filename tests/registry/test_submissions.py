@@ -78,7 +78,7 @@ def test_a_run_from_an_earlier_epoch_can_write_nothing(register, registry):
     with pytest.raises(SupersededError):
         submissions.succeed(stale, "http://127.0.0.1:1", actor="flow")
     with pytest.raises(SupersededError):
-        submissions.update(stale, notes=["late"])
+        registry.artifacts.reference(stale, {}, notes=["late"])
     record = registry.records.get(stale.submission_id)
     assert (record.status, record.epoch, record.error, record.notes) == ("pending", 2, None, [])
     assert current.epoch == 2

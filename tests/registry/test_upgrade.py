@@ -1,17 +1,21 @@
 """A registry as an earlier release left it."""
 
 from contextlib import closing
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import pytest
 import sqlalchemy as sa
 from alembic import command, config
 
 import audition.registry
-from audition.registry import Database, Registry
+from audition.registry import Database, Registry, tables
+from audition.registry.announcements import announce
 from audition.registry.database import REVISION
 from audition.registry.decisions import Decisions
+from audition.scoring.shares import tally
 from audition.submission import Submission
+from tests.registry.test_results import PLACEMENT, PROFILE, STRESS
 
 THEN = datetime(2026, 12, 1)  # noqa: DTZ001 (as it is stored)
 OWN = {"submission_id": "a-b_v1"}
@@ -94,3 +98,55 @@ def test_revision_0004_learns_who_deactivated_what_is_private_and_where_weights_
         assert stopped == {name: name.removesuffix("_v1") for name in stoppers}
         assert list(registry.records.aliases(unless_of=None)) == ["owner_v1"]
         assert registry.artifacts.builds("owner_v1")[0].store == {"root": "s3://s/p"}
+
+
+def test_revision_0007_keeps_every_stage_result(database_url):
+    score = tally([], "judge")
+    measured = {"stress": STRESS.to_dict(), "placement": PLACEMENT.to_dict()}
+    rows = [
+        *(AT_0001 | {"submissions": AT_0001["submissions"] | measured}).items(),
+        ("submissions", AT_0001["submissions"] | {"id": "a-b_v2", "version": 2}),
+        ("measurements", OWN | {"flow": "profile", "name": "profile", "value": PROFILE.to_dict()}),
+        ("measurements", OWN | {"flow": "evaluate", "name": "profile", "value": score.to_dict()}),
+    ]
+    with closing(Database(database_url)) as database:
+        write_at(database, "0007", rows)
+        database.migrate()
+        record, bare = map(Registry(database).records.get, ("a-b_v1", "a-b_v2"))
+        assert (record.stress, record.placement, record.profile) == (STRESS, PLACEMENT, PROFILE)
+        assert record.scores == {"profile": score}
+        assert (bare.stress, bare.placement, bare.profile, bare.scores) == (None, None, None, {})
+        with pytest.raises(sa.exc.IntegrityError):
+            database.write(tables.submissions.delete())
+
+
+@pytest.mark.parametrize(("grace_from", "since"), [(None, 1), ("2026-11-01", 1), ("2026-12-09", 9)])
+def test_a_status_dates_from_its_change_or_a_later_start_of_grace(database_url, grace_from, since):
+    rows = [("submissions", AT_0001["submissions"])]
+    rows += [
+        ("status_changes", AT_0001["status_changes"] | {"timestamp": moment})
+        for moment in (THEN - timedelta(days=90), THEN)
+    ]
+    if grace_from:
+        rows.append(("facts", {"name": "grace_from", "value": f"{grace_from}T00:00:00+00:00"}))
+    with closing(Database(database_url)) as database:
+        write_at(database, "0007", rows)
+        database.migrate()
+        assert Decisions(database).contenders()[0].since == datetime(2026, 12, since, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(("mark", "expected"), [(None, [3]), ("1", [2, 3]), ("3", [])])
+def test_an_upgrade_announces_what_is_recent_or_was_left_unsent(database_url, mark, expected):
+    rows, now = [("submissions", AT_0001["submissions"])], tables.now().replace(tzinfo=None)
+    rows += [
+        ("status_changes", AT_0001["status_changes"] | {"timestamp": now - timedelta(minutes=age)})
+        for age in (600, 20, 1)
+    ]
+    if mark:
+        rows.append(("facts", {"name": "announced", "value": mark}))
+    with closing(Database(database_url)) as database:
+        write_at(database, "0007", rows)
+        database.migrate()
+        sent = []
+        announce(database, sent.extend)
+        assert [change.id for change in sent] == expected

@@ -85,7 +85,7 @@ def test_gpu_seconds_run_from_the_grant_to_the_release(registry, register, monke
         return registry.records.get(ticket.submission_id).gpu_seconds
 
     assert seconds_at(0) == 0
-    registry.gpus.ask(ticket, "chat", 2, None)
+    registry.gpus.ask(ticket.service(), 2, None)
     assert seconds_at(100) == 200
-    registry.gpus.release(ticket.submission_id, 1)
+    registry.gpus.release(ticket.service())
     assert seconds_at(500) == 200
