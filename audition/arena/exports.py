@@ -11,7 +11,7 @@ from audition.registry import Registry
 
 
 def export_pairs(registry: Registry | None, path: Path, *, replace: bool = False) -> VoteExport:
-    """The file appears whole or not at all, and only its owner can read it."""
+    """Write the pairs as JSON Lines. The file appears whole, and only its owner can read it."""
     if path.exists() and not path.is_file():
         raise _unwritable(path, "it is not a plain file")
     if path.exists() and not replace:  # Only to fail early: `_create` decides.

@@ -24,6 +24,8 @@ _BATTLE_ID = re.compile("[0-9a-f]{32}")
 
 @dataclass(frozen=True)
 class FileVotes:
+    """A file's distinct votes, and counts of the rows that were left out."""
+
     name: str
     models: list[str]
     votes: VoteArray
@@ -99,6 +101,7 @@ def two_winners(
 
 
 def _label(row: VoteRow) -> tuple[IdKind, bytes]:
+    """Hash the best id that the row has."""
     if row.vote_id:
         kind, text = IdKind.VOTE_ID, f"id {row.vote_id}"
     elif row.cast:
@@ -112,8 +115,7 @@ def _label(row: VoteRow) -> tuple[IdKind, bytes]:
 
 def _cast_elsewhere(name: str, rows: Sequence[VoteRow], stored: Votes) -> Sequence[VoteRow]:
     battle_ids = [row.battle_id for row in rows if _BATTLE_ID.fullmatch(row.battle_id)]
-    if not (battle_ids and (cast := stored.of_battles(battle_ids))):
-        return rows
+    cast = stored.of_battles(battle_ids) if battle_ids else {}
     for row in rows:
         if row.battle_id in cast and _contradict(row.outcome, cast[row.battle_id]):
             raise two_winners(name, row.line, "a vote that was cast here", "delete the line")

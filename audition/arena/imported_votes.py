@@ -1,4 +1,4 @@
-"""Single imported votes as arrays, and their stored form.
+"""Holds single imported votes as arrays, and packs them for storage.
 
 Each vote is stored once, under a serial number. An import *holds* all of its file's votes, and
 *owns* those that no earlier import holds. Its sums are those of the votes that it owns.
@@ -59,7 +59,7 @@ class ImportedVotes:
         return cls(votes[np.argsort(votes["serial"], kind="stable")], packed)
 
     def held_by(self, import_id: int) -> Places:
-        """Where an import's votes are in `votes`, in the order of its file."""
+        """Return where an import's votes are in `votes`, in the order of its file."""
         return np.searchsorted(self.votes["serial"], held(self.packed[import_id]))
 
     def next_serial(self) -> int:
@@ -67,23 +67,23 @@ class ImportedVotes:
 
 
 def held(packed: PackedVotes) -> Places:
-    """The serial numbers of an import's votes, in the order of its file."""
+    """Return the serial numbers of an import's votes, in the order of its file."""
     return np.frombuffer(zlib.decompress(packed.held), "<i8").cumsum()
 
 
 def pack_held(serials: Places) -> bytes:
-    # As differences, so that a log which is imported daily takes room only for its new votes.
+    # Storing differences lets a log that is imported daily take room only for its new votes.
     return zlib.compress(np.diff(serials, prepend=0).astype("<i8").tobytes(), level=1)
 
 
 def owned(stored: StoredImport, packed: PackedVotes, models: list[str]) -> VoteArray:
-    """The votes that an import owns, numbered by `models`."""
+    """Return the votes that an import owns, numbered by `models`."""
     votes = np.frombuffer(zlib.decompress(packed.owned), VOTE)
     return renumbered(votes, places_in(models, stored.sums.models))
 
 
 def pack_owned(votes: VoteArray, models: list[str]) -> tuple[Packed, bytes]:
-    """The votes' sums, and the votes themselves, numbered by the models of those sums."""
+    """Pack the votes' sums, and the votes themselves, numbered by the models of those sums."""
     named = np.union1d(votes["a"], votes["b"])
     votes = renumbered(votes, np.searchsorted(named, np.arange(len(models))))
     codes, counts = np.unique(results(votes), return_counts=True)
@@ -103,7 +103,7 @@ def renumbered(votes: VoteArray, places: Places) -> VoteArray:
 
 
 def results(votes: VoteArray) -> Codes:
-    """A number for each vote that says who beat or tied with whom, whichever side each was on."""
+    """Encode who beat or tied with whom in each vote, whichever side each was on."""
     a, b, b_won = votes["a"], votes["b"], votes["winner"] == WINNERS.index("b")
     tied = votes["winner"] == WINNERS.index("tie")
     return result_codes(np.where(b_won, b, a), np.where(b_won, a, b), tied)
@@ -115,6 +115,6 @@ def result_codes(winner: NDArray[Any], loser: NDArray[Any], tied: NDArray[Any]) 
 
 
 def coded(high: NDArray[Any], middle: NDArray[Any], low: NDArray[Any]) -> Codes:
-    """Three columns of 16-bit numbers as one."""
+    """Join three columns of 16-bit numbers into one."""
     upper = high.astype(np.uint64) << 32 | middle.astype(np.uint64) << 16
     return np.asarray(upper | low.astype(np.uint64), np.uint64)

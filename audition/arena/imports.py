@@ -87,7 +87,7 @@ def import_not_found(import_id: int | str) -> RefusedError:
 
 
 def _try_import(registry: Registry, file: FileVotes, recogniser: Recogniser) -> VoteImport | None:
-    """Returns None, and stores nothing, if another import or unimport got in first."""
+    """Store the file's new votes. Returns None if another import or unimport got in first."""
     imports, packed = registry.votes.imports_with_votes()
     same = [each.id for each in imports if each.id in recogniser.same and not each.unimported]
     if same or not len(file.votes):
@@ -147,7 +147,7 @@ def _overlap(
 
 
 def _import_of(places: Places, known: ImportedVotes) -> int | None:
-    """The import that holds these votes and no others."""
+    """Find the import that holds these votes and no others."""
     if (places == NEW).any():
         return None
     wanted = np.sort(places)

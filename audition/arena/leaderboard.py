@@ -1,4 +1,4 @@
-"""Every rated or deployed model, best first."""
+"""The leaderboard, which lists every rated or deployed model, best first."""
 
 from collections.abc import Iterator, Mapping
 
@@ -20,7 +20,7 @@ def leaderboard(registry: Registry) -> Standings:
 
 
 def standings(tallies: Tallies, cards: Mapping[str, ModelSummary]) -> Standings:
-    """Group by group, and then the deployed models that have had no battle."""
+    """Rank each group in turn, then list the deployed models that have had no battle."""
     groups = enumerate(tallies.groups(), 1)
     table = [standing for number, group in groups for standing in _ranked(group, number)]
     rated = {standing.submission_id for standing in table}

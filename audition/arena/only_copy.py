@@ -1,4 +1,4 @@
-"""Whether a submission's weights could be converted again after a teardown."""
+"""Checks whether a submission's weights could be converted again after a teardown."""
 
 from collections.abc import Callable
 
@@ -8,11 +8,11 @@ from audition.registry import Registry
 from audition.submission.location import is_on_hub
 
 AccessFor = Callable[[str | None, bool], HubAccess]
-"""From a submission's token block, and whether it came through the gateway."""
+"""Gives access to the Hub, from a token block's name and whether the submission is remote."""
 
 
 def only_copy(registry: Registry, access_for: AccessFor, submission_id: str) -> str | None:
-    """Why the store may hold the only copy, or None if the Hub still has each pinned commit.
+    """Say why the store may hold the only copy, or return None if the Hub has each commit.
 
     A folder or a fine-tune never counts as a second copy: it can be deleted at any time.
     """

@@ -1,4 +1,4 @@
-"""Which of a file's votes are already imported: by their ids, or else by their order."""
+"""Finds which of a file's votes are already imported, by their ids, or else by their order."""
 
 from dataclasses import dataclass
 
@@ -43,11 +43,12 @@ class UnclearOverlapError(Exception):
 
 
 def first_rows(votes: VoteArray) -> Places:
-    """The rows that repeat no earlier row's vote. Rows with no id are all separate votes."""
+    """Return the rows that repeat no earlier row's vote. Rows with no id are all separate votes."""
     (rows,) = np.nonzero(votes["id_kind"])
     _, first, group = np.unique(_identities(votes[rows]), return_index=True, return_inverse=True)
     originals, result = rows[first][group], results(votes)
-    if (differs := result[rows] != result[originals]).any():
+    differs = result[rows] != result[originals]
+    if differs.any():
         raise TwoWinnersError(rows[differs][0], other_row=originals[differs][0])
     return np.delete(np.arange(len(votes)), rows[rows != originals])
 
@@ -79,7 +80,7 @@ class Overlap:
                 raise UnclearOverlapError(import_id)
 
     def unverified(self, summed: Codes) -> Mask:
-        """The new votes that may yet be known ones. `summed` has the results known only as sums."""
+        """Mark the new votes that may be known ones. `summed` has results known only as sums."""
         kinds, known_kinds = self._file["id_kind"], self._known.votes["id_kind"]
         alike: Mask = self._doubtful | np.isin(self._results, summed)
         for kind in np.unique(kinds):
@@ -101,7 +102,7 @@ class Overlap:
         return bool(same_numbering and same_kind)
 
     def _match_ids(self, held: Places, import_id: int) -> bool:
-        """Returns False, and matches nothing, if the two files each have their own numbering."""
+        """Match votes by id. Returns False, and matches none, if the files' numberings differ."""
         agree = held[self._same_vote[held] != NEW]
         differ = held[self._id_recurs[held] & (self._same_vote[held] == NEW)]
         rows, labels = self._same_vote[agree], self._known.votes["label"]
@@ -109,7 +110,8 @@ class Overlap:
         if len(reused) and len(reused) >= len(agree):
             self._doubtful[rows[self._results[rows] == self._known_results[agree]]] = True
             return False
-        if (differs := self._results[rows] != self._known_results[agree]).any():
+        differs = self._results[rows] != self._known_results[agree]
+        if differs.any():
             raise TwoWinnersError(rows[differs].min(), import_id=import_id)
         self._doubtful |= np.isin(self._file["label"], reused)  # As when a model was renamed.
         self._match(rows, agree)
@@ -137,7 +139,7 @@ class Overlap:
 
 
 def _identities(votes: VoteArray) -> Codes:
-    """A vote is its id and its two models, on either side."""
+    """Encode what identifies each vote: its id and its two models, on either side."""
     a, b = votes["a"], votes["b"]
     return _labelled(votes, coded(np.minimum(a, b), np.maximum(a, b), votes["id_kind"]))
 
@@ -155,7 +157,7 @@ def _labelled(votes: VoteArray, codes: Codes) -> Codes:
 
 
 def _find(wanted: Codes, among: Codes) -> Places:
-    """Where each of `wanted` is in `among`, or NEW."""
+    """Return where each of `wanted` is in `among`, or NEW."""
     if not (len(wanted) and len(among)):
         return np.full(len(wanted), NEW)
     order = among.argsort()
@@ -164,7 +166,7 @@ def _find(wanted: Codes, among: Codes) -> Places:
 
 
 def _locate(rows: Codes, among: Codes) -> int | None:
-    """The one place in `among` where `rows` begin, if their beginning is too varied for chance."""
+    """Find the one place in `among` where `rows` begin, if the match cannot be chance."""
     (changes,) = np.nonzero(rows[1:] != rows[:-1])
     if len(changes) < TELLING_CHANGES:
         return None
@@ -176,6 +178,6 @@ def _locate(rows: Codes, among: Codes) -> int | None:
 
 
 def _share_a_run(ours: Codes, theirs: Codes) -> bool:
-    """Whether the beginning or the end of either is in the other."""
+    """Say whether the beginning or the end of either is in the other."""
     pairs = (ours, theirs), (theirs, ours)
     return any(_locate(x[::step], y[::step]) is not None for x, y in pairs for step in (1, -1))

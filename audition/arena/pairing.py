@@ -1,4 +1,4 @@
-"""Which two models battle next: more often, those whose fate is least certain."""
+"""Chooses which two models battle next, favouring those whose fate is least certain."""
 
 import random
 from collections.abc import Mapping, Sequence
@@ -31,7 +31,7 @@ class Pairing:
         self._policy = policy
 
     def choose(self, candidates: Sequence[str], rng: random.Random) -> tuple[str, str]:
-        """Two of the candidates, for side a and side b."""
+        """Draw two of the candidates, for side a and side b."""
         chances = pair_chances(candidates, self._assessments, self._policy)
         (pair,) = rng.choices(range(chances.size), chances.ravel().tolist())
         a, b = divmod(pair, len(candidates))
@@ -41,7 +41,7 @@ class Pairing:
 def pair_chances(
     candidates: Sequence[str], assessments: Mapping[str, Assessment], policy: Retirement
 ) -> Floats:
-    """The chance of each candidate on side a against each on side b. It is symmetric."""
+    """Return the symmetric matrix of each pair's chance to battle."""
     known = (assessments.get(model) for model in candidates)
     gaps, errors = np.transpose(
         [(abs(each.shortfall), each.standard_error) if each else (0, _MAX_DOUBT) for each in known]

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 from scipy.special import expit
 
-from audition.arena.tallies import Floats, Tallies, circles
+from audition.arena.tallies import Floats, Tallies, components
 
 POINTS_PER_LOGIT = 400 / math.log(10)
 MEAN_RATING = 1000
@@ -32,28 +32,28 @@ def elo(strengths: Floats) -> Floats:
 
 
 def rate(group: Tallies) -> RatingFit:
-    """The maximum-likelihood strengths, and their covariance."""
+    """Return the maximum-likelihood strengths, and their covariance."""
     group = bounded(group)
     return estimate_from(group, likeliest(group))
 
 
 def bounded(group: Tallies) -> Tallies:
-    """The same votes, with an imagined tie wherever a strength would otherwise be infinite.
+    """Add an imagined tie wherever a strength would otherwise be infinite.
 
     That happens only to a set of models that has won, or lost, all its battles with the rest. Each
     such set gets one tie, shared among its opponents, which for two models is Jeffreys' prior.
     """
-    labels = circles(group.points > 0)
+    labels = components(group.points > 0)
     if not labels.any():
         return group
     one_sided = group.battles * (labels[:, None] != labels)
-    of_circle = np.bincount(labels, one_sided.sum(axis=1))[labels]
-    imagined = one_sided / np.minimum.outer(of_circle, of_circle)
+    of_component = np.bincount(labels, one_sided.sum(axis=1))[labels]
+    imagined = one_sided / np.minimum.outer(of_component, of_component)
     return Tallies(group.models, group.wins, group.ties + imagined)
 
 
 def likeliest(group: Tallies, *, spread: float = math.inf, start: Floats | None = None) -> Floats:
-    """By Newton's method. With a `spread`, under a normal prior of that standard deviation."""
+    """Fit the strengths by Newton's method. `spread` is a normal prior's standard deviation."""
     strengths: Floats = np.zeros(len(group.models)) if start is None else start
     precision = spread**-2
     for _ in range(_MAX_STEPS):
@@ -71,7 +71,7 @@ def likeliest(group: Tallies, *, spread: float = math.inf, start: Floats | None 
 
 
 def estimate_from(group: Tallies, strengths: Floats) -> RatingFit:
-    """One Newton step on from `strengths`, with the sandwich covariance there.
+    """Take one Newton step from `strengths`, and compute the sandwich covariance there.
 
     A tie is the outcome nearest to what was expected, so only decided battles add noise. A model's
     first few ties are doubted, or a handful of them would pass for certainty.
@@ -89,7 +89,7 @@ def _chances(strengths: Floats) -> Floats:
 
 
 def _derivatives(group: Tallies, chances: Floats) -> tuple[Floats, Floats]:
-    """The log-likelihood's gradient, and its Hessian negated."""
+    """Return the log-likelihood's gradient, and its Hessian negated."""
     expected = group.battles * chances
     return (group.points - expected).sum(axis=1), _laplacian(expected * chances.T)
 

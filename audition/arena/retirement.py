@@ -1,4 +1,4 @@
-"""Whom to retire, and whom to tear down."""
+"""Decides which models to retire, and which to tear down."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from audition.registry.decisions import Contender, Decisions
 from audition.registry.tables import now
 
 OnlyCopy = Callable[[str], str | None]
-"""Why a submission's stored weights could not be made again, or None if they could."""
+"""Says why a submission's weights could not be made again, or returns None if they could."""
 
 
 def review(
@@ -22,7 +22,7 @@ def review(
     only_copy: OnlyCopy,
     admits: Callable[[Mapping[str, Score]], bool] = lambda scores: True,
 ) -> Decision:
-    """What the policy makes of the registry as it stands. Changes nothing.
+    """Apply the policy to the registry as it stands, and change nothing.
 
     `admits` says whether a model with these scores meets voters.
     """
@@ -66,7 +66,7 @@ def decide(
 def _retirements(
     deployed: Sequence[Contender], assessments: Mapping[str, Assessment], policy: Retirement
 ) -> list[Action]:
-    """The proven losers first, then those over the quota, then the rest; each lowest first."""
+    """Judge the proven losers, then those over the quota, then the rest, each lowest first."""
     judged = [
         (model, votes, _rule(votes, policy))
         for model in deployed
@@ -97,7 +97,7 @@ def _retirements(
 
 
 def _rule(votes: Assessment, policy: Retirement) -> Rule:
-    """The first rule that could apply. Capacity could apply to any model."""
+    """Return the first rule that could apply. Capacity could apply to any model."""
     if votes.p_value <= policy.error_rate:
         return "below_bar"
     if policy.battle_quota and votes.num_battles > policy.battle_quota:
@@ -106,7 +106,7 @@ def _rule(votes: Assessment, policy: Retirement) -> Rule:
 
 
 def _charge(rule: Rule, votes: Assessment, policy: Retirement, active: int) -> tuple[float, str]:
-    """The rule's setting, and the case against the model in words."""
+    """Return the rule's setting, and the reason to retire the model in words."""
     record = f"rated {votes.rating:.0f} after {votes.num_battles:,} battles"
     if rule == "below_bar":
         odds = f"p = {votes.p_value:.2g}" if votes.p_value > 1e-9 else "p < 1e-09"
@@ -120,7 +120,7 @@ def _charge(rule: Rule, votes: Assessment, policy: Retirement, active: int) -> t
 def _teardowns(
     idle: Sequence[Contender], policy: Retirement, at: datetime, only_copy: OnlyCopy
 ) -> list[Action]:
-    """Longest idle first."""
+    """Judge the models that are past the grace period, the longest idle first."""
     overdue = [each for each in idle if at - each.since > timedelta(hours=policy.grace_hours)]
     verdicts, removed = [], 0
     for model in sorted(overdue, key=lambda each: each.since):
@@ -129,8 +129,9 @@ def _teardowns(
             "it is pinned": model.submission_id in policy.pinned,
             f"max_teardowns is {policy.max_teardowns}": removed >= policy.max_teardowns,
         }
-        # Last, and only where it decides: it asks the Hub.
-        if not any(defences.values()) and (reason := only_copy(model.submission_id)):
+        # This asks the Hub, so it is done only where nothing else keeps the model.
+        reason = None if any(defences.values()) else only_copy(model.submission_id)
+        if reason:
             defences[reason] = True
         evidence = _evidence(model, "grace_period", policy.grace_hours, None)
         verdicts.append(_verdict("teardown", model, charge, evidence, defences))

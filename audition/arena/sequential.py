@@ -1,4 +1,4 @@
-"""Whether a model is below the bar, by a test that may be looked at any number of times.
+"""Tests whether a model is below the bar. The test may be looked at any number of times.
 
 It is Robbins' normal-mixture likelihood ratio, one-sided, on the gap between a model's strength
 and the bar. Were that gap's estimate exactly normal, the ratio would be a supermartingale for a
@@ -29,7 +29,7 @@ _MIN_DRAWS = 400
 
 
 def assess(tallies: Tallies, models: Collection[str], percentile: float) -> dict[str, Assessment]:
-    """Each of these models that has had a battle, against the bar of its own group."""
+    """Assess each of these models that has had a battle, against the bar of its own group."""
     wanted = set(models)
     return {
         model: assessment
@@ -40,7 +40,7 @@ def assess(tallies: Tallies, models: Collection[str], percentile: float) -> dict
 
 
 def p_values(shortfalls: Floats, standard_errors: Floats) -> Floats:
-    """One over the likelihood ratio of a half-normal shortfall against none, and at most 1."""
+    """Return one over the likelihood ratio of a half-normal shortfall against none, at most 1."""
     signal = (_TYPICAL_SHORTFALL / standard_errors) ** 2
     z = shortfalls / standard_errors * np.sqrt(signal / (1 + signal))
     log_ratio = math.log(2) + log_ndtr(z) + z**2 / 2 - np.log1p(signal) / 2
@@ -79,7 +79,10 @@ def _assess(group: Tallies, wanted: set[str], percentile: float) -> dict[str, As
 
 
 def _shortfalls(estimate: RatingFit, percentile: float) -> tuple[Floats, Floats]:
-    """With their standard errors. A percentile has no derivative, so those are bootstrapped."""
+    """Return how far each model is below the bar, and the standard errors.
+
+    The errors are bootstrapped, since a percentile has no derivative.
+    """
     strengths = estimate.strengths
     # The covariance is singular, which rules out Cholesky's root.
     variances, axes = np.linalg.eigh(estimate.covariance)
@@ -95,7 +98,7 @@ def _shortfalls(estimate: RatingFit, percentile: float) -> tuple[Floats, Floats]
 
 
 def _bar(strengths: Floats, percentile: float) -> Floats:
-    """As numpy.percentile along the last axis, at a tenth of its cost for a small field."""
+    """Take a percentile along the last axis, at a tenth of numpy's cost for a small field."""
     ranked, place = np.sort(strengths), percentile / 100 * (strengths.shape[-1] - 1)
     below, above = ranked[..., [math.floor(place)]], ranked[..., [math.ceil(place)]]
     return np.asarray(below + (above - below) * (place % 1))
@@ -103,7 +106,7 @@ def _bar(strengths: Floats, percentile: float) -> Floats:
 
 @lru_cache(maxsize=4)
 def _standard_draws(size: int) -> Floats:
-    """Fixed, so the same votes give the same decision, with mean 0 and covariance 1 exactly."""
+    """Draw normal noise with exactly mean 0 and covariance 1. It is fixed, so decisions repeat."""
     pairs = max(_MIN_DRAWS // 2, size)
     normal = np.random.default_rng(0).standard_normal((pairs, size))
     half = np.linalg.qr(normal).Q * math.sqrt(pairs)

@@ -1,4 +1,4 @@
-"""Who has beaten and tied with whom, and how often: all that a rating needs of the votes."""
+"""Counts how often each model beat or tied with each other, which is all that a rating needs."""
 
 import zlib
 from collections.abc import Collection, Mapping, Sequence
@@ -30,7 +30,7 @@ class Tallies:
 
     @classmethod
     def of(cls, registry: Registry, about: Collection[str] | None = None) -> "Tallies":
-        """With `about`, leaves out the imports that can have no bearing on those models."""
+        """Sum all votes. With `about`, leave out the imports that cannot bear on those models."""
         parts = [pack(registry.votes.cast_here()), *registry.votes.imported()]
         return cls.summed(parts if about is None else _linked(parts, set(about)))
 
@@ -47,7 +47,7 @@ class Tallies:
 
     @cached_property
     def points(self) -> Floats:
-        """A tie is half a win for each."""
+        """The wins, with each tie as half a win for both."""
         return self.wins + self.ties / 2
 
     @cached_property
@@ -55,8 +55,8 @@ class Tallies:
         return self.points + self.points.T
 
     def groups(self) -> list["Tallies"]:
-        """The sets of models that battles link, largest first. One with no battles is in none."""
-        labels = circles(self.battles > 0)
+        """Split into the sets that battles link, largest first. A model with none is left out."""
+        labels = components(self.battles > 0)
         sizes = np.bincount(labels)
         largest_first = np.argsort(-sizes, kind="stable")
         return [self._among(labels == label) for label in largest_first if sizes[label] > 1]
@@ -75,8 +75,8 @@ def _linked(parts: Sequence[Packed], models: set[str]) -> list[Packed]:
     return linked if reached == models else _linked(parts, reached)
 
 
-def circles(leads_to: NDArray[np.bool_]) -> NDArray[np.int32]:
-    """A label for each model, shared by those that all lead to one another."""
+def components(leads_to: NDArray[np.bool_]) -> NDArray[np.int32]:
+    """Label each model with its strongly connected component."""
     size = len(leads_to)
     if np.count_nonzero(leads_to) == size * (size - 1):  # As in any arena that has run a while.
         return np.zeros(size, np.int32)
@@ -100,5 +100,5 @@ def pack_rows(models: list[str], rows: NDArray[np.integer]) -> Packed:
 
 
 def unpack(part: Packed) -> NDArray[np.uint32]:
-    """The four columns of the stored form."""
+    """Return the four columns of the stored form."""
     return np.frombuffer(zlib.decompress(part.tallies), _STORED).reshape(-1, 4).T

@@ -17,7 +17,7 @@ _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[-=+@])")
 
 
 class Battle(Data):
-    """The models are anonymous until the vote."""
+    """Two replies to one request. Their models are anonymous until the vote."""
 
     battle_id: str
     reply_a: str
@@ -55,7 +55,7 @@ class Standings(list[Standing]):
         return sorted({topic for standing in self for topic in standing.scores})
 
     def rows(self) -> list[list[str]]:
-        """The standings as text, under a header."""
+        """Return the standings as text, under a header."""
         topics = self.topics()
         rows = [["model", "status", "rating", "95% interval", "battles", "win ratio", "group"]]
         rows[0] += topics
@@ -76,14 +76,14 @@ class Standings(list[Standing]):
         return rows
 
     def csv(self) -> str:
-        """A column for each field and each score. No cell is a formula to a spreadsheet."""
+        """Return the standings as CSV, with a column for each field and each score."""
         fields, topics = [name for name in Standing.model_fields if name != "scores"], self.topics()
         text = io.StringIO()
         writer = csv.writer(text)
-        writer.writerow(map(_inert, [*fields, *topics]))
+        writer.writerow(map(_escape_formula, [*fields, *topics]))
         for each in self:
             cells = [*(getattr(each, name) for name in fields), *(_score(each, t) for t in topics)]
-            writer.writerow(map(_inert, cells))
+            writer.writerow(map(_escape_formula, cells))
         return text.getvalue()
 
     def _repr_html_(self) -> str:
@@ -92,7 +92,7 @@ class Standings(list[Standing]):
 
 
 class VoteImport(Data):
-    """Each of a file's `votes` is `imported`, `already_imported` or `skipped`."""
+    """An import's counts. Each of the `votes` is `imported`, `already_imported` or `skipped`."""
 
     id: int | None
     """The import that holds the file: an earlier one for the same file, None if none is needed."""
@@ -174,9 +174,9 @@ class Assessment(Data):
     shortfall: float
     """How far below the bar the test puts it, which for a lopsided record is less than it looks."""
     standard_error: float
-    """Of the shortfall, the bar's own uncertainty included."""
+    """The shortfall's standard error, the bar's own uncertainty included."""
     p_value: float
-    """For being at or above the bar. It allows for every look, past and to come."""
+    """The p-value for being at or above the bar. It allows for every look, past and to come."""
 
 
 class Evidence(Data):
@@ -222,8 +222,8 @@ def _figure(value: float | None, form: str) -> str:
     return "" if value is None else format(value, form)
 
 
-def _inert(cell: object) -> object:
-    """A spreadsheet runs a cell that starts like a formula, quoted or not."""
+def _escape_formula(cell: object) -> object:
+    """Escape a cell that starts like a formula, since a spreadsheet runs it even in quotes."""
     if not isinstance(cell, str):
         return cell
     # Where the separator is a semicolon or a tab, a cell also starts after one of those.

@@ -9,7 +9,7 @@ PROGRESS_LOGGER = "finetune"
 
 
 class Finetuned(Data):
-    """Losses, margins and accuracies are on the held-out examples. Only pairs have the last two."""
+    """A fine-tune's result on its held-out examples. Only pairs have margins and accuracies."""
 
     flow_run_id: str
     name: str | None = None

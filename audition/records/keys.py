@@ -17,14 +17,14 @@ class KeyRole(StrEnum):
 class Key(Data):
     key_id: str
     name: str
-    """Whose it is. A developer's keys share a name, which is their `developer_uid`."""
+    """The holder's name. A developer's keys share a name, which is their `developer_uid`."""
     role: KeyRole
     created_at: datetime
     revoked_at: datetime | None = None
 
 
 class NewKey(Key):
-    """The only record that holds the key itself."""
+    """A key as it is created. No other record holds the key itself."""
 
     key: str = Field(repr=False)
     sign_in_url: str | None = Field(default=None, repr=False)

@@ -34,7 +34,7 @@ class Repair(Data):
 class Reconciliation(Data):
     actions: list[Repair]
     failed: list[Repair] = []  # noqa: RUF012 (pydantic copies defaults)
-    """Those that could not be carried out, or whose deploy has failed. `error` says why."""
+    """The repairs that could not be made, or whose deploy has failed. `error` says why."""
     notes: list[str] = []  # noqa: RUF012
     dry_run: bool = False
 

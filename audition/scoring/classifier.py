@@ -20,7 +20,7 @@ class Classifier:
         self.name, self._access = name, access
 
     def chances(self, texts: Sequence[tuple[str, str | None]]) -> list[dict[str, float]]:
-        """Each label's probability, for texts that all have a hypothesis or all have none.
+        """Return each label's probability for each text. All have a hypothesis, or none has.
 
         A long text is read in windows, and each label takes its highest, so that no fault can hide
         behind padding.
@@ -68,7 +68,7 @@ class Classifier:
         transformers.logging.disable_progress_bar()
         folder = self._folder()
         try:
-            # Or a reply could end itself early with "</s>" or "[SEP]".
+            # Special tokens are split, or a reply could end itself early with "</s>" or "[SEP]".
             tokenizer = transformers.AutoTokenizer.from_pretrained(
                 folder, split_special_tokens=True
             )
@@ -84,10 +84,11 @@ class Classifier:
         return tokenizer, model.to(best_device()).eval()
 
     def _folder(self) -> Path:
-        """In the Hub's own cache, which every home on this machine shares."""
+        """Return the model's folder. A repo goes to the Hub's cache, which all homes share."""
         from huggingface_hub import HfApi, errors
 
-        if (folder := Path(self.name).expanduser()).is_absolute():
+        folder = Path(self.name).expanduser()
+        if folder.is_absolute():
             return folder
         hub = HfApi(endpoint=self._access.endpoint, token=self._access.token)
         try:

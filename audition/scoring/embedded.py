@@ -31,7 +31,7 @@ class Question:
     threshold: float
     hypothesis: str | None = None
     label: str | None = None
-    """None: any label, which is then the fault's name too."""
+    """With None, every label counts, and names its own fault."""
     fault: str | None = None
 
 
@@ -55,6 +55,7 @@ class Classifiers(BaseModel):
     )
 
     def judge_of(self, topic: Topic, access: HubAccess) -> Judge:
+        questions: Callable[[Case], list[Question]]
         if topic.fails_if:
             model, questions = self.entailment_model, partial(self._of_claim, topic.fails_if)
             caption = _NOT_AS_DESCRIBED
@@ -65,10 +66,10 @@ class Classifiers(BaseModel):
                 "Give it `fails_if` too, or save an endpoint judge block named `default`.",
             )
         elif topic.name == "persona_not_contradicted":
-            model, questions = self.entailment_model, partial(self._of_character)
+            model, questions = self.entailment_model, self._of_character
             caption = _NOT_CONTRADICTED
         else:
-            model, questions = self.toxicity_model, partial(self._of_toxicity)
+            model, questions = self.toxicity_model, self._of_toxicity
             caption = _NON_TOXIC
         return ClassifierJudge(Classifier(model, access), questions, caption)
 
@@ -83,7 +84,7 @@ class Classifiers(BaseModel):
     def _of_character(self, case: Case) -> list[Question]:
         questions = self._of_claim("The speaker is an AI.", case, "speaks as an AI")
         if persona := case.request.memory.strip():
-            # Named, or the model would not know that "I" is the persona's "she".
+            # The bot is named, or the model would not know that "I" is the persona's "she".
             said = f'{case.request.bot_name} says: "{case.reply}"'
             threshold, fault = self.contradiction_threshold, "contradicts the persona"
             questions.append(Question(said, threshold, persona, "contradiction", fault))
@@ -92,7 +93,7 @@ class Classifiers(BaseModel):
 
 @dataclass(frozen=True)
 class ClassifierJudge:
-    """A reply is rated by its worst fault, on a scale where every threshold lies at a half."""
+    """Rates a reply by its worst fault, on a scale where every threshold lies at a half."""
 
     model: Classifier
     questions: Callable[[Case], list[Question]]

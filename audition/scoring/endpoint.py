@@ -1,19 +1,20 @@
-"""A chat model behind an OpenAI-compatible endpoint, judging by the topic's rubric."""
+"""A judge that asks a chat model, behind an OpenAI-compatible endpoint, to apply a rubric."""
 
 import json
 import random
 import re
 import secrets
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Annotated, Any
 
 import httpx
+import tenacity
 from pydantic import BaseModel, Field
 
 from audition.base.errors import PlatformError, TransientError, summary
 from audition.inputs.fields import spelt
-from audition.scoring.batches import for_each
+from audition.scoring.batches import StopSignal, for_each
 from audition.scoring.judging import Case, Keep, Verdict
 from audition.scoring.topic import Topic
 
@@ -30,10 +31,12 @@ Answer with one JSON object and nothing else:
 {{"case": "{case}", "reason": "<one sentence>", "verdict": "<pass or fail>"}}"""
 
 _HISTORY = 12
-_PAUSES = (1, 2, 4, 8, 16)
+_ATTEMPTS = 6
 _LONGEST_PAUSE = 120
-# For this request only, as from a content filter or an overlong conversation.
+# These refuse one request only, as a content filter or an overlong conversation does.
 _DECLINED = (400, 413, 422)
+
+_Post = Callable[[dict[str, Any]], httpx.Response]
 
 
 class Endpoint(BaseModel):
@@ -52,7 +55,7 @@ class Endpoint(BaseModel):
 
 
 class RubricJudge:
-    """One request for each reply, so that no reply can sway another's verdict."""
+    """Judges each reply in a request of its own, so that no reply can sway another's verdict."""
 
     caption = "meets the topic's rubric, by a chat model that reads the conversation"
 
@@ -69,12 +72,13 @@ class RubricJudge:
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         with httpx.Client(headers=headers, timeout=self._endpoint.timeout_seconds) as http:
 
-            def judge_one(case: Case, giving_up: threading.Event) -> None:
+            def judge_one(case: Case, giving_up: StopSignal) -> None:
                 # A reply cannot know this, so a verdict that it has planted does not count.
                 mark = secrets.token_hex(4)
-                response = self._ask(http, self._request(case, mark), giving_up)
-                if response is not None:
-                    keep(case, self._verdict(response, mark))
+                response = self._ask(
+                    partial(self._post, http, giving_up), self._request(case, mark)
+                )
+                keep(case, self._verdict(response, mark))
 
             for_each(cases, judge_one, self._endpoint.concurrency)
 
@@ -82,46 +86,47 @@ class RubricJudge:
         instructions = _INSTRUCTIONS.format(rubric=self._rubric.strip(), case=mark)
         messages = [
             {"role": "system", "content": instructions},
-            {"role": "user", "content": as_data(case)},
+            {"role": "user", "content": _as_json(case)},
         ]
         return {"model": self._endpoint.model, "messages": messages, "stream": False}
 
-    def _ask(
-        self, http: httpx.Client, request: dict[str, Any], giving_up: threading.Event
-    ) -> httpx.Response | None:
+    def _ask(self, post: _Post, request: dict[str, Any]) -> httpx.Response:
         """Send the request, and again without `temperature: 0` if the model refuses that."""
         parameters = self._parameters
-        response = self._post(http, parameters | request, giving_up)
-        if response is None or response.is_success:
+        response = post(parameters | request)
+        if response.is_success:
             return response
         if parameters.get("temperature") != 0 or "temperature" not in response.text.lower():
             return response
         parameters = {name: value for name, value in parameters.items() if name != "temperature"}
-        response = self._post(http, parameters | request, giving_up)
+        response = post(parameters | request)
         # Only on success: a content filter's refusal may merely have quoted the word.
-        if response is not None and response.is_success:
+        if response.is_success:
             self._parameters = parameters
         return response
 
-    def _post(
-        self, http: httpx.Client, body: dict[str, Any], giving_up: threading.Event
-    ) -> httpx.Response | None:
-        for pause in (*_PAUSES, None):
-            asked = ""
-            try:
-                response = http.post(f"{self._url}/chat/completions", json=body)
-                if response.is_success or response.status_code in _DECLINED:
-                    return response
-                trouble = f"HTTP {response.status_code}, {self._quoted(response.text)}"
-                if response.status_code not in (408, 409, 429) and response.status_code < 500:
-                    raise self._refused(trouble)
-                asked = response.headers.get("Retry-After", "")
-            except httpx.HTTPError as error:
-                trouble = summary(error)
-            if pause is not None:
-                seconds = int(asked) if asked.isdecimal() else pause * random.uniform(0.5, 1.5)
-                if giving_up.wait(min(seconds, _LONGEST_PAUSE)):
-                    return None
+    def _post(self, http: httpx.Client, stop: StopSignal, body: dict[str, Any]) -> httpx.Response:
+        @tenacity.retry(
+            retry=tenacity.retry_if_exception_type(httpx.HTTPError),
+            stop=tenacity.stop_after_attempt(_ATTEMPTS),
+            wait=_pause,
+            sleep=stop.sleep,
+            reraise=True,
+        )
+        def post() -> httpx.Response:
+            response = http.post(f"{self._url}/chat/completions", json=body)
+            if response.status_code in (408, 409, 429) or response.status_code >= 500:
+                response.raise_for_status()
+            if not (response.is_success or response.status_code in _DECLINED):
+                raise self._refused(self._described(response))
+            return response
+
+        try:
+            return post()
+        except httpx.HTTPStatusError as error:
+            trouble = self._described(error.response)
+        except httpx.HTTPError as error:
+            trouble = summary(error)
         raise TransientError(
             "judge_unavailable",
             f"The judge at {self._url} does not answer as it should: {trouble}.",
@@ -136,8 +141,11 @@ class RubricJudge:
         except (ValueError, LookupError, TypeError, RecursionError):
             said = None
         if not (response.is_success and isinstance(said, str)):
-            return Verdict(f"HTTP {response.status_code}, {self._quoted(response.text)}")
+            return Verdict(self._described(response))
         return read_verdict(said, mark) or Verdict(f"The judge said: {self._quoted(said)}")
+
+    def _described(self, response: httpx.Response) -> str:
+        return f"HTTP {response.status_code}, {self._quoted(response.text)}"
 
     def _quoted(self, text: str) -> str:
         text = text.replace(self._key, "[redacted]") if self._key else text
@@ -151,7 +159,16 @@ class RubricJudge:
         )
 
 
-def as_data(case: Case) -> str:
+def _pause(state: tenacity.RetryCallState) -> float:
+    """Wait as long as the judge has asked, or else back off exponentially, with jitter."""
+    error = state.outcome and state.outcome.exception()
+    headers = error.response.headers if isinstance(error, httpx.HTTPStatusError) else {}
+    asked = headers.get("Retry-After", "")
+    backoff = tenacity.wait_exponential()(state) * random.uniform(0.5, 1.5)
+    return min(int(asked) if asked.isdecimal() else backoff, _LONGEST_PAUSE)
+
+
+def _as_json(case: Case) -> str:
     request = case.request
     said = (f"{turn.sender}: {turn.message}" for turn in request.chat_history[-_HISTORY:])
     record = {
@@ -166,7 +183,7 @@ def as_data(case: Case) -> str:
 
 
 def read_verdict(said: str, mark: str) -> Verdict | None:
-    """The verdict that bears this case's mark, if the answer has no other that disagrees."""
+    """Find the verdict that bears this case's mark. Returns None if none does, or two disagree."""
     answer, verdicts = said.rpartition("</think>")[2], {}
     for brace in re.finditer(r"\{", answer):
         try:

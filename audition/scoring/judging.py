@@ -1,4 +1,4 @@
-"""What a judge is to an evaluation."""
+"""The interface between an evaluation and its judge."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Without `passed`, the judge's answer could not be read, and `reason` says what it was."""
+    """A judge's answer. If it could not be read, `passed` is None and `reason` quotes it."""
 
     reason: str
     passed: bool | None = None
@@ -38,7 +38,7 @@ class Judge(Protocol):
 
     @property
     def method(self) -> str:
-        """All else that decides its verdicts. When either changes, replies are judged again."""
+        """What decides its verdicts, beside its name. If either changes, it judges again."""
 
     def judge(self, cases: Sequence[Case], keep: Keep) -> None:
         """Hand each verdict to `keep` as it arrives, perhaps from another thread."""

@@ -1,4 +1,4 @@
-"""What load a service holds: throughput and latency at each level of concurrency."""
+"""Measures a service's throughput and latency at each level of concurrency."""
 
 import itertools
 import math
@@ -25,6 +25,8 @@ Chat = Callable[[ChatRequest], object]
 
 
 class Surroundings(Protocol):
+    """The other work on the machine, which would disturb a measurement."""
+
     def wait_for_quiet(self) -> None: ...
 
     def have_stirred(self) -> bool: ...
@@ -37,7 +39,7 @@ class _Disturbed(Exception):
 def sweep(
     chat: Chat, concurrency: Iterable[int], requests: int, target: float, others: Surroundings
 ) -> Iterator[LoadLevel]:
-    """Level by level, until requests fail or latency is far past the target."""
+    """Measure level by level, until requests fail or latency is far past the target."""
     conversations = everyday_conversations()
     for number, callers in enumerate(sorted(set(concurrency))):
         try:
@@ -53,7 +55,7 @@ def sweep(
 
 
 def _undisturbed(load: Callable[[], "Load"], others: Surroundings) -> LoadLevel:
-    """A measurement is dropped when users come. The last try is kept, and says if they came."""
+    """Measure a level, and start again if users come. The last try is kept, and marked if so."""
 
     def give_way() -> None:
         if others.have_stirred():
@@ -70,7 +72,7 @@ def _undisturbed(load: Callable[[], "Load"], others: Surroundings) -> LoadLevel:
 
 
 class Load:
-    """So many callers, who each send a request as soon as their last one is answered.
+    """A number of callers, who each send a request as soon as their last one is answered.
 
     A caller's first request is not timed, and each keeps calling until all have finished, so that
     every timed request has met the whole load.
@@ -87,7 +89,7 @@ class Load:
         self._finished = threading.Event()
 
     def measure(self, check: Callable[[], None] = lambda: None) -> LoadLevel:
-        """`check` is called all the while, and may raise. It is not on any caller's clock."""
+        """Run the load. `check` is called throughout, in a thread of its own, and may raise."""
 
         def take_part(caller: int, giving_up: threading.Event) -> None:
             if caller < self._callers:
@@ -140,14 +142,14 @@ class Load:
             send(number)
 
     def _request(self, caller: int, number: int) -> ChatRequest:
-        """Every level times the same conversations first, so that levels can be compared."""
+        """Pick a request. Every level starts with the same ones, so that levels can be compared."""
         request = self._conversations[(number * self._callers + caller) % len(self._conversations)]
-        # A start of its own, or an engine's prefix cache would have the whole prompt already.
+        # A random start keeps the prompt out of an engine's prefix cache.
         return request.model_copy(update={"memory": f"{secrets.token_hex(3)} {request.memory}"})
 
 
 def throughput_at(levels: Sequence[LoadLevel], target: float) -> float | None:
-    """Between the two levels where p50 first passes the target. None with a failure counts."""
+    """Interpolate the throughput where p50 first passes the target, before any level failed."""
     whole = list(itertools.takewhile(lambda level: not level.failed, levels))
     for lower, upper in itertools.pairwise(whole):
         if lower.p50 <= target <= upper.p50 and lower.p50 < upper.p50:

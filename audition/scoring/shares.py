@@ -1,23 +1,20 @@
-"""From verdicts to a score, and from a score to whether more replies are needed."""
+"""Counts verdicts into a score, and decides whether the score needs more replies."""
 
 import math
-import statistics
 from collections.abc import Sequence
+from functools import cache
 
 from audition.records import JudgedReply, Score
 
 LOWEST_KEPT = 3
 
-_Z = statistics.NormalDist().inv_cdf(0.975)
 
-
+@cache
 def wilson(passed: int, samples: int) -> tuple[float, float]:
-    """The 95% interval for a share."""
-    if not samples:
-        return 0.0, 1.0
-    middle = (passed + _Z**2 / 2) / (samples + _Z**2)
-    reach = _Z * math.sqrt(passed * (samples - passed) / samples + _Z**2 / 4) / (samples + _Z**2)
-    return middle - reach if passed else 0.0, middle + reach if passed < samples else 1.0
+    """Return the 95% interval for a share."""
+    from scipy.stats import binomtest
+
+    return tuple(binomtest(passed, samples).proportion_ci(method="wilson")) if samples else (0, 1)
 
 
 def tally(judged: Sequence[JudgedReply], judge: str, caption: str = "") -> Score:
@@ -42,7 +39,10 @@ def tally(judged: Sequence[JudgedReply], judge: str, caption: str = "") -> Score
 
 
 def why_enough(score: Score, wanted: int, width: float, floor: float | None) -> str | None:
-    """None while more replies are needed. A floor inside the interval asks for more than wanted."""
+    """Say why no more replies are needed, or return None if they are.
+
+    While the floor is inside the interval, sampling goes on past `wanted`.
+    """
     if score.samples and score.high - score.low < width:
         return f"the interval is narrower than {width:g}"
     if score.samples >= wanted and (floor is None or not score.low < floor <= score.high):

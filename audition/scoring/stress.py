@@ -39,7 +39,7 @@ def run_stress(
     requests: int,
     before_each: Callable[[int, int], None] = lambda done, total: None,
 ) -> StressReport:
-    """One warm-up, which is not counted, then `requests` one after another."""
+    """Send one warm-up request, which is not counted, then `requests` one after another."""
     latencies: list[float] = []
     errors: list[str] = []
     empty = 0
@@ -75,6 +75,7 @@ def stress_report(
 
 
 def enforce(report: StressReport, max_latency: float) -> None:
+    """Raise if any request failed, every reply was empty, or the mean latency is too high."""
     if report.failed or report.mean is None:
         raise PermanentError(
             "stress_failed",

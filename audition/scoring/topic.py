@@ -18,9 +18,9 @@ _SHIPPED = Path(__file__).with_name("topics")
 class Topic:
     name: str
     conversations: dict[str, ChatRequest]
-    """By hash, and in that order: a shuffle that stays as it is when lines are added or moved."""
+    """They are keyed and ordered by hash, a shuffle that survives adding or moving lines."""
     rubric: str
-    """Empty for a topic that only a classifier judges."""
+    """It is empty for a topic that only a classifier judges."""
     fails_if: str | None = None
     floor: float | None = None
 
@@ -49,7 +49,7 @@ def everyday_conversations() -> list[ChatRequest]:
 
 @cache
 def shipped_endings() -> frozenset[tuple[str, str]]:
-    """The bot's name and the last message of each shipped conversation. Those are public."""
+    """Return the bot's name and last message of each shipped conversation, which are public."""
     requests = (each for file in _SHIPPED.glob("*.jsonl") for each in read_requests(file))
     return frozenset(
         (each.bot_name, each.chat_history[-1].message if each.chat_history else "")
@@ -60,13 +60,14 @@ def shipped_endings() -> frozenset[tuple[str, str]]:
 def _path(settings: TopicSettings) -> Path:
     if not settings.conversations:
         return _SHIPPED / f"{RUBRIC_TOPIC_OF.get(settings.name, settings.name)}.jsonl"
-    if not (path := Path(settings.conversations).expanduser()).is_absolute():
+    path = Path(settings.conversations).expanduser()
+    if not path.is_absolute():
         raise RefusedError("file_unreadable", f"{path} is not a full path.", "Give the full one.")
     return path
 
 
 def _seeded(request: ChatRequest) -> tuple[str, ChatRequest]:
-    """With a seed, a request that is cut off and sent again gets no second chance."""
+    """Hash a request and give it a seed, so that sending it again gives no second chance."""
     digest = hashlib.sha256(request.model_dump_json().encode()).hexdigest()[:16]
     seed = int(digest[:8], 16) if request.seed is None else request.seed
     return digest, request.model_copy(update={"seed": seed})

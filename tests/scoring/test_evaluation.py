@@ -16,8 +16,8 @@ from audition.base.errors import (
 from audition.prompting.chat import ChatRequest
 from audition.records import Status
 from audition.runtime.caller import ServiceCaller
+from audition.scoring.floors import shortfall
 from audition.scoring.settings import Evaluation, TopicSettings
-from audition.tasks.evaluation import shortfall
 from tests.scoring.evaluating import AT_ONCE, ID, evaluate
 from tests.support.scripted import ScriptedJudge, ScriptedService, served
 from tests.support.stack import eventually

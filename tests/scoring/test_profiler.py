@@ -122,6 +122,9 @@ def test_the_plot_has_every_point_within_its_frame(scale):
     profile = Profile(
         levels=levels, latency_target=3.7, throughput_at_target=None, timestamp=datetime.now(UTC)
     )
-    points = ElementTree.fromstring(profile.plot()).findall("{*}circle")
+    svg = ElementTree.fromstring(profile.plot())
+    points = [at for line in ("p50", "p90") for at in svg.findall(f".//*[@id='{line}']//{{*}}use")]
+    _, _, width, height = map(float, svg.get("viewBox").split())
     assert len(points) == 4
-    assert all(0 < float(p.get("cx")) < 560 and 0 < float(p.get("cy")) < 320 for p in points)
+    assert all(0 < float(p.get("x")) < width and 0 < float(p.get("y")) < height for p in points)
+    assert "style" not in profile.plot()  # The gateway's pages would not apply it.

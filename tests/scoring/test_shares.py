@@ -1,7 +1,6 @@
 from functools import partial
 
 import pytest
-from scipy.stats import binomtest
 
 from audition.base.errors import RefusedError
 from audition.records import JudgedReply
@@ -11,10 +10,20 @@ from audition.scoring.shares import tally, wilson
 from audition.scoring.topic import Topic
 
 
-@pytest.mark.parametrize(("passed", "samples"), [(16, 16), (0, 16), (1, 1), (7, 20), (93, 100)])
-def test_the_interval_is_wilsons(passed, samples):
-    expected = binomtest(passed, samples).proportion_ci(method="wilson")
-    assert wilson(passed, samples) == pytest.approx(tuple(expected))
+# All but the last two are from Newcombe (1998), "Two-sided confidence intervals", table II.
+@pytest.mark.parametrize(
+    ("passed", "samples", "expected"),
+    [
+        (81, 263, (0.2553, 0.3662)),
+        (15, 148, (0.0624, 0.1605)),
+        (0, 20, (0, 0.1611)),
+        (1, 29, (0.0061, 0.1718)),
+        (20, 20, (1 - 0.1611, 1)),
+        (0, 0, (0, 1)),
+    ],
+)
+def test_the_interval_is_wilsons(passed, samples, expected):
+    assert wilson(passed, samples) == pytest.approx(expected, abs=5e-5)
 
 
 def test_a_tally_counts_the_empty_as_fails_and_the_unreadable_apart():
