@@ -27,8 +27,6 @@ class Plain(BaseModel):
 
 
 class SourceFile(Plain):
-    """A file of a repo, at one commit."""
-
     location: str
     commit: str
     name: str
@@ -141,8 +139,6 @@ UNQUANTIZED = Scheme(bits=0, group_size=None)
 
 
 class Shard(Plain):
-    """One safetensors file of the artifact."""
-
     name: str
     tensors: list[Planned]
 

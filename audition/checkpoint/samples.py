@@ -11,7 +11,6 @@ _SHIPPED = Path(__file__).with_name("conversations")
 
 
 def calibration_texts(operators_file: str | None, renderer: Renderer) -> list[str]:
-    """Render the operator's calibration chats, or the shipped ones if there are none."""
     path = Path(operators_file).expanduser() if operators_file else _SHIPPED / "calibration.jsonl"
     try:
         return _rendered(path, renderer)

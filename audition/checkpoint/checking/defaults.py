@@ -13,7 +13,6 @@ from audition.submission import Formatter, FormatterChoice, Submission
 def formatter_for(
     submission: Submission, role: Role, inspection: Inspection | None
 ) -> FormatterChoice:
-    """Return the formatter that the submission gives for this role, or else the model's own."""
     own = inspection.own_format.formatter if inspection else Formatter()
     # Trainers that use the chat template make one label. A classifier with two only inherits it.
     labels = _labels(inspection) if role == "reward" else None

@@ -50,7 +50,6 @@ def preflight(
     fingerprint: bool = True,
     inspector: Inspector = inspect,
 ) -> Preflight:
-    """Pin and inspect each of the submission's repos, and collect every problem."""
     result = Preflight(submission.fitted(None))
     inspections: dict[Role, Inspection] = {}
     renderers: dict[Role, Renderer] = {}

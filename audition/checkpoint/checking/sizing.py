@@ -15,7 +15,6 @@ _RUNTIME_BYTES = 500_000_000
 def estimate(
     inspections: Mapping[Role, Inspection], recipes: Mapping[Role, Recipe], params: GenerationParams
 ) -> Estimate:
-    """Estimate the download, the stored artifacts, and the CPU engine's memory."""
     values = sum(
         each.parameter_count + _tokens(params) * each.cached_values_per_token
         for each in inspections.values()
@@ -30,7 +29,6 @@ def estimate(
 def footprint(
     inspections: Mapping[Role, Inspection], recipes: Mapping[Role, Recipe], params: GenerationParams
 ) -> Footprint:
-    """Estimate what the submission needs of GPUs under vLLM."""
     model, reward_bytes = inspections["model"], 0
     if reward := inspections.get("reward"):
         # It runs in its checkpoint's own type, which may be float32.

@@ -68,8 +68,6 @@ class ParameterReader:
 
 
 class StreamedModel:
-    """A causal model that reads each block's weights only while that block runs."""
-
     def __init__(
         self, recipe: Recipe, read: Reader, device: torch.device, turns: BlockTurns
     ) -> None:

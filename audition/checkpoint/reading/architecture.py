@@ -201,16 +201,12 @@ class Architecture:
         parameter = self.parameter(name)
         return tuple(self._state[parameter].shape) if parameter else None
 
-    def is_linear(self, parameter: str) -> bool:
-        module = self._modules.get(parameter.removesuffix(".weight"))
-        return isinstance(module, torch.nn.Linear)
-
     def is_transposed(self, parameter: str) -> bool:
         """Tell whether a weight is laid out as (inputs, outputs)."""
         module = self._modules.get(parameter.removesuffix(".weight"))
         return isinstance(module, Conv1D | torch.nn.Embedding)
 
-    @property
+    @cached_property
     def linear_weights(self) -> list[str]:
         modules = self._modules.items()
         return [f"{name}.weight" for name, module in modules if isinstance(module, torch.nn.Linear)]
@@ -310,7 +306,6 @@ def _refuse_other_purpose(repo: str, config: Any, role: Role) -> None:
 
 
 def refuse_other_head(repo: str, config: Any) -> None:
-    """Refuse a model that was saved with a head for another task than generating text."""
     if config.architectures and _OTHER_HEADS.search(config.architectures[0]):
         raise _not_causal(repo, config.architectures[0])
 

@@ -88,8 +88,6 @@ class ExpertStack:
 
 @dataclass(frozen=True)
 class ExpertSlice:
-    """One projection of one expert."""
-
     stack: ExpertStack
     expert: int
     part: int
@@ -100,8 +98,6 @@ class ExpertSlice:
 
 
 class Experts:
-    """Finds a model's experts and routers. A dense model has none."""
-
     def __init__(self, model: Any, renamer: Renamer) -> None:
         self._model, self._renamer = model, renamer
         self.parameters = [

@@ -16,7 +16,6 @@ MAX_HEADER_BYTES = 100_000_000
 
 
 def read_headers(files: Sequence[SourceFile], access: HubAccess) -> dict[str, SourceTensor]:
-    """Return the tensors of all the files by name, or refuse with every file's problem."""
     with ThreadPoolExecutor(8) as pool:
         reads = [pool.submit(_read_header, file, access) for file in files]
     tensors: dict[str, SourceTensor] = {}

@@ -9,7 +9,7 @@ from typing import Any
 
 from huggingface_hub import HfApi, RepoFile, get_session, get_token, hf_hub_url, hf_raise_for_status
 from huggingface_hub import errors as hub_errors
-from huggingface_hub.utils import build_hf_headers
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from tqdm import tqdm
 
 from audition.base.errors import AuditionError, RefusedError, TransientError, summary

@@ -21,8 +21,6 @@ LFS_POINTER = b"version https://git-lfs"
 
 
 class Snapshot(Plain):
-    """A repo at one commit, with the files that are the model."""
-
     location: str
     commit: str
     side_files: dict[str, SourceFile]

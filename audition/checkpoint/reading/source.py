@@ -64,8 +64,6 @@ class Listing:
 
 
 class ModelSource(Protocol):
-    """A place that holds a model: the Hub, a folder or the store."""
-
     def listing(self, revision: str) -> Listing: ...
 
     def read(self, file: SourceFile, start: int = 0, length: int | None = None) -> bytes: ...
@@ -75,8 +73,6 @@ class ModelSource(Protocol):
 
 
 class FolderSource:
-    """Reads a model from a folder on this machine, without copying it."""
-
     def __init__(self, location: str) -> None:
         self._location, self._root = location, Path(location)
 

@@ -25,8 +25,6 @@ def is_expert(name: str) -> bool:
 
 
 class CompressedConfig:
-    """A compressed-tensors config, which says how each layer is quantized."""
-
     def __init__(self, settings: Mapping[str, Any]) -> None:
         config = QuantizationConfig.model_validate({"config_groups": {}, **settings})
         groups: Iterable[Any] = config.config_groups.values()

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from audition.base.errors import RefusedError
 from audition.checkpoint.reading.prequantized import refuse_flaws, unsupported
 from audition.checkpoint.recipe import FLOAT_DTYPES, Planned
+from audition.checkpoint.repairing.layout import compressed_tensors_config
 from audition.checkpoint.repairing.matching import Tensors
 
 Strategy = Literal["tensor", "channel", "block"]
@@ -43,20 +44,9 @@ class Fp8Format:
             weights["block_structure"] = list(self.block)
             if all(width % self.block[1] == 0 for width in widths):
                 inputs |= {"strategy": "group", "group_size": self.block[1]}
-        group = {
-            "targets": ["Linear"],
-            "format": "float-quantized",
-            "weights": weights,
-            "input_activations": inputs,
-        }
-        return {
-            "quant_method": "compressed-tensors",
-            "format": "float-quantized",
-            "quantization_status": "compressed",
-            "config_groups": {"group_0": group},
-            "ignore": list(ignored),
-            "source_format": "fp8",
-        }
+        scheme = {"weights": weights, "input_activations": inputs}
+        config = compressed_tensors_config("float-quantized", scheme, ignored)
+        return config | {"source_format": "fp8"}
 
     def native_config(self, ignored: Sequence[str]) -> dict[str, Any]:
         """Return the quantization config of FP8 in blocks, as its authors publish it."""

@@ -14,7 +14,6 @@ from audition.checkpoint.repairing.planning import WeightPlan
 
 
 def keep_quantization(plan: WeightPlan, method: Method, settings: Mapping[str, Any]) -> None:
-    """Plan the tensors and the quantization config for the format that the source came in."""
     match method:
         case "compressed-tensors":
             _pass_through(plan, settings)

@@ -1,6 +1,6 @@
 """Lays out an artifact: its quantization scheme and config, its tensors' names and its shards."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from audition.checkpoint.recipe import Planned, Scheme, Shard
@@ -30,12 +30,17 @@ def quantization_config(scheme: Scheme, ignored: Sequence[str]) -> dict[str, Any
         "group_size": scheme.group_size,
         "dynamic": False,
     }
-    group = {"targets": ["Linear"], "format": "pack-quantized", "weights": weights}
+    return compressed_tensors_config("pack-quantized", {"weights": weights}, ignored)
+
+
+def compressed_tensors_config(
+    layout: str, scheme: Mapping[str, Any], ignored: Sequence[str]
+) -> dict[str, Any]:
     return {
         "quant_method": "compressed-tensors",
-        "format": "pack-quantized",
+        "format": layout,
         "quantization_status": "compressed",
-        "config_groups": {"group_0": group},
+        "config_groups": {"group_0": {"targets": ["Linear"], "format": layout, **scheme}},
         "ignore": list(ignored),
     }
 

@@ -86,7 +86,6 @@ class WeightPlan:
         self.tensors = adapter.merged(self.tensors, self.architecture, was_tied=was_tied)
 
     def quantize(self, profile: str) -> None:
-        """Check the tensors, and mark those that this profile quantizes."""
         architecture = self.architecture
         prequantized.refuse_undeclared(self.repo, self.tensors)
         self.tensors = matched(self.repo, self.tensors, architecture, self.role)
@@ -186,7 +185,7 @@ class WeightPlan:
         if architecture.experts.slice(tensor.name):
             return True
         return (
-            architecture.is_linear(parameter)
+            parameter in architecture.linear_weights
             and parameter != architecture.head
             and not architecture.experts.is_router(parameter)
             and not re.match(ALL_EXPERTS.removeprefix("re:"), parameter)

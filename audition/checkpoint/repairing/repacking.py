@@ -12,8 +12,6 @@ from audition.checkpoint.repairing.matching import Tensors, with_model_name
 
 @dataclass(frozen=True)
 class IntegerFormat:
-    """How a GPTQ or AWQ checkpoint packs its weights."""
-
     name: str
     scheme: Scheme
     symmetric: bool
