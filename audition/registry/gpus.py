@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from audition.base.errors import SupersededError
 from audition.base.naming import ServiceId
 from audition.records import Status
-from audition.registry.database import Database
+from audition.registry.database import Repository
 from audition.registry.submissions import existing
 from audition.registry.tables import gpu_claims as claims
 from audition.registry.tables import now, submissions
@@ -33,10 +33,7 @@ class WaitingClaim:
     developer: str
 
 
-class Gpus:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Gpus(Repository):
     def ask(self, service: ServiceId, gpus: int, budget: int | None) -> int | None:
         """Claim GPUs. Returns the place in the queue, from 1, or None once they are granted.
 

@@ -7,7 +7,7 @@ import pytest
 
 from audition.base.home import Home
 from audition.registry import Database, Registry
-from audition.registry.tables import now, status_changes
+from audition.registry.tables import now, submissions
 from tests.arena.votes import write_votes
 from tests.support.models import save, tiny
 from tests.support.stack import eventually
@@ -89,11 +89,8 @@ def test_after_31_days_only_a_retired_hub_model_is_torn_down(stack, publish, tmp
         client.auto_deactivate()
     assert [client.show(each).status for each in ids] == ["inactive"] * 3
 
-    with registry.database.writing() as connection:
-        own = status_changes.c.submission_id.in_(ids)
-        connection.execute(
-            status_changes.update().where(own).values(timestamp=now() - timedelta(31))
-        )
+    own = submissions.update().where(submissions.c.id.in_(ids))
+    registry.database.write(own.values(status_since=now() - timedelta(31)))
     spared = client.auto_deactivate().spared
     eventually(lambda: client.show(retired).status == "torndown")  # The schedule may have it.
     assert [client.show(each).status for each in (by_hand, tuned)] == ["inactive"] * 2
