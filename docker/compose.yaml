@@ -1,4 +1,4 @@
-# Prefect, PostgreSQL and MinIO on one machine. See docs/kubernetes.md.
+# Prefect, PostgreSQL and MinIO on one machine. See docs/how-to/configure.md.
 name: audition
 
 x-restart: &restart

@@ -72,7 +72,7 @@ def test_with_no_options_it_gets_its_template_its_name_and_several_lines(
     responder = Responder(service_spec(artifact.as_uri(), **fields), tmp_path)
     prompts, complete = [], responder.engine.complete
     monkeypatch.setattr(
-        responder.engine, "complete", lambda ids, *rest: prompts.append(ids) or complete(ids, *rest)
+        responder.engine, "complete", lambda asked: prompts.append(asked.prompt) or complete(asked)
     )
     question = "Write a poem of four very short lines."
     try:

@@ -13,9 +13,9 @@
 import errno
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, assert_never
 
-from audition.base.redaction import redact as redact
+from audition.base.redaction import redact
 
 Kind = Literal["transient", "permanent", "refused", "platform"]
 
@@ -39,11 +39,18 @@ class Failure(Problem):
     """The URI of the stored files that it is about, if any."""
 
     def exception(self) -> "AuditionError":
-        if self.kind == "refused":
-            return RefusedError.of(self.problems or [self])
-        kinds = {"transient": TransientError, "platform": PlatformError}
-        error = kinds.get(self.kind, PermanentError)
-        return error(self.code, self.message, self.fix, self.subject)
+        fields = (self.code, self.message, self.fix, self.subject)
+        match self.kind:
+            case "refused":
+                return RefusedError.of(self.problems or [self])
+            case "transient":
+                return TransientError(*fields)
+            case "platform":
+                return PlatformError(*fields)
+            case "permanent":
+                return PermanentError(*fields)
+            case _:
+                assert_never(self.kind)
 
 
 class AuditionError(Exception):

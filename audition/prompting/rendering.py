@@ -6,7 +6,7 @@ from functools import partial
 
 from audition.base.errors import RefusedError
 from audition.prompting.chat import ChatRequest
-from audition.prompting.template import ASKED, ASKED_AGAIN, SAID, ChatTemplate, Turn
+from audition.prompting.template import ASKED, ASKED_AGAIN, SAID, ChatTemplate, RoleAndText
 from audition.prompting.thinking import MARKER, with_thought_unguarded
 from audition.submission import Formatter, FormatterChoice
 from audition.submission.formatter import PRESETS, fill
@@ -48,7 +48,7 @@ class Conversation:
         return "\n\n".join(filter(None, (self.memory, self.prompt, self.introduction)))
 
     @property
-    def turns(self) -> list[Turn]:
+    def turns(self) -> list[RoleAndText]:
         return [
             ("assistant", with_thought_unguarded(text)) if from_bot else ("user", text)
             for from_bot, text in self.messages

@@ -17,7 +17,7 @@ _THINKING_ON = {"enable_thinking": True, "thinking": True}
 _THINKING_OFF = {"enable_thinking": False, "thinking": False, "thinking_budget": 0}
 _NO_EFFORT = re.compile(r"""['"]none['"]""")
 
-Turn = tuple[str, str]  # (role, text)
+RoleAndText = tuple[str, str]  # (role, text)
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,18 @@ class ChatTemplate:
     source: str
     special_tokens: Mapping[str, str]
 
-    def prompt(self, system: str, turns: Sequence[Turn], *, thinking: bool = False) -> str:
+    def prompt(self, system: str, turns: Sequence[RoleAndText], *, thinking: bool = False) -> str:
         """Render a chat up to where the bot's next reply begins."""
         variables = {"add_generation_prompt": True, **self._switches(thinking)}
         return self._accepted(system, turns, variables)
 
     def transcript(
-        self, system: str, turns: Sequence[Turn], *, thinking: bool | None = None, thought: str = ""
+        self,
+        system: str,
+        turns: Sequence[RoleAndText],
+        *,
+        thinking: bool | None = None,
+        thought: str = "",
     ) -> str:
         """Render a finished chat. `thought` is the last turn's; `thinking=None` sets no switch."""
         switches = {} if thinking is None else self._switches(thinking)
@@ -48,7 +53,11 @@ class ChatTemplate:
             return True
 
     def _accepted(
-        self, system: str, turns: Sequence[Turn], variables: dict[str, Any], thought: str = ""
+        self,
+        system: str,
+        turns: Sequence[RoleAndText],
+        variables: dict[str, Any],
+        thought: str = "",
     ) -> str:
         """Render the first arrangement of the turns that the template does not object to."""
         lead = [("system", system)] if system else []
@@ -64,7 +73,9 @@ class ChatTemplate:
                 continue
         return self._render(_alternating([("user", system), *turns]), variables, thought)
 
-    def _render(self, turns: Sequence[Turn], variables: dict[str, Any], thought: str = "") -> str:
+    def _render(
+        self, turns: Sequence[RoleAndText], variables: dict[str, Any], thought: str = ""
+    ) -> str:
         messages: list[dict[str, Any]] = [
             {"role": role, "content": _as_parts(text) if self._takes_parts else text}
             for role, text in turns
@@ -116,9 +127,9 @@ def _as_parts(text: str) -> list[dict[str, str]]:
     return [{"type": "text", "text": text}]
 
 
-def _alternating(turns: Sequence[Turn]) -> list[Turn]:
+def _alternating(turns: Sequence[RoleAndText]) -> list[RoleAndText]:
     """Join consecutive turns of one role."""
-    joined: list[Turn] = []
+    joined: list[RoleAndText] = []
     for role, text in turns:
         if joined and role == joined[-1][0]:
             joined[-1] = (role, "\n\n".join(filter(None, (joined[-1][1], text))))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from audition.prompting.prompt import Prompt
 from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
-from audition.serving.completion import Completion, Ending, Engine
+from audition.serving.completion import Completion, CompletionRequest, Ending, Engine
 from audition.submission import GenerationParams
 from audition.submission.generation import DEFAULT_THINKING_TOKENS
 
@@ -105,4 +105,4 @@ class Candidates:
         )
         if (most, count) != (params.output_tokens, params.best_of):
             params = params.model_copy(update={"max_output_tokens": most, "best_of": count})
-        return await self.engine.complete(ids, params, seed, ending, self.caller)
+        return await self.engine.complete(CompletionRequest(ids, params, seed, ending, self.caller))

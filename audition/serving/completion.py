@@ -122,6 +122,18 @@ class Ending:
         return text.lstrip() if self.after_thought else text
 
 
+@dataclass(frozen=True)
+class CompletionRequest:
+    """A prompt for an engine to complete `params.best_of` times."""
+
+    prompt: Sequence[int]
+    params: GenerationParams
+    seed: int | None
+    ending: Ending
+    caller: str = ""
+    """Only the same caller's cached prompts are used."""
+
+
 class Engine(Protocol):
     @property
     def alive(self) -> bool: ...
@@ -129,18 +141,8 @@ class Engine(Protocol):
     def last_words(self) -> str:
         """Return the error that the engine printed before it died, if any."""
 
-    async def complete(
-        self,
-        prompt: Sequence[int],
-        params: GenerationParams,
-        seed: int | None,
-        ending: Ending,
-        caller: str = "",
-    ) -> list[Completion]:
-        """Generate `best_of` completions. Cancelling the call stops that.
-
-        Only the same `caller`'s cached prompts are used.
-        """
+    async def complete(self, request: CompletionRequest) -> list[Completion]:
+        """Generate the completions. Cancelling the call stops that."""
 
     async def compute(self, work: Callable[[], T]) -> T:
         """Run other torch work, one piece at a time."""

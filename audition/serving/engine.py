@@ -6,17 +6,16 @@ import logging
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from typing import Any, TypeVar
 
 import torch
 
-from audition.serving.completion import Completion, Ending
+from audition.serving.completion import Completion, CompletionRequest
 from audition.serving.cores import SharedCores
 from audition.serving.decoders import Decoder
 from audition.serving.generation import Generation
-from audition.submission import GenerationParams
 
 logger = logging.getLogger(__name__)
 
@@ -25,10 +24,7 @@ T = TypeVar("T")
 
 class TorchEngine:
     def __init__(
-        self,
-        decoder: Decoder[Any],
-        max_batch_candidates: int,
-        cores: SharedCores | None = None,
+        self, decoder: Decoder[Any], max_batch_candidates: int, cores: SharedCores | None = None
     ) -> None:
         self._cores = cores
         self._decoder, self._capacity = decoder, max_batch_candidates
@@ -45,26 +41,12 @@ class TorchEngine:
     def last_words(self) -> str:
         return ""  # The thread's traceback is in the service's log.
 
-    async def complete(
-        self,
-        prompt: Sequence[int],
-        params: GenerationParams,
-        seed: int | None,
-        ending: Ending,
-        caller: str = "",
-    ) -> list[Completion]:
-        return await asyncio.wrap_future(self.generate(prompt, params, seed, ending, caller))
+    async def complete(self, request: CompletionRequest) -> list[Completion]:
+        return await asyncio.wrap_future(self.generate(request))
 
-    def generate(
-        self,
-        prompt: Sequence[int],
-        params: GenerationParams,
-        seed: int | None,
-        ending: Ending,
-        caller: str = "",
-    ) -> Future[list[Completion]]:
-        """Queue a request for `best_of` completions. Cancelling the future takes it out again."""
-        generation = Generation(prompt, params, seed, ending, self._decoder.new_cache(caller))
+    def generate(self, request: CompletionRequest) -> Future[list[Completion]]:
+        """Queue a request. Cancelling the future takes it out of the batch."""
+        generation = Generation(request, self._decoder.new_cache(request.caller))
         self._inbox.put(generation)
         return generation.future
 

@@ -1,29 +1,21 @@
 """One request's candidates, from its prompt until the last of them stops."""
 
-from collections.abc import Sequence
 from concurrent.futures import Future
 
 import torch
 
-from audition.serving.completion import Completion, Ending, overflowed
+from audition.serving.completion import Completion, CompletionRequest, overflowed
 from audition.serving.decoders import Cache
 from audition.serving.sampling import Tensor, sample
-from audition.submission import GenerationParams
 
 
 class Generation:
-    def __init__(
-        self,
-        prompt: Sequence[int],
-        params: GenerationParams,
-        seed: int | None,
-        ending: Ending,
-        cache: Cache,
-    ) -> None:
+    def __init__(self, request: CompletionRequest, cache: Cache) -> None:
+        params, seed = request.params, request.seed
         self.future: Future[list[Completion]] = Future()
         self.cache = cache
-        self.next_input = torch.tensor([prompt])
-        self._params, self._ending = params, ending
+        self.next_input = torch.tensor([request.prompt])
+        self._params, self._ending = params, request.ending
         # Its own generator, drawn from for every candidate at every step, so that a seed gives the
         # same reply whatever else is in the batch.
         self._random = torch.Generator()

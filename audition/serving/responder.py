@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import assert_never
 
 from audition.base.errors import PermanentError, RefusedError
 from audition.base.processes import release_freed_memory
@@ -105,12 +106,16 @@ def _as_written(text: str, vocabulary: Vocabulary, budget: int) -> Prompt:
 
 
 def _engine(spec: ServiceSpec, folder: Path, cores_lock: Path | None) -> Engine:
-    if spec.engine == "vllm":
-        return VllmEngine(spec, folder)
-    model = load_model(folder, "model")
-    cores = SharedCores(cores_lock) if cores_lock and model.device.type == "cpu" else None
-    decoder = decoder_for(model, half=not spec.exact, cache_bytes=spec.prefix_cache_bytes)
-    return TorchEngine(decoder, spec.max_batch_candidates, cores)
+    match spec.engine:
+        case "vllm":
+            return VllmEngine(spec, folder)
+        case "torch":
+            model = load_model(folder, "model")
+            cores = SharedCores(cores_lock) if cores_lock and model.device.type == "cpu" else None
+            decoder = decoder_for(model, half=not spec.exact, cache_bytes=spec.prefix_cache_bytes)
+            return TorchEngine(decoder, spec.max_batch_candidates, cores)
+        case _:
+            assert_never(spec.engine)
 
 
 def _reward_model(spec: ServiceSpec, work: Path) -> RewardModel:

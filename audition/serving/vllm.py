@@ -9,7 +9,7 @@ import sys
 import threading
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,10 +26,15 @@ from audition.base.errors import (
 )
 from audition.base.polling import answers, wait_until
 from audition.base.processes import LOOPBACK, bind_loopback, stop_tree
-from audition.serving.completion import GREEDY_BELOW, Completion, Ending, overflowed
+from audition.serving.completion import (
+    GREEDY_BELOW,
+    Completion,
+    CompletionRequest,
+    Ending,
+    overflowed,
+)
 from audition.serving.posting import Poster
 from audition.serving.spec import ServiceSpec
-from audition.submission import GenerationParams
 
 T = TypeVar("T")
 
@@ -83,13 +88,12 @@ def command(spec: ServiceSpec, folder: Path, port: int) -> list[str]:
     return ["vllm", "serve", str(folder), *flags, *switches]
 
 
-def request_body(
-    prompt: Sequence[int], params: GenerationParams, seed: int | None, ending: Ending, caller: str
-) -> dict[str, Any]:
+def request_body(request: CompletionRequest) -> dict[str, Any]:
+    params, seed, ending = request.params, request.seed, request.ending
     greedy = params.temperature < GREEDY_BELOW
     return {
         "model": MODEL_NAME,
-        "prompt": list(prompt),  # As ids, so that BOS is added once.
+        "prompt": list(request.prompt),  # As ids, so that BOS is added once.
         "n": 1 if greedy else params.best_of,
         "max_tokens": params.output_tokens,
         "temperature": 0 if greedy else params.temperature,
@@ -103,7 +107,7 @@ def request_body(
         "stop": ending.certain_words,
         "skip_special_tokens": False,  # Or it would not see a stop word that is such a token.
         "stop_token_ids": sorted(ending.stop_ids),
-        "cache_salt": hashlib.sha256(caller.encode()).hexdigest(),
+        "cache_salt": hashlib.sha256(request.caller.encode()).hexdigest(),
         "logprobs": 0,
         "return_token_ids": True,
     }
@@ -138,15 +142,8 @@ class VllmEngine:
         said = said or next(iter(self._errors), "It printed no error.")
         return f"vLLM ended with status {self._child.returncode}. {said}"
 
-    async def complete(
-        self,
-        prompt: Sequence[int],
-        params: GenerationParams,
-        seed: int | None,
-        ending: Ending,
-        caller: str = "",
-    ) -> list[Completion]:
-        body = request_body(prompt, params, seed, ending, caller)
+    async def complete(self, request: CompletionRequest) -> list[Completion]:
+        body, ending = request_body(request), request.ending
         try:
             response = await self._poster.post(msgspec.json.encode(body))
             status, answer = response.status_code, response.content
@@ -161,7 +158,7 @@ class VllmEngine:
         # It ignores fields that it does not know.
         if len(completions) != body["n"]:
             raise _failed(f"it gave {len(completions)} candidates, not {body['n']}")
-        return completions * (params.best_of // len(completions))
+        return completions * (request.params.best_of // len(completions))
 
     async def compute(self, work: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._worker.submit(work))

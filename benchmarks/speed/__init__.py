@@ -1,4 +1,4 @@
-"""Audition beside its peers, in turn, in one run. docs/performance.md says what each part does."""
+"""Audition beside its peers, in turn, in one run. docs/reference/figures.md explains each part."""
 
 import os
 

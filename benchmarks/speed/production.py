@@ -20,7 +20,7 @@ from audition.prompting.chat import ChatRequest
 from audition.prompting.vocabulary import Vocabulary
 from audition.runtime import LocalRuntime
 from audition.runtime.caller import ServiceCaller
-from audition.serving.completion import Ending
+from audition.serving.completion import CompletionRequest, Ending
 from audition.serving.vllm import request_body
 from audition.submission import GenerationParams
 from benchmarks.speed.figures import Figure, Measures, in_turn
@@ -43,7 +43,8 @@ def production(shop: Workshop, rounds: int) -> list[Figure]:
         vocabulary.continuation, set(vocabulary.special.values()), PARAMS.stopping_words
     )
     bodies = [
-        json.dumps(request_body(vocabulary.encode(p), PARAMS, None, ending, "")) for p in prompts
+        json.dumps(request_body(CompletionRequest(vocabulary.encode(p), PARAMS, None, ending)))
+        for p in prompts
     ]
     with shop.scratch() as scratch:
         (scratch / "answer.json").write_text(json.dumps(_answer(vocabulary, prompts)))

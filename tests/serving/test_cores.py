@@ -5,7 +5,7 @@ from contextlib import closing
 from filelock import FileLock
 
 from audition.serving import cores
-from audition.serving.completion import Ending
+from audition.serving.completion import CompletionRequest, Ending
 from audition.serving.cores import SharedCores
 from audition.serving.decoders import decoder_for
 from audition.serving.engine import TorchEngine
@@ -36,7 +36,9 @@ def test_two_busy_engines_alternate_and_never_work_at_once(tmp_path, monkeypatch
 
     lock = tmp_path / "cores.lock"
     with engine_of(lock, lambda: passing("a")) as a, engine_of(lock, lambda: passing("b")) as b:
-        replies = [engine.generate([1, 2], PARAMS, 0, NEVER) for engine in (a, b)]
+        replies = [
+            engine.generate(CompletionRequest([1, 2], PARAMS, 0, NEVER)) for engine in (a, b)
+        ]
         assert replies[0].result() == replies[1].result()
         with FileLock(lock, timeout=60):  # Idle engines hold nothing.
             assert "".join(order) not in ("a" * 20 + "b" * 20, "b" * 20 + "a" * 20)
@@ -45,4 +47,7 @@ def test_two_busy_engines_alternate_and_never_work_at_once(tmp_path, monkeypatch
 def test_a_service_that_hangs_in_its_turn_stops_no_other(tmp_path, monkeypatch):
     monkeypatch.setattr(cores, "PATIENCE_SECONDS", 0.05)
     with FileLock(lock := tmp_path / "cores.lock"), engine_of(lock) as engine:
-        assert asyncio.run(engine.complete([1, 2], PARAMS, 0, NEVER))[0].tokens == 20
+        assert (
+            asyncio.run(engine.complete(CompletionRequest([1, 2], PARAMS, 0, NEVER)))[0].tokens
+            == 20
+        )

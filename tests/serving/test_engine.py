@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from audition.base.errors import PermanentError
-from audition.serving.completion import Ending
+from audition.serving.completion import CompletionRequest, Ending
 from audition.serving.decoders import PlainDecoder, SharedDecoder, decoder_for
 from audition.serving.engine import TorchEngine
 from audition.serving.loading import load_model
@@ -57,7 +57,9 @@ def start():
 
 def generate(engine, seed=0, prompt=PROMPT, stop_ids=(), stop_words=(), **params):
     params = GenerationParams(**{"best_of": 4, "max_output_tokens": 12, **params})
-    return engine.generate(prompt, params, seed, Ending(spelt, stop_ids, stop_words))
+    return engine.generate(
+        CompletionRequest(prompt, params, seed, Ending(spelt, stop_ids, stop_words))
+    )
 
 
 @torch.inference_mode()

@@ -19,7 +19,7 @@ from audition.prompting.thinking import THINK, Thinking
 from audition.records import Placement
 from audition.runtime import LocalRuntime
 from audition.runtime.caller import ServiceCaller
-from audition.serving.completion import Ending
+from audition.serving.completion import CompletionRequest, Ending
 from audition.serving.vllm import VllmEngine
 from audition.submission import GenerationParams
 from tests.support.artifacts import service_spec, stored
@@ -63,7 +63,9 @@ def engine(fake):
 
 
 def complete(engine, seed=None, **params):
-    return asyncio.run(engine.complete([1, 2, 3], GenerationParams(**params), seed, ENDING))
+    return asyncio.run(
+        engine.complete(CompletionRequest([1, 2, 3], GenerationParams(**params), seed, ENDING))
+    )
 
 
 def test_it_is_started_on_loopback_with_the_placement_and_without_the_stores_keys(fake, engine):
@@ -98,7 +100,10 @@ def test_callers_get_cache_salts_of_their_own_and_true_endings(fake, engine):
     fake.behave(ids=list(b"Hi there"))
     asked = [("a", []), ("b", ["there"]), ("a", [])]
     params = GenerationParams(best_of=1)
-    calls = (engine.complete([1], params, None, ENDING.also_at(stop), who) for who, stop in asked)
+    calls = (
+        engine.complete(CompletionRequest([1], params, None, ENDING.also_at(stop), who))
+        for who, stop in asked
+    )
     done = [asyncio.run(call)[0] for call in calls]
     assert [(c.text, c.tokens, c.finish_reason) for c in done[:2]] == [
         ("Hi there", 8, "length"),
@@ -131,7 +136,9 @@ def test_an_answer_that_is_not_what_was_asked_for_is_an_error(fake, engine, scri
 
 def test_a_caller_who_gives_up_is_hung_up_on_vllm_too(fake, engine):
     async def give_up():
-        asking = asyncio.ensure_future(engine.complete([1], GenerationParams(), None, ENDING))
+        asking = asyncio.ensure_future(
+            engine.complete(CompletionRequest([1], GenerationParams(), None, ENDING))
+        )
         await asyncio.to_thread(eventually, lambda: fake.seen("body"))
         asking.cancel()
         return await asyncio.to_thread(eventually, lambda: fake.seen("hung_up"))
@@ -209,7 +216,9 @@ def test_a_thought_is_not_cut_by_stopping_words_and_a_reply_not_lengthened_by_it
     done = []
     for said in (b"<think>a\nb</think>", b"No thought at all", b"No\nthought"):
         fake.behave(ids=list(said))
-        done += asyncio.run(engine.complete([1], GenerationParams(), None, ending))
+        done += asyncio.run(
+            engine.complete(CompletionRequest([1], GenerationParams(), None, ending))
+        )
     assert [(c.text, c.tokens) for c in done] == [("", 18), ("No t", 4), ("No", 3)]
     assert bytes(done[0].thought.ids) == b"<think>a\nb</think>"
     assert fake.seen("body")[0]["stop"] == ["</think>"]

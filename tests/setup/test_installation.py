@@ -88,7 +88,7 @@ def test_setting_up_without_its_servers_changes_nothing(tmp_path, env, said):
 
 
 def test_the_manual_names_every_setting():
-    quoted = re.findall(r"`([\w.]+)`", (ROOT / "docs/kubernetes.md").read_text())
+    quoted = re.findall(r"`([\w.]+)`", (ROOT / "docs/reference/settings.md").read_text())
     named = {part for path in quoted for part in path.split(".")}
     sections = (StorageSection, settings.ClusterSettings, settings.GpuClass, settings.FlowPods)
     for section in (*sections, settings.ConvertPods, settings.ServicePods, settings.TrainingPods):

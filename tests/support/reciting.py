@@ -51,8 +51,9 @@ class Reciter:
     def __init__(self, vocabulary, *scripts):
         self._vocabulary, self._scripts, self.prompts = vocabulary, list(scripts), []
 
-    async def complete(self, prompt, params, seed, ending, caller):
-        self.prompts.append(self._vocabulary.continuation(prompt))
+    async def complete(self, request):
+        params, ending = request.params, request.ending
+        self.prompts.append(self._vocabulary.continuation(request.prompt))
         ids = self._vocabulary.encode(self._scripts.pop(0))
         for count in range(1, len(ids) + 1):
             is_last = count == params.output_tokens

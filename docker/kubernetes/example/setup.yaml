@@ -1,4 +1,4 @@
-# What `audition setup` applies. docs/kubernetes.md lists every setting.
+# What `audition setup` applies. docs/reference/settings.md lists every setting.
 storage:
   bucket: my-audition-models
   region: us-east-1
