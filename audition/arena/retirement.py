@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Literal, assert_never, get_args
 
 from audition.arena.policy import Retirement
 from audition.records import Score, Status
@@ -14,6 +14,8 @@ from audition.registry.tables import now
 
 OnlyCopy = Callable[[str], str | None]
 """Says why a submission's weights could not be made again, or returns None if they could."""
+
+_RetiringRule = Literal["below_bar", "quota", "capacity"]
 
 
 def review(
@@ -73,15 +75,15 @@ def _retirements(
         if (votes := assessments.get(model.submission_id))
         and votes.num_battles >= policy.min_battles
     ]
-    order = ("below_bar", "quota", "capacity")
+    order = get_args(_RetiringRule)
     judged.sort(key=lambda each: (order.index(each[2]), each[1].rating - each[1].bar))
     verdicts, retired, battling = [], 0, sum(model.meets_voters for model in deployed)
     for model, votes, rule in judged:
         active = len(deployed) - retired
         if rule == "capacity" and active <= (policy.capacity or active):
             break
-        limit, charge = _charge(rule, votes, policy, active)
-        defences = {
+        limit, reason = _reason(rule, votes, policy, active)
+        exemptions = {
             "it is pinned": model.submission_id in policy.pinned,
             "it was redeployed, and has reprieve_battles left": model.retired_after is not None
             and votes.num_battles < model.retired_after + policy.reprieve_battles,
@@ -90,13 +92,13 @@ def _retirements(
             f"max_retirements is {policy.max_retirements}": retired >= policy.max_retirements,
         }
         evidence = _evidence(model, rule, limit, votes)
-        verdicts.append(_verdict("deactivate", model, charge, evidence, defences))
+        verdicts.append(_verdict("deactivate", model, reason, evidence, exemptions))
         if verdicts[-1].action != "keep":
             retired, battling = retired + 1, battling - model.meets_voters
     return verdicts
 
 
-def _rule(votes: Assessment, policy: Retirement) -> Rule:
+def _rule(votes: Assessment, policy: Retirement) -> _RetiringRule:
     """Return the first rule that could apply. Capacity could apply to any model."""
     if votes.p_value <= policy.error_rate:
         return "below_bar"
@@ -105,16 +107,22 @@ def _rule(votes: Assessment, policy: Retirement) -> Rule:
     return "capacity"
 
 
-def _charge(rule: Rule, votes: Assessment, policy: Retirement, active: int) -> tuple[float, str]:
+def _reason(
+    rule: _RetiringRule, votes: Assessment, policy: Retirement, active: int
+) -> tuple[float, str]:
     """Return the rule's setting, and the reason to retire the model in words."""
     record = f"rated {votes.rating:.0f} after {votes.num_battles:,} battles"
-    if rule == "below_bar":
-        odds = f"p = {votes.p_value:.2g}" if votes.p_value > 1e-9 else "p < 1e-09"
-        return policy.error_rate, f"{record}, proven below the bar of {votes.bar:.0f} ({odds})"
-    if rule == "quota":
-        return policy.battle_quota or 0, f"{record}, over the quota of {policy.battle_quota:,}"
-    crowd = f"{active} models are deployed, over the capacity of {policy.capacity}"
-    return policy.capacity or 0, f"{record}, and {crowd}"
+    match rule:
+        case "below_bar":
+            odds = f"p = {votes.p_value:.2g}" if votes.p_value > 1e-9 else "p < 1e-09"
+            return policy.error_rate, f"{record}, proven below the bar of {votes.bar:.0f} ({odds})"
+        case "quota":
+            return policy.battle_quota or 0, f"{record}, over the quota of {policy.battle_quota:,}"
+        case "capacity":
+            crowd = f"{active} models are deployed, over the capacity of {policy.capacity}"
+            return policy.capacity or 0, f"{record}, and {crowd}"
+        case _:
+            assert_never(rule)
 
 
 def _teardowns(
@@ -124,17 +132,17 @@ def _teardowns(
     overdue = [each for each in idle if at - each.since > timedelta(hours=policy.grace_hours)]
     verdicts, removed = [], 0
     for model in sorted(overdue, key=lambda each: each.since):
-        charge = f"{model.status} for more than the grace period of {policy.grace_hours:g} hours"
-        defences = {
+        reason = f"{model.status} for more than the grace period of {policy.grace_hours:g} hours"
+        exemptions = {
             "it is pinned": model.submission_id in policy.pinned,
             f"max_teardowns is {policy.max_teardowns}": removed >= policy.max_teardowns,
         }
         # This asks the Hub, so it is done only where nothing else keeps the model.
-        reason = None if any(defences.values()) else only_copy(model.submission_id)
-        if reason:
-            defences[reason] = True
+        sole_copy = None if any(exemptions.values()) else only_copy(model.submission_id)
+        if sole_copy:
+            exemptions[sole_copy] = True
         evidence = _evidence(model, "grace_period", policy.grace_hours, None)
-        verdicts.append(_verdict("teardown", model, charge, evidence, defences))
+        verdicts.append(_verdict("teardown", model, reason, evidence, exemptions))
         removed += verdicts[-1].action != "keep"
     return verdicts
 
@@ -153,14 +161,14 @@ def _evidence(model: Contender, rule: Rule, limit: float, votes: Assessment | No
 def _verdict(
     action: Literal["deactivate", "teardown"],
     model: Contender,
-    charge: str,
+    reason: str,
     evidence: Evidence,
-    defences: Mapping[str, bool],
+    exemptions: Mapping[str, bool],
 ) -> Action:
-    defence = next((words for words, holds in defences.items() if holds), None)
+    exemption = next((words for words, holds in exemptions.items() if holds), None)
     return Action(
-        action="keep" if defence else action,
+        action="keep" if exemption else action,
         target=model.submission_id,
-        reason=f"{charge}, but {defence}" if defence else charge,
+        reason=f"{reason}, but {exemption}" if exemption else reason,
         evidence=evidence,
     )

@@ -229,10 +229,11 @@ class Record(Data):
 
     def _stage_summaries(self) -> dict[str, str]:
         """Summarize each stage's result, under its field's title or else its name."""
+        fields = type(self).model_fields
         return {
-            field.title or name.replace("_", " "): getattr(self, name).summary()
-            for name, field in type(self).model_fields.items()
-            if isinstance(getattr(self, name), StageResult)
+            fields[name].title or name.replace("_", " "): value.summary()
+            for name, value in vars(self).items()
+            if isinstance(value, StageResult)
         }
 
     def __repr__(self) -> str:

@@ -29,5 +29,5 @@ def announce(database: Database, send: Callable[[Sequence[sa.Row[Any]]], None]) 
     while changes := database.rows(unsent):
         send(changes)
         with database.writing() as connection:
-            furthest = max(changes[-1].id, connection.scalar(_LAST_SENT))
+            furthest = max(changes[-1].id, connection.execute(_LAST_SENT).scalar_one())
             connection.execute(facts.update().where(_MARK).values(value=str(furthest)))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import assert_never
 
 import sqlalchemy as sa
 
@@ -59,7 +60,16 @@ class Decisions(Repository):
     def begin(self, action: Action, *, min_active: int, run_id: str, actor: str) -> bool:
         """Store the decision and change the status. Returns False if its grounds have changed."""
         seen, target = action.evidence, action.target
-        wanted = {"deactivate": Status.INACTIVE, "teardown": Status.TEARING_DOWN}[action.action]
+        stopped_by: StoppedBy | None
+        match action.action:
+            case "deactivate":
+                wanted, stopped_by = Status.INACTIVE, "schedule"
+            case "teardown":
+                wanted, stopped_by = Status.TEARING_DOWN, None
+            case "keep":
+                return False
+            case _:
+                assert_never(action.action)
         active = sa.select(sa.func.count()).where(submissions.c.status == Status.DEPLOYED)
         with self._database.writing() as connection:
             row = existing(connection, target)
@@ -69,7 +79,6 @@ class Decisions(Repository):
                 return False
             if wanted == Status.INACTIVE and (connection.scalar(active) or 0) <= min_active:
                 return False
-            stopped_by = "schedule" if wanted == Status.INACTIVE else None
             change_status(connection, row, wanted, actor, action.reason, stopped_by=stopped_by)
             entry = {"submission_id": target, "timestamp": now()}
             stored = action.model_dump(mode="json", exclude={"target"})

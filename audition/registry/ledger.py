@@ -14,23 +14,14 @@ from audition.registry.artifacts import USED, Build
 from audition.registry.database import Repository
 from audition.registry.facts import Facts
 from audition.registry.submissions import Ticket, change_status, existing, start_epoch
-from audition.registry.tables import (
-    artifacts,
-    follow_ups,
-    gpu_claims,
-    status_changes,
-    submissions,
-)
+from audition.registry.tables import artifacts, follow_ups, gpu_claims, status_changes, submissions
 
 ACTOR = "reconcile"
 
 _BUILDS = sa.select(
-    artifacts.c.key,
-    artifacts.c.build_id,
-    artifacts.c.state,
-    artifacts.c.builder.is_not(None),
-    USED,
-    artifacts.c.store,
+    *artifacts.c["key", "build_id", "state", "store"],
+    artifacts.c.builder.is_not(None).label("leased"),
+    USED.label("used"),
 ).where(artifacts.c.build_id.is_not(None))
 
 
@@ -84,7 +75,7 @@ class Upkeep(Repository):
         claims = sa.select(gpu_claims.c.submission_id, gpu_claims.c.epoch, gpu_claims.c.purpose)
         unfinished = follow_ups.select().where(follow_ups.c.state.in_(("queued", "running")))
         with self._database.reading() as connection:
-            builds = [KnownBuild(*row[:-1], store=row.store) for row in connection.execute(_BUILDS)]
+            builds = [KnownBuild(**row._asdict()) for row in connection.execute(_BUILDS)]
             held = connection.execute(claims.where(gpu_claims.c.released_at.is_(None)))
             return Ledger(
                 label,
@@ -96,7 +87,7 @@ class Upkeep(Repository):
 
     def build(self, build_id: str) -> KnownBuild | None:
         row = self._database.first(_BUILDS.where(artifacts.c.build_id == build_id))
-        return KnownBuild(*row[:-1], store=row.store) if row else None
+        return KnownBuild(**row._asdict()) if row else None
 
     def is_unchanged(self, submission_id: str, seen: Entry | None) -> bool:
         row = self._database.first(submissions.select().filter_by(id=submission_id))

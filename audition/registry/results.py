@@ -1,5 +1,7 @@
 """The results that stages store, each under the name of a field of `Record`."""
 
+from typing import Any
+
 from pydantic import TypeAdapter
 
 from audition.records import Data, Record
@@ -20,10 +22,10 @@ class Results(Repository):
         run has lost its right to write.
         """
         # A value that does not fit its field would make the whole record unreadable.
-        expected = TypeAdapter[object](Record.model_fields[field].annotation)
-        where = {"submission_id": run.submission_id, "field": field, "key": key}
+        kind: Any = Record.model_fields[field].annotation
         if value is not None:
-            expected.validate_python({key: value} if key else value, strict=True)
+            TypeAdapter(kind).validate_python({key: value} if key else value, strict=True)
+        where = {"submission_id": run.submission_id, "field": field, "key": key}
         with self._database.writing() as connection:
             if isinstance(run, Ticket):
                 check_ticket(connection, run)

@@ -117,7 +117,7 @@ class Submissions(Repository):
         """Return the ticket of the `pending` submission that this run is deploying, if any."""
         query = sa.select(submissions.c.id, submissions.c.epoch)
         row = self._database.first(query.filter_by(flow_run_id=run_id, status=Status.PENDING))
-        return Ticket(*row) if row else None
+        return Ticket(row.id, row.epoch) if row else None
 
     def check(self, ticket: Ticket) -> None:
         with self._database.reading() as connection:

@@ -22,7 +22,6 @@ from audition.registry.tables import (
 )
 
 _Rows = dict[str, list[dict[str, Any]]]
-_OLDEST_FIRST = submissions.c.created_at
 
 
 class ModelSummary(NamedTuple):
@@ -70,7 +69,7 @@ class Views(Repository):
         with self._database.reading() as connection:
             cards = {
                 name: ModelSummary(submitted["model_name"] or name, Status(status), {})
-                for name, status, submitted in connection.execute(own.order_by(_OLDEST_FIRST))
+                for name, status, submitted in connection.execute(own.order_by("created_at"))
             }
             for score in connection.execute(scores):
                 cards[score.submission_id].scores[score.key] = score.value
@@ -119,7 +118,7 @@ def _records(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[
     held = by_submission(granted.where(gpu_claims.c.gpus > 0))
     waiting = enumerate(queue(connection), 1)
     places = {claim.submission_id: n for n, claim in waiting if claim.purpose == "chat"}
-    rows = connection.execute(submissions.select().where(wanted).order_by(_OLDEST_FIRST))
+    rows = connection.execute(submissions.select().where(wanted).order_by("created_at"))
     return [
         _record(
             row,
@@ -136,9 +135,8 @@ def _records(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[
 
 
 def _gpu_seconds(claim: dict[str, Any]) -> int:
-    return int(
-        claim["gpus"] * ((claim["released_at"] or now()) - claim["granted_at"]).total_seconds()
-    )
+    held_for = (claim["released_at"] or now()) - claim["granted_at"]
+    return int(claim["gpus"] * held_for.total_seconds())
 
 
 def _result_fields(rows: list[dict[str, Any]]) -> dict[str, Any]:

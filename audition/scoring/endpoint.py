@@ -4,8 +4,7 @@ import json
 import random
 import re
 import secrets
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import httpx
@@ -35,8 +34,6 @@ _ATTEMPTS = 6
 _LONGEST_PAUSE = 120
 # These refuse one request only, as a content filter or an overlong conversation does.
 _DECLINED = (400, 413, 422)
-
-_Post = Callable[[dict[str, Any]], httpx.Response]
 
 
 class Endpoint(BaseModel):
@@ -75,9 +72,7 @@ class RubricJudge:
             def judge_one(case: Case, giving_up: StopSignal) -> None:
                 # A reply cannot know this, so a verdict that it has planted does not count.
                 mark = secrets.token_hex(4)
-                response = self._ask(
-                    partial(self._post, http, giving_up), self._request(case, mark)
-                )
+                response = self._ask(http, giving_up, self._request(case, mark))
                 keep(case, self._verdict(response, mark))
 
             for_each(cases, judge_one, self._endpoint.concurrency)
@@ -90,16 +85,15 @@ class RubricJudge:
         ]
         return {"model": self._endpoint.model, "messages": messages, "stream": False}
 
-    def _ask(self, post: _Post, request: dict[str, Any]) -> httpx.Response:
+    def _ask(self, http: httpx.Client, stop: StopSignal, request: dict[str, Any]) -> httpx.Response:
         """Send the request, and again without `temperature: 0` if the model refuses that."""
         parameters = self._parameters
-        response = post(parameters | request)
-        if response.is_success:
-            return response
-        if parameters.get("temperature") != 0 or "temperature" not in response.text.lower():
+        response = self._post(http, stop, parameters | request)
+        blames_temperature = not response.is_success and "temperature" in response.text.lower()
+        if parameters.get("temperature") != 0 or not blames_temperature:
             return response
         parameters = {name: value for name, value in parameters.items() if name != "temperature"}
-        response = post(parameters | request)
+        response = self._post(http, stop, parameters | request)
         # Only on success: a content filter's refusal may merely have quoted the word.
         if response.is_success:
             self._parameters = parameters

@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Protocol
 
 from audition.base.errors import AuditionError, PermanentError
 from audition.prompting.chat import ChatRequest
 from audition.records import LoadLevel
 from audition.scoring.batches import for_each
+from audition.scoring.quiet import Neighbours
 from audition.scoring.topic import everyday_conversations
 
 _LEAST_EACH = 2
@@ -24,20 +24,12 @@ _TRIES = 3
 Chat = Callable[[ChatRequest], object]
 
 
-class Surroundings(Protocol):
-    """The other work on the machine, which would disturb a measurement."""
-
-    def wait_for_quiet(self) -> None: ...
-
-    def have_stirred(self) -> bool: ...
-
-
 class _Disturbed(Exception):
     pass
 
 
 def sweep(
-    chat: Chat, concurrency: Iterable[int], requests: int, target: float, others: Surroundings
+    chat: Chat, concurrency: Iterable[int], requests: int, target: float, others: Neighbours
 ) -> Iterator[LoadLevel]:
     """Measure level by level, until requests fail or latency is far past the target."""
     conversations = everyday_conversations()
@@ -54,7 +46,7 @@ def sweep(
             return
 
 
-def _undisturbed(load: Callable[[], "Load"], others: Surroundings) -> LoadLevel:
+def _undisturbed(load: Callable[[], "Load"], others: Neighbours) -> LoadLevel:
     """Measure a level, and start again if users come. The last try is kept, and marked if so."""
 
     def give_way() -> None:
