@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 import transformers
 
-from audition.serving.completion import Ending
+from audition.serving.completion import CompletionRequest, Ending
 from audition.serving.decoders import decoder_for
 from audition.serving.engine import TorchEngine
 from audition.serving.loading import load_model
@@ -50,7 +50,8 @@ class Served:
         """Each request's candidates. The requests are under way together."""
         with closing(TorchEngine(self.decoder, 64)) as engine:
             futures = [
-                engine.generate(each.prompt, _params(each), 0, _Spelling()) for each in requests
+                engine.generate(CompletionRequest(each.prompt, _params(each), 0, _Spelling()))
+                for each in requests
             ]
             return [future.result() for future in futures]
 

@@ -36,7 +36,8 @@ def calibrate(recipe: Recipe, paths: Mapping[str, Path], folder: Path) -> Packed
         dtype="auto" if torch.cuda.is_available() else torch.float32,
     )
     # llmcompressor reads the config again, from wherever the model says that it came from.
-    config.save_pretrained(origin := folder.parent / "unquantized")
+    origin = folder.parent / "unquantized"
+    config.save_pretrained(origin)
     model.config.name_or_path = str(origin)
     model.name_or_path = ""  # Or it asks the Hub for the multi-token prediction layers of "None".
     samples = [

@@ -123,7 +123,8 @@ class Architecture:
                 rest[stack.parameter] = stack.shape
                 missing += [each.name for each in stack.slices() if each not in found]
             for name in names:
-                if (shape := rest.pop(name)) != stack.slice_shape:
+                shape = rest.pop(name)
+                if shape != stack.slice_shape:
                     misshapen[name] = (shape, stack.slice_shape)
         mismatch = self._loaded_empty(rest)
         return TensorMismatch(
