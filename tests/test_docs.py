@@ -137,14 +137,17 @@ def test_a_stale_page_fails_the_check_until_it_is_written(generate, tmp_path, mo
 
 def test_an_errors_wording_follows_constants_variables_and_callers(generate, tmp_path):
     (tmp_path / "source.py").write_text("""
-LIMIT = 1000
 def refusal(repo, reason, fix="Save it again."):
     message = f"{repo} {reason}."
     return RefusedError("bad_repo", message, fix)
 refusal(name, "is empty")
+""")
+    (tmp_path / "user.py").write_text("""
+from package.source import refusal
+LIMIT = 1000
 refusal(name, f"has {len(layers)} layers, over {LIMIT}", fix="Use fewer.")
 """)
-    assert set(generate.errors.errors_in(tmp_path / "source.py")) == {
+    assert generate.errors.errors_in(tmp_path.glob("*.py")) == {
         ("bad_repo", "refused", "REPO is empty.", "Save it again."),
         ("bad_repo", "refused", "REPO has … layers, over 1,000.", "Use fewer."),
     }

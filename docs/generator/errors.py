@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class Wording(NamedTuple):
 
 def page() -> list[str]:
     paths = (path for top in SOURCES for path in (ROOT / top).rglob("*.py"))
-    wordings = sorted({each for path in paths for each in errors_in(path)})
+    wordings = sorted(errors_in(paths))
     rows = []
     for name, group in groupby(wordings, key=lambda each: each.code):
         first = (code(name), str(STATUS_BY_CODE.get(name, "")))
@@ -38,9 +38,14 @@ def page() -> list[str]:
     return ["# Errors", docstring(errors), table(header, rows)]
 
 
-def errors_in(path: Path) -> Iterator[Wording]:
+def errors_in(paths: Iterable[Path]) -> set[Wording]:
+    """Every wording of every error that these source files make."""
+    modules = [Module(path) for path in paths]
+    return {wording for module in modules for wording in _wordings(module, modules)}
+
+
+def _wordings(module: Module, others: list[Module]) -> Iterator[Wording]:
     """Each `SomeError("code", message, fix)`, and each field's `mistake(..., code="code")`."""
-    module = Module(path)
     for call in module.calls:
         maker = ast.unparse(call.func)
         named = [keyword.value for keyword in call.keywords if keyword.arg == "code"]
@@ -50,6 +55,6 @@ def errors_in(path: Path) -> Iterator[Wording]:
             case [ast.Constant(str(name)), message, fix, *_] if re.fullmatch("[a-z_]+", name):
                 subject = "`FIELD` " if named else ""
                 kind = "refused" if named else getattr(getattr(errors, maker, None), "kind", "")
-                for said, remedy in module.wordings(message, fix):
+                for said, remedy in module.wordings(message, fix, others):
                     if remedy:  # One without a fix only becomes part of another's message.
                         yield Wording(name, kind, subject + said, remedy)

@@ -1,12 +1,12 @@
 """What a message says, as far as its source shows. A part that varies becomes its NAME, or …."""
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
 from pathlib import Path
 
-# The arguments of one call of a function, by their parameters' names.
-Arguments = Mapping[str, ast.expr]
+# The text that one call passes to a function: each parameter's variants, by its name.
+Arguments = Mapping[str, list[str]]
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 _MOST_VARIANTS = 4
@@ -17,16 +17,28 @@ class Module:
     """A source file, in which a name can be followed to its assignments and its callers."""
 
     def __init__(self, path: Path) -> None:
+        self._name = path.stem
         self._tree = ast.parse(path.read_text(encoding="utf-8"))
         self._parents = {
             child: node for node in ast.walk(self._tree) for child in ast.iter_child_nodes(node)
         }
         self.calls = [node for node in self._parents if isinstance(node, ast.Call)]
+        self._imports = {
+            (node.module.rpartition(".")[2], alias.name)
+            for node in self._parents
+            if isinstance(node, ast.ImportFrom) and node.module
+            for alias in node.names
+        }
 
-    def wordings(self, message: ast.expr, fix: ast.expr) -> Iterator[tuple[str, str]]:
+    def wordings(
+        self, message: ast.expr, fix: ast.expr, others: Sequence["Module"]
+    ) -> Iterator[tuple[str, str]]:
         """The message and its fix, once for each call of the function that words them."""
         function = self._function_around(message)
-        callers = [*self._callers(function)] if function else []
+        callers = []
+        if function:
+            users = (each for each in others if (self._name, function.name) in each._imports)
+            callers = [call for each in (self, *users) for call in each._callers(function)]
         for arguments in callers or [{}]:
             said, remedy = (self._variants(part, arguments, 0) for part in (message, fix))
             yield " *Or:* ".join(said), " *Or:* ".join(remedy)
@@ -46,7 +58,11 @@ class Module:
             if _last_name(call.func) == function.name:
                 given = dict(zip(names, call.args, strict=False))
                 given |= {each.arg: each.value for each in call.keywords if each.arg}
-                yield {name: value for name, value in (defaults | given).items() if _words(value)}
+                yield {
+                    name: self._variants(value, {}, 1)
+                    for name, value in (defaults | given).items()
+                    if _words(value)
+                }
 
     def _variants(self, node: ast.expr, arguments: Arguments, steps: int) -> list[str]:
         found = dict.fromkeys(self._texts(node, arguments, steps))
@@ -72,7 +88,7 @@ class Module:
             case ast.FormattedValue(value) | ast.Call(ast.Attribute(value, "strip")):
                 yield from self._texts(value, arguments, steps)
             case ast.Name(name) if name in arguments:
-                yield from self._texts(arguments[name], {}, steps + 1)
+                yield from arguments[name]
             case ast.Name() if steps < _MOST_STEPS and self._assigned(node):
                 for value in self._assigned(node):
                     yield from self._texts(value, arguments, steps + 1)
