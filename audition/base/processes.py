@@ -63,9 +63,8 @@ class Detached:
                 pass_fds=descriptors,
                 start_new_session=True,
             )
-        detached = cls(
-            child.pid, _started(psutil.Process(child.pid)), listener and url_of(listener)
-        )
+        url = url_of(listener) if listener else None
+        detached = cls(child.pid, _started(psutil.Process(child.pid)), url)
         # A long-lived starter, such as a notebook, would otherwise collect zombies.
         threading.Thread(target=child.wait, daemon=True).start()
         draft = record.with_suffix(".draft")
