@@ -59,7 +59,8 @@ async def submission(
     )
     standings = await gateway.standings.get()
     record = disclosed(record, context)
-    return page(
+    return await run_in_threadpool(
+        page,
         request,
         "submission",
         record=record,
