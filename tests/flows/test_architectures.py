@@ -1,6 +1,6 @@
 import pytest
 
-from tests.checkpoint.test_adapter import trained
+from tests.checkpoint.repairing.test_adapter import trained
 from tests.support.models import save, tiny
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("leaves_nothing")]
