@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -80,7 +81,8 @@ def test_a_killed_rank_is_resumed_and_the_result_is_deployed_and_outlives_its_te
         each["type"]: each["data"] for each in of_run(stack, "artifacts", result["flow_run_id"])
     }
     assert shown["progress"] == 100
-    assert b"<circle" in base64.b64decode(shown["image"].partition(",")[2])
+    last_point = rb"<use [^>]* fill="  # The axes' ticks are markers too, but have no fill.
+    assert re.search(last_point, base64.b64decode(shown["image"].partition(",")[2]))
 
     record = stack.client.show(result["submission_id"])
     assert (record.status, record.model_repo) == ("deployed", result["output_dir"])
