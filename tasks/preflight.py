@@ -4,14 +4,13 @@ import hashlib
 import secrets
 from datetime import timedelta
 from functools import cache
-from importlib import metadata
+from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-import audition
 from audition.base.errors import RefusedError
 from audition.blocks import DeployPolicy, HubCredentials, current_services, current_storage
 from audition.checkpoint.checking import preflight as checks
@@ -77,7 +76,8 @@ def preflight(ticket: Ticket) -> list[Role]:
 def _by_commit(context: Any, parameters: dict[str, Any]) -> str:
     """Key the cache by the pinned files and by the code that judges them, but not by the token."""
     inputs = (parameters["snapshot"].model_dump_json(), parameters["role"], parameters["profile"])
-    version = source_digest(Path(audition.__file__).parent), metadata.version("transformers")
+    package = Path(str(resources.files("audition")))
+    version = source_digest(package), metadata.version("transformers")
     return "inspect-" + hashlib.sha256(repr((inputs, version)).encode()).hexdigest()
 
 
