@@ -27,12 +27,12 @@ from audition.storage.address import StoreAddress
 from audition.storage.folder import folder_of
 from audition.submission import read_source
 from audition.submission.policy import Policy
-from audition.training.base import check_base
+from audition.training.base_model import check_base
+from audition.training.data.preparing import HELD_OUT_FILE, prepare
+from audition.training.data.retention import data_place
 from audition.training.output import refuse_occupied
-from audition.training.preparing import HELD_OUT_FILE, prepare
 from audition.training.reading import read_finetune
-from audition.training.reports import Reports, Result
-from audition.training.run_data import data_place
+from audition.training.reports import Reports, TrainingResult
 from audition.training.spec import TrainingSpec
 
 CHAT_MODEL, REWARD_BASE = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
@@ -76,7 +76,7 @@ def export_votes(path: Path) -> None:
     registry.database.close()
 
 
-def train(spec: TrainingSpec, folder: Path) -> Result:
+def train(spec: TrainingSpec, folder: Path) -> TrainingResult:
     launcher, reports = LocalLauncher(Home(folder), folder), Reports.of(spec)
     launcher.start(spec, 3600, {})
     try:

@@ -17,10 +17,10 @@ from finetune_rows import dialogues
 
 from audition.checkpoint.reading.source import HubAccess
 from audition.storage import FolderStore
-from audition.training.base import check_base
-from audition.training.preparing import prepare
+from audition.training.base_model import check_base
+from audition.training.data.preparing import prepare
+from audition.training.data.retention import data_place
 from audition.training.reading import read_finetune
-from audition.training.run_data import data_place
 
 
 def write(path: Path, count: int) -> None:

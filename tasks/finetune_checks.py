@@ -15,13 +15,13 @@ from audition.tasks.stage import MINUTE, retrying
 from audition.training.deployable import check_trained_model, stand_in_submission
 from audition.training.reading import read_finetune, refuse_without_extra
 from audition.training.settings import Finetune
-from audition.training.spec import Base, TrainingSpec
+from audition.training.spec import PinnedBase, TrainingSpec
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=60 * MINUTE)
-def check_finetune(run: FinetuneRun) -> Base:
+def check_finetune(run: FinetuneRun) -> PinnedBase:
     refuse_without_extra()
-    from audition.training.base import check_base
+    from audition.training.base_model import check_base
     from audition.training.output import refuse_occupied
 
     finetune = read_finetune(run.finetune)

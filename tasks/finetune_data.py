@@ -11,18 +11,18 @@ from audition.tasks.finetune_report import say
 from audition.tasks.finetune_run import FinetuneRun
 from audition.tasks.stage import MINUTE, retrying
 from audition.tasks.termination import end_if_told_to
-from audition.training.preparing import prepare
+from audition.training.data.preparing import prepare
+from audition.training.data.retention import kept_data
 from audition.training.reports import Reports
 from audition.training.resuming import resumed_settings
-from audition.training.run_data import kept_data
 from audition.training.settings import Finetune
-from audition.training.spec import Base, Prepared, TrainingSpec
+from audition.training.spec import PinnedBase, PreparedData, TrainingSpec
 
 _REPORT_SECONDS = 15
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=12 * 60 * MINUTE)
-def prepare_data(run: FinetuneRun, base: Base) -> TrainingSpec:
+def prepare_data(run: FinetuneRun, base: PinnedBase) -> TrainingSpec:
     storage, saved = current_storage(), run.saved_spec()
     finetune = resumed_settings(run.finetune, saved) if saved else run.finetune
     run.may_have_data = True
@@ -38,7 +38,7 @@ def prepare_data(run: FinetuneRun, base: Base) -> TrainingSpec:
     return spec
 
 
-def _left_over(run: FinetuneRun, saved: TrainingSpec | None) -> Prepared | None:
+def _left_over(run: FinetuneRun, saved: TrainingSpec | None) -> PreparedData | None:
     """Return a resumed run's data, unless it must be prepared again."""
     if not saved:
         return None
@@ -49,8 +49,8 @@ def _left_over(run: FinetuneRun, saved: TrainingSpec | None) -> Prepared | None:
 
 
 def _prepared(
-    run: FinetuneRun, finetune: Finetune, base: Base, saved: TrainingSpec | None
-) -> Prepared:
+    run: FinetuneRun, finetune: Finetune, base: PinnedBase, saved: TrainingSpec | None
+) -> PreparedData:
     said_at = time.monotonic()
 
     def on_rows(count: int) -> None:

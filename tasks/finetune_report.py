@@ -20,7 +20,7 @@ from audition.records.finetune import OUTCOME_ARTIFACT, PROGRESS_LOGGER, Finetun
 from audition.records.plot import loss_plot
 from audition.tasks.report import image_uri, publish_document
 from audition.tasks.stage import MINUTE, retrying
-from audition.training.reports import Progress, Reports
+from audition.training.reports import Reports, TrainingProgress
 
 _DRAW_SECONDS = 5
 
@@ -39,7 +39,7 @@ class ProgressBoard:
         earlier = reports.progress()
         self._said = len(earlier.lines) if earlier else 0
         self._artifacts: tuple[UUID, UUID] | None = None
-        self._drawn: Progress | None = None
+        self._drawn: TrainingProgress | None = None
         self._drawn_at = -float("inf")
 
     def update(self, *, now: bool = False) -> None:
@@ -54,7 +54,7 @@ class ProgressBoard:
                 self._draw(progress)
                 self._drawn, self._drawn_at = progress, time.monotonic()
 
-    def _draw(self, progress: Progress) -> None:
+    def _draw(self, progress: TrainingProgress) -> None:
         about = f"`{self._name}`: {progress.stage}, step {progress.step:,} of {progress.steps:,}."
         share = min(100.0, 100 * progress.step / progress.steps)
         plot = loss_plot([(point.step, point.loss) for point in progress.curve], progress.steps)

@@ -12,7 +12,7 @@ from audition.tasks.finetune_report import publish_outcome, say
 from audition.tasks.finetune_run import FinetuneRun
 from audition.tasks.runs import start_run
 from audition.tasks.stage import MINUTE, registry, retrying
-from audition.training.reports import Reports, Result
+from audition.training.reports import Reports, TrainingResult
 from audition.training.spec import TrainingSpec
 
 
@@ -32,7 +32,7 @@ def submit_result(run: FinetuneRun, spec: TrainingSpec, follow_ups: bool, actor:
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=30 * MINUTE)
 def finish_finetune(
-    run: FinetuneRun, spec: TrainingSpec, result: Result, submission_id: str | None
+    run: FinetuneRun, spec: TrainingSpec, result: TrainingResult, submission_id: str | None
 ) -> str:
     measures = {
         f"{name}_{when}": value

@@ -17,12 +17,12 @@ from audition.blocks import HubCredentials, current_services, current_storage
 from audition.checkpoint.reading.source import HubAccess
 from audition.records.finetune import Finetuned
 from audition.storage.folder import remove_folder
+from audition.storage.place import StorePlace
 from audition.tasks.finetune_report import publish_outcome, say
 from audition.tasks.report import name_run
 from audition.tasks.stage import MINUTE, explained, retrying
 from audition.tasks.termination import end_if_told_to
-from audition.training.places import Place
-from audition.training.run_data import data_place, delete_shared_data
+from audition.training.data.retention import data_place, delete_shared_data
 from audition.training.settings import Finetune
 from audition.training.spec import SPEC_FILE, TrainingSpec, work_prefix
 
@@ -43,7 +43,7 @@ class FinetuneRun:
     def scratch(self) -> Path:
         return current_storage().scratch() / f"finetune-data-{self.name}"
 
-    def data_place(self) -> Place:
+    def data_place(self) -> StorePlace:
         return data_place(current_storage().store(), self.name)
 
     def saved_spec(self) -> TrainingSpec | None:
@@ -66,8 +66,8 @@ class FinetuneRun:
             self.data_place().delete()
             delete_shared_data(current_storage().store())
 
-    def _place(self) -> Place:
-        return Place(current_storage().store(), work_prefix(self.name))
+    def _place(self) -> StorePlace:
+        return StorePlace(current_storage().store(), work_prefix(self.name))
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from audition.registry.tables import now
 from audition.tasks.events import announce_changes
 from audition.tasks.report import publish_text
 from audition.tasks.stage import MINUTE, registry, retrying, this_run
-from audition.training.run_data import delete_shared_data
+from audition.training.data.retention import delete_shared_data
 
 
 @task(**retrying(3), cache_policy=NO_CACHE, timeout_seconds=MINUTE)

@@ -17,7 +17,7 @@ from audition.tasks.finetune_report import ProgressBoard, say
 from audition.tasks.finetune_run import FinetuneRun
 from audition.tasks.stage import MINUTE, retrying
 from audition.tasks.termination import end_if_told_to
-from audition.training.reports import Reports, Result
+from audition.training.reports import Reports, TrainingResult
 from audition.training.spec import TrainingSpec
 
 _warn = partial(say, level=logging.WARNING)
@@ -59,7 +59,7 @@ class Training:
 
 
 @task(**retrying(3), cache_policy=NO_CACHE, timeout_seconds=MAX_TRAIN_SECONDS + 30 * MINUTE)
-def train(training: Training) -> Result:
+def train(training: Training) -> TrainingResult:
     reports, name = training.reports, training.run.name
     if result := reports.result():
         return result
@@ -75,7 +75,7 @@ def train(training: Training) -> Result:
     raise ending.exception()
 
 
-def _run_job(training: Training, launcher: Launcher) -> Result | Failure:
+def _run_job(training: Training, launcher: Launcher) -> TrainingResult | Failure:
     """Start the job and follow it. Returns its result, or why it has none."""
     spec, board, watch = training.spec, training.board, Watch(_warn)
     training.reports.forget_failure()

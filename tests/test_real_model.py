@@ -9,14 +9,14 @@ import transformers
 from huggingface_hub import hf_hub_download
 
 from audition.checkpoint.samples import held_out_texts
-from audition.prompting.order import Order
+from audition.prompting.service_request import ServiceRequest
 from audition.serving.decoders import decoder_for
 from audition.serving.loading import load_model
 from audition.serving.responder import Responder
 from audition.serving.spec import ServiceSpec
 from audition.storage import StoredFile
+from audition.storage.place import manifest_of
 from audition.submission.formatter import PRESETS
-from audition.training.places import manifest_of
 from tests.serving.test_engine import assert_decodes_like
 from tests.support.artifacts import service_spec
 from tests.support.models import checked, conversion, load, logits, mean_kl, token_by_token
@@ -76,8 +76,8 @@ def test_with_no_options_it_gets_its_template_its_name_and_several_lines(
     )
     question = "Write a poem of four very short lines."
     try:
-        poem = asyncio.run(responder.reply(Order().followed_by("User", question)))
-        pirate = Order(bot_name="Mara", user_name="Tom", memory="A gruff pirate.")
+        poem = asyncio.run(responder.reply(ServiceRequest().followed_by("User", question)))
+        pirate = ServiceRequest(bot_name="Mara", user_name="Tom", memory="A gruff pirate.")
         named = pirate.followed_by("Tom", "What is your name?")
         assert "Mara" in asyncio.run(responder.reply(named)).model_output
     finally:

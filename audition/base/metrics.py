@@ -41,7 +41,7 @@ class Metrics:
         return Response(generate_latest(self.registry), media_type=CONTENT_TYPE_LATEST)
 
 
-class Measured:
+class MetricsMiddleware:
     """ASGI middleware that counts and times each request."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:

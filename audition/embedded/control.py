@@ -197,7 +197,7 @@ class Stack:
         return FileLock(self.home.stack / "lock")
 
 
-class Attached(Stack):
+class AttachedStack(Stack):
     """The stack as the gateway sees it: it uses the server that it was given, and starts none."""
 
     def __init__(self, home: Home, registry: Registry, api: PrefectApi) -> None:

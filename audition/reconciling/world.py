@@ -18,7 +18,7 @@ from audition.runtime import Jobs, Runtime
 from audition.runtime.protocol import ActiveRun, ListedService
 from audition.storage import Store
 from audition.storage.folder import last_written
-from audition.training.run_data import runs_with_data
+from audition.training.data.retention import runs_with_data
 
 UNDER_WAY = ("PENDING", "RUNNING", "CANCELLING")
 UNFINISHED = (*UNDER_WAY, "SCHEDULED", "PAUSED")

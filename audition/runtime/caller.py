@@ -1,13 +1,20 @@
-"""Calls a service's routes over HTTP."""
+"""Calls a service's routes over HTTP: from a thread, or from the gateway's event loop."""
 
-from contextlib import AbstractContextManager
+import asyncio
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import httpx
 from pydantic import TypeAdapter
 
-from audition.base.errors import Failure, TransientError, summary
+from audition.base.errors import Failure, TransientError
 from audition.prompting.chat import ChatRequest, Reply
-from audition.serving.spec import BACKGROUND, PRIORITY_HEADER, SUBMISSION_HEADER
+from audition.records import Record
+from audition.serving.spec import BACKGROUND, CALLER_HEADER, PRIORITY_HEADER, SUBMISSION_HEADER
+
+# Each service bounds its own queue. uvicorn drops a connection that has been idle for 5 s, and
+# reusing one just then would fail.
+_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=2)
 
 
 class ServiceCaller(AbstractContextManager["ServiceCaller"]):
@@ -15,10 +22,8 @@ class ServiceCaller(AbstractContextManager["ServiceCaller"]):
         self._submission_id = submission_id
         headers = {SUBMISSION_HEADER: submission_id}
         # A proxy named in the environment could reach neither loopback nor a cluster's own names.
-        # uvicorn drops a connection that has been idle for 5 s; reusing one just then would fail.
-        limits = httpx.Limits(max_connections=None, keepalive_expiry=2)
         self._http = httpx.Client(
-            base_url=endpoint, headers=headers, trust_env=False, limits=limits
+            base_url=endpoint, headers=headers, trust_env=False, limits=_LIMITS
         )
 
     def __exit__(self, *_: object) -> None:
@@ -41,24 +46,62 @@ class ServiceCaller(AbstractContextManager["ServiceCaller"]):
     def chat(self, request: ChatRequest, timeout: float, *, background: bool = False) -> Reply:
         """Ask for a reply. A `background` request is refused whenever users need its place."""
         headers = {PRIORITY_HEADER: BACKGROUND} if background else {}
+        with _explained(self._submission_id, timeout):
+            body = request.model_dump()
+            return _reply(self._http.post("/chat", json=body, headers=headers, timeout=timeout))
+
+
+class ServiceConnections:
+    """Calls any service without blocking, over connections that are shared and kept."""
+
+    def __init__(self) -> None:
+        self._http = httpx.AsyncClient(limits=_LIMITS, timeout=None, trust_env=False)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def chat(
+        self, record: Record, request: ChatRequest, cache_salt: str, timeout: float
+    ) -> Reply:
+        name, url = record.submission_id, f"{record.serving_endpoint()}/chat"
+        body = request.model_dump(exclude_unset=True)
+        headers = {SUBMISSION_HEADER: name, CALLER_HEADER: cache_salt}
         try:
-            response = self._http.post(
-                "/chat", json=request.model_dump(), headers=headers, timeout=timeout
-            )
-            if response.status_code == 200:
-                return Reply.model_validate_json(response.content)
-            failure = TypeAdapter(Failure).validate_python(response.json()["error"])
-        except httpx.ReadTimeout:
-            raise TransientError(
-                "chat_timeout",
-                f"{self._submission_id} did not answer within {timeout:g} s.",
-                "Try again when it is less busy, or resubmit with a lower best_of.",
-            ) from None
-        except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
-            raise TransientError(
-                "service_unreachable",
-                f"The service of {self._submission_id} does not answer ({summary(error, 120)}).",
-                "Run `audition up`, which brings local services back. A service on Kubernetes "
-                "answers only inside its cluster.",
-            ) from None
-        raise failure.exception()
+            with _explained(name, timeout):
+                async with asyncio.timeout(timeout):
+                    return _reply(await self._http.post(url, json=body, headers=headers))
+        except TransientError as error:
+            if error.code == "wrong_service":  # Its port has passed to another service.
+                raise _unreachable(name, "it has stopped") from None
+            raise
+
+
+def _reply(response: httpx.Response) -> Reply:
+    """Read a chat's reply, or raise the error that the service answered with."""
+    if response.is_success:
+        return Reply.model_validate_json(response.content)
+    raise TypeAdapter(Failure).validate_python(response.json()["error"]).exception()
+
+
+@contextmanager
+def _explained(name: str, timeout: float) -> Iterator[None]:
+    """Give a code and a fix to a chat that timed out, or got no answer of a service's."""
+    try:
+        yield
+    except (httpx.ReadTimeout, TimeoutError):
+        raise TransientError(
+            "chat_timeout",
+            f"{name} did not answer within {timeout:g} s.",
+            "Try again when it is less busy, or resubmit with a lower best_of.",
+        ) from None
+    except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
+        raise _unreachable(name, type(error).__name__) from None
+
+
+def _unreachable(name: str, reason: str) -> TransientError:
+    return TransientError(
+        "service_unreachable",
+        f"The service of {name} does not answer ({reason}).",
+        "Try again shortly, or redeploy it. `audition up` brings local services back, and one on "
+        "Kubernetes answers only inside its cluster.",
+    )

@@ -7,12 +7,12 @@ from contextlib import suppress
 from audition.base.errors import Failure, TransientError
 from audition.runtime.launchers.protocol import Launcher
 from audition.runtime.watch import Watch
-from audition.training.reports import Reports, Result
+from audition.training.reports import Reports, TrainingResult
 
 
 def follow_job(
     launcher: Launcher, name: str, reports: Reports, watch: Watch, tick: Callable[[], float]
-) -> Result | Failure:
+) -> TrainingResult | Failure:
     """Return the job's result, or the failure that best explains why it has none.
 
     `tick` is called at each poll. It returns the seconds that are left, or raises to end the wait.

@@ -11,9 +11,9 @@ from starlette.requests import ClientDisconnect
 
 from audition.base.disconnects import HUNG_UP, interruptible, while_connected
 from audition.base.errors import AuditionError, RefusedError, TransientError, explain
-from audition.base.metrics import Measured, Metrics
+from audition.base.metrics import Metrics, MetricsMiddleware
 from audition.prompting.chat import Reply
-from audition.prompting.order import Order
+from audition.prompting.service_request import ServiceRequest
 from audition.serving.admission import Admission
 from audition.serving.guard import Guard, wrong_service
 from audition.serving.responses import error_response
@@ -33,7 +33,7 @@ class Replier(Protocol):
     @property
     def alive(self) -> bool: ...
 
-    async def reply(self, order: Order, caller: str) -> Reply: ...
+    async def reply(self, order: ServiceRequest, caller: str) -> Reply: ...
 
 
 class ChatApp:
@@ -50,7 +50,7 @@ class ChatApp:
         self.asgi.get("/ready")(self.ready)
         self.asgi.post("/chat")(self.chat)
         metrics = Metrics("audition_service")
-        self.asgi.add_middleware(Measured, metrics=metrics)
+        self.asgi.add_middleware(MetricsMiddleware, metrics=metrics)
         self.asgi.add_middleware(Guard, digest=spec.secret_digest)
         self.asgi.get("/metrics")(metrics.response)
         about = {"submission_id": spec.submission_id, "engine": spec.engine}
@@ -97,7 +97,7 @@ class ChatApp:
         return self.replier
 
 
-async def _order(request: Request) -> Order:
+async def _order(request: Request) -> ServiceRequest:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
@@ -113,7 +113,7 @@ async def _order(request: Request) -> Order:
         raise RefusedError(
             "request_malformed", f"The body is not JSON: {error}.", "Send a chat request as JSON."
         ) from None
-    return Order.checked(document)
+    return ServiceRequest.checked(document)
 
 
 async def _on_error(request: Request, error: AuditionError) -> Response:

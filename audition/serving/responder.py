@@ -10,9 +10,9 @@ from typing import assert_never
 from audition.base.errors import PermanentError, RefusedError
 from audition.base.processes import release_freed_memory
 from audition.prompting.chat import Candidate, Reply
-from audition.prompting.order import Order
 from audition.prompting.prompt import MAX_CHARACTERS_PER_TOKEN, Prompt, build_prompt, quick_prompt
 from audition.prompting.rendering import Renderer
+from audition.prompting.service_request import ServiceRequest
 from audition.prompting.vocabulary import Vocabulary
 from audition.serving.candidates import Candidates, ending_for
 from audition.serving.completion import Engine
@@ -47,7 +47,7 @@ class Responder:
     def alive(self) -> bool:
         return self.engine.alive
 
-    async def reply(self, order: Order, caller: str = "") -> Reply:
+    async def reply(self, order: ServiceRequest, caller: str = "") -> Reply:
         """Answer a request. Cached prompts are shared only between requests of one `caller`."""
         prompt, params = await self._prompt(order), order.params(self._params)
         ending = self._ending.also_at(order.stop)
@@ -69,7 +69,7 @@ class Responder:
             thinking_tokens=best.thinking_tokens,
         )
 
-    async def _prompt(self, order: Order) -> Prompt:
+    async def _prompt(self, order: ServiceRequest) -> Prompt:
         budget = self._params.input_tokens
         if order.raw_prompt is not None:
             return await asyncio.to_thread(_as_written, order.raw_prompt, self._vocabulary, budget)

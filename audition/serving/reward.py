@@ -10,9 +10,9 @@ from torch.nn.utils.rnn import pad_sequence
 from audition.checkpoint.checking.labels import OPEN_TURN, Labels
 from audition.checkpoint.reading.architecture import context_length
 from audition.prompting.chat import ChatRequest
-from audition.prompting.order import Order
 from audition.prompting.prompt import reward_inputs
 from audition.prompting.rendering import Renderer
+from audition.prompting.service_request import ServiceRequest
 from audition.prompting.vocabulary import Vocabulary
 from audition.serving import rope
 from audition.serving.attention import Branches, Piece, Tail, Tensor
@@ -59,7 +59,7 @@ class RewardModel:
 
     def inputs(self, request: ChatRequest, candidates: Sequence[str]) -> list[list[int]]:
         renderer = self._renderer
-        if isinstance(request, Order) and request.raw_prompt is not None:
+        if isinstance(request, ServiceRequest) and request.raw_prompt is not None:
             request, renderer = ChatRequest(prompt=request.raw_prompt), _AS_WRITTEN
         return reward_inputs(request, candidates, renderer, self._vocabulary, self._limit)
 

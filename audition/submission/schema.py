@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from audition.inputs.fields import Lowered, Text, Typed, mistake
-from audition.submission.foreign_names import SAMPLING_NAMES
 from audition.submission.formatter import FormatterChoice
 from audition.submission.generation import GenerationSettings
 from audition.submission.location import checked_location, with_hub_url_split
+from audition.submission.sampling_names import SAMPLING_NAMES
 
 Quantization = Literal["w8", "w4", "gptq-w4", "none"]
 SamplingField = Literal[

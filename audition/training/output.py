@@ -8,8 +8,8 @@ from pathlib import Path
 from audition.base.errors import RefusedError
 from audition.storage import Store, StoredFile
 from audition.storage.folder import folder_of, remove_folder
+from audition.storage.place import StorePlace, manifest_of
 from audition.submission.location import is_stored
-from audition.training.places import Place, manifest_of
 from audition.training.settings import Finetune
 from audition.training.spec import TrainingSpec, output_uri, work_prefix
 
@@ -27,7 +27,7 @@ def refuse_occupied(finetune: Finetune, store: Store, run_id: str | None = None)
     uri = output_uri(finetune, "", store)
     if not is_stored(uri):
         return _refuse_unusable(folder_of(uri))
-    place = Place.within(store, uri)
+    place = StorePlace.within(store, uri)
     if not place:
         raise RefusedError(
             "output_unwritable",
@@ -37,10 +37,10 @@ def refuse_occupied(finetune: Finetune, store: Store, run_id: str | None = None)
     return _refuse_filled(place)
 
 
-def publish(spec: TrainingSpec, write: Writer, work: Place, scratch: Path) -> None:
+def publish(spec: TrainingSpec, write: Writer, work: StorePlace, scratch: Path) -> None:
     """Claim the output among the run's reports in `work`, then write the model to it."""
     if is_stored(spec.output_uri):
-        place = Place.at(spec.output_uri, spec.store)
+        place = StorePlace.at(spec.output_uri, spec.store)
         if not work.read(_CLAIM):
             _refuse_filled(place)
             work.write(_CLAIM, spec.output_uri)
@@ -52,10 +52,10 @@ def publish(spec: TrainingSpec, write: Writer, work: Place, scratch: Path) -> No
 
 
 def is_published(spec: TrainingSpec) -> bool:
-    return Place.at(spec.output_uri, spec.store).holds(spec.key)
+    return StorePlace.at(spec.output_uri, spec.store).holds(spec.key)
 
 
-def _to_store(spec: TrainingSpec, write: Writer, place: Place, folder: Path) -> None:
+def _to_store(spec: TrainingSpec, write: Writer, place: StorePlace, folder: Path) -> None:
     def one_at_a_time() -> Iterator[Path]:
         # Without its config, what has been uploaded so far is no model to any loader.
         for path in write(folder):
@@ -89,7 +89,7 @@ def _to_folder(spec: TrainingSpec, write: Writer, folder: Path) -> None:
         remove_folder(draft)
 
 
-def _refuse_filled(place: Place) -> None:
+def _refuse_filled(place: StorePlace) -> None:
     if place.store.sizes(place.prefix):
         raise _exists(place.uri)
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from audition.base.errors import Failure
 from audition.checkpoint.recipe import Plain
 from audition.storage import Store
-from audition.training.places import Place
+from audition.storage.place import StorePlace
 from audition.training.spec import TrainingSpec
 
 TrainingStage = Literal["loading", "measuring", "training", "merging", "done"]
@@ -15,16 +15,16 @@ TrainingStage = Literal["loading", "measuring", "training", "merging", "done"]
 _FAILURE = TypeAdapter(Failure)
 
 
-class Point(Plain):
+class LossPoint(Plain):
     step: int
     loss: float
 
 
-class Progress(BaseModel):
+class TrainingProgress(BaseModel):
     stage: TrainingStage = "loading"
     step: int = 0
     steps: int
-    curve: list[Point] = Field(default_factory=list)
+    curve: list[LossPoint] = Field(default_factory=list)
     """The training loss so far, in at most about 500 points."""
     lines: list[str] = Field(default_factory=list)
     """The job's log. It only grows, also from one attempt to the next."""
@@ -38,47 +38,47 @@ class Measures(Plain):
     accuracy: float | None = None
 
 
-class Result(Plain):
+class TrainingResult(Plain):
     output_uri: str
     steps: int
     resumed_from: int | None
     """The checkpoint that the last attempt started from."""
     before: Measures
     after: Measures
-    curve: list[Point]
+    curve: list[LossPoint]
     adapter_digests: list[str]
     """A hash of the trained weights on each rank."""
     shards: int
 
 
 class Reports:
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: StorePlace) -> None:
         self.place = place
 
     @classmethod
     def of(cls, spec: TrainingSpec, store: Store | None = None) -> "Reports":
         """Open a run's reports: through `store` in a flow, or by the environment in a job."""
-        place = Place.within(store, spec.work_uri) if store else None
-        return cls(place or Place.at(spec.work_uri, spec.store))
+        place = StorePlace.within(store, spec.work_uri) if store else None
+        return cls(place or StorePlace.at(spec.work_uri, spec.store))
 
-    def progress(self) -> Progress | None:
+    def progress(self) -> TrainingProgress | None:
         data = self.place.read("progress.json")
-        return Progress.model_validate_json(data) if data else None
+        return TrainingProgress.model_validate_json(data) if data else None
 
-    def result(self) -> Result | None:
+    def result(self) -> TrainingResult | None:
         data = self.place.read("result.json")
-        return Result.model_validate_json(data) if data else None
+        return TrainingResult.model_validate_json(data) if data else None
 
     def failure(self) -> Failure | None:
         """Return why the job failed. A job that was killed, or lost the store, leaves none."""
         data = (self.place / "failure").read("failure.json")
         return _FAILURE.validate_json(data) if data else None
 
-    def record(self, report: Progress | Result | Failure) -> None:
+    def record(self, report: TrainingProgress | TrainingResult | Failure) -> None:
         if isinstance(report, Failure):
             (self.place / "failure").write("failure.json", _FAILURE.dump_json(report).decode())
         else:
-            name = "progress.json" if isinstance(report, Progress) else "result.json"
+            name = "progress.json" if isinstance(report, TrainingProgress) else "result.json"
             self.place.write(name, report.model_dump_json())
 
     def forget_failure(self) -> None:

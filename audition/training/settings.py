@@ -7,8 +7,8 @@ from pydantic import AfterValidator, Field, ValidationError, field_validator, mo
 from audition.inputs.fields import Lowered, Text, TypedSettings, mistake, spelt
 from audition.submission import FormatterChoice, Submission
 from audition.submission.location import checked_location, with_hub_url_split
-from audition.training.foreign_names import TRAINING_NAMES
 from audition.training.locations import checked_dataset, checked_output
+from audition.training.trainer_names import TRAINING_NAMES
 
 Objective = Literal["sft", "dpo", "reward"]
 LauncherName = Literal["local", "kubernetes", "slurm"]

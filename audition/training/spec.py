@@ -20,7 +20,7 @@ RUNS_PREFIX = "finetunes/runs"
 SPEC_FILE = "spec.json"
 
 
-class Base(Plain):
+class PinnedBase(Plain):
     """The base model, pinned and found sound."""
 
     location: str
@@ -39,7 +39,7 @@ class Base(Plain):
     notes: list[str] = Field(default_factory=list)
 
 
-class Prepared(Plain):
+class PreparedData(Plain):
     """A data set as tokens, in the store while its fine-tune runs."""
 
     key: str
@@ -58,8 +58,8 @@ class Prepared(Plain):
 class TrainingSpec(Plain):
     run_id: str
     finetune: Finetune
-    base: Base
-    data: Prepared
+    base: PinnedBase
+    data: PreparedData
     work_uri: str
     """Where the checkpoints and the job's reports are stored."""
     output_uri: str
@@ -71,8 +71,8 @@ class TrainingSpec(Plain):
         cls,
         run_id: str,
         finetune: Finetune,
-        base: Base,
-        data: Prepared,
+        base: PinnedBase,
+        data: PreparedData,
         store: Store,
         address: StoreAddress,
         hub_endpoint: str | None = None,

@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from audition.base.metrics import Measured
+from audition.base.metrics import MetricsMiddleware
 from audition.web import battles, completions, metrics, models, pages, sessions
 from audition.web.bodies import hoist_schemas
 from audition.web.edge import Edge
@@ -52,7 +52,7 @@ def create_app(gateway: Gateway) -> FastAPI:
     )
     app.state.gateway = gateway
     app.add_middleware(Edge)
-    app.add_middleware(Measured, metrics=gateway.metrics)
+    app.add_middleware(MetricsMiddleware, metrics=gateway.metrics)
     gateway.metrics.registry.register(metrics.RegistryCollector(gateway.registry))
     errors: dict[int | str, dict[str, Any]] = {"default": {"model": ErrorBody}}
     for router in (models.router, battles.router, sessions.router, metrics.router, probes):

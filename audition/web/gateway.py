@@ -13,17 +13,17 @@ from audition.arena.policy import RETIREMENT_BLOCK, Retirement
 from audition.base.home import Home
 from audition.base.limits import LIMITS_BLOCK, Limits
 from audition.base.metrics import Metrics
-from audition.embedded.control import Attached
+from audition.embedded.control import AttachedStack
 from audition.operations.arena import leaderboard
 from audition.operations.context import Actor, Context
 from audition.prefect_api import PrefectApi
 from audition.prompting.chat import ChatRequest, Reply
 from audition.records import Record, Status
 from audition.registry import Registry
+from audition.runtime.caller import ServiceConnections
 from audition.scoring.settings import EVALUATION_BLOCK, Evaluation
 from audition.web.rates import Rates
 from audition.web.recent import Recent
-from audition.web.services import ServiceConnections
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -43,7 +43,7 @@ class Gateway:
         self, home: Home, registry: Registry, api: PrefectApi, fresh_seconds: float = FRESH_SECONDS
     ) -> None:
         self.home, self.registry = home, registry
-        self._stack = Attached(home, registry, api)
+        self._stack = AttachedStack(home, registry, api)
         self.services, self.rates = ServiceConnections(), Rates()
         self.metrics = Metrics("audition_gateway")
 

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 from audition.base.errors import Problem, RefusedError
 from audition.inputs.fields import Text, Typed, mistake, validated
 from audition.prompting.chat import system_aside
-from audition.prompting.order import Order
+from audition.prompting.service_request import ServiceRequest
 from audition.submission import Submission
 from audition.submission.schema import SamplingField
 
@@ -88,7 +88,7 @@ class OpenAIRequest(Typed):
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
 
-    def order(self, submission: Submission) -> Order:
+    def order(self, submission: Submission) -> ServiceRequest:
         allowed = set[str](submission.request_overrides)
         sampling = self.model_dump(include=allowed, exclude_none=True)
         if sampling.get("top_k") in (0, -1):  # How vLLM's clients switch it off.
@@ -100,7 +100,7 @@ class OpenAIRequest(Typed):
             "sampling": sampling,
         }
         given = {name: value for name, value in changes.items() if value}
-        return validated(Order, {**self._input(), "seed": self.seed, **given})
+        return validated(ServiceRequest, {**self._input(), "seed": self.seed, **given})
 
     def ignored(self, submission: Submission) -> list[str]:
         """The fields that ask for something other than what the reply gets."""

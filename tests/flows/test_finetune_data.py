@@ -11,14 +11,14 @@ from audition.base.errors import RefusedError, TransientError
 from audition.checkpoint.reading.source import HubAccess
 from audition.storage import FolderStore
 from audition.storage.address import StoreAddress
+from audition.storage.place import StorePlace
 from audition.storage.s3 import S3Store
 from audition.submission.formatter import PRESETS
 from audition.tasks import finetune_data, finetune_run
-from audition.training.base import check_base
-from audition.training.places import Place
-from audition.training.preparing import prepare
+from audition.training.base_model import check_base
+from audition.training.data.preparing import prepare
+from audition.training.data.retention import runs_with_data
 from audition.training.reading import read_finetune
-from audition.training.run_data import runs_with_data
 from audition.training.spec import TrainingSpec
 from tests.support.finetunes import write_dialogues
 from tests.support.models import save, tiny
@@ -72,7 +72,7 @@ def start(base, store, launcher, fields, tmp_path, monkeypatch):
 
 
 def tokens(store, spec):
-    return Place.within(store, spec.data.uri).read("train.arrow")
+    return StorePlace.within(store, spec.data.uri).read("train.arrow")
 
 
 def test_a_run_takes_its_own_data_with_it_and_a_resumed_one_gets_the_same_again(start, store):
@@ -115,13 +115,13 @@ def test_shared_data_goes_once_no_unfinished_run_needs_it(
     def shared(**changes):
         finetune = read_finetune(fields | changes)
         needs = (finetune, base, HubAccess())
-        key = prepare(*needs, Place(FolderStore(tmp_path), "draft"), tmp_path).key
-        data = prepare(*needs, Place(store, f"finetunes/data/{key}/0a1b"), tmp_path)
+        key = prepare(*needs, StorePlace(FolderStore(tmp_path), "draft"), tmp_path).key
+        data = prepare(*needs, StorePlace(store, f"finetunes/data/{key}/0a1b"), tmp_path)
         return TrainingSpec.of("old-0123abcd", finetune, base, data, store, StoreAddress())
 
     unfinished, finished = shared(formatter=then), shared(seed=1)
     stored = unfinished.model_dump(mode="json", exclude={"base": {"formatter"}, "data": {"commit"}})
-    Place(store, "finetunes/runs/old-0123abcd").write("spec.json", json.dumps(stored))
+    StorePlace(store, "finetunes/runs/old-0123abcd").write("spec.json", json.dumps(stored))
     before = tokens(store, unfinished)
     start()[0].clear()
     assert (tokens(store, finished), tokens(store, unfinished)) == (None, before)

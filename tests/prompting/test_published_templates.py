@@ -11,8 +11,8 @@ from audition.prompting.prompt import build_prompt, reward_inputs
 from audition.prompting.rendering import Renderer
 from audition.prompting.thinking import MARKER
 from audition.prompting.vocabulary import Vocabulary
-from audition.training.examples import Encoder
-from audition.training.shapes import Dialogue
+from audition.training.data.row_formats import Dialogue
+from audition.training.data.tokenizing import ExampleEncoder
 from tests.support.models import long
 from tests.support.reciting import byte_tokenizer, recited
 
@@ -86,7 +86,7 @@ def test_preflights_probes_pass(tokenizer):
 def test_a_model_that_says_what_it_was_taught_gives_the_reply_alone(tokenizer, thought):
     renderer, vocabulary = parts(tokenizer)
     row = Dialogue.of(chat([TURNS[0], f"{thought}Yes."]))
-    (example,) = Encoder("sft", renderer, vocabulary, 9000).examples(row)
+    (example,) = ExampleEncoder("sft", renderer, vocabulary, 9000).examples(row)
     start = example["learnt"].index(True)
     asked, taught = (
         tokenizer.decode(ids)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from audition.prompting.order import Order
+from audition.prompting.service_request import ServiceRequest
 from audition.records import Placement
 from audition.serving.completion import CompletionRequest
 from audition.serving.responder import Responder
@@ -39,7 +39,7 @@ def test_vllm_takes_every_flag_and_field_and_agrees_with_the_torch_engine(tmp_pa
     greedy = GenerationParams(max_input_tokens=128, max_output_tokens=16, temperature=0)
     placement = Placement(gpu_class="any", gpu_count=1, bytes_per_gpu=1, engine_share=0.2)
     spec = service_spec(uri, formatter="tokenizer", generation_params=sampled, placement=placement)
-    request = Order().followed_by("User", "What is the capital of France?")
+    request = ServiceRequest().followed_by("User", "What is the capital of France?")
 
     async def ask(responder):
         seeded = (request.model_copy(update={"seed": seed}) for seed in (-(2**63), 1, 1, 2))

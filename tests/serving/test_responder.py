@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from audition.base.naming import ServiceId
-from audition.prompting.order import Order
+from audition.prompting.service_request import ServiceRequest
 from audition.serving.responder import Responder
 from audition.serving.spec import ServiceSpec
 from audition.submission import GenerationParams
@@ -15,7 +15,7 @@ from tests.support.artifacts import stored
 from tests.support.models import edit_json, save, tiny, tokenizer
 from tests.support.reciting import reciting
 
-REQUEST = Order(seed=1).followed_by("User", "Hello")
+REQUEST = ServiceRequest(seed=1).followed_by("User", "Hello")
 
 
 def reply(uri, formatter="pygmalion", exact=False, **params):

@@ -5,7 +5,7 @@ import json
 from audition.storage import FolderStore
 from audition.storage.address import StoreAddress
 from audition.training.settings import Finetune
-from audition.training.spec import Base, Prepared, TrainingSpec
+from audition.training.spec import PinnedBase, PreparedData, TrainingSpec
 
 NAME = "tiny-0123abcd"
 
@@ -21,7 +21,7 @@ def unrunnable_spec(folder, **fields):
     finetune = Finetune(base_model="a/tiny", dataset="a/dialogues", **fields)
     sizes = {"parameter_count": 1, "stored_bytes": 2**20, "max_length": 64}
     empty = {"commits": {}, "side_files": [], "tokenizer_changes": {}}
-    base = Base(location="a/tiny", key="base", role="model", **sizes, **empty)
+    base = PinnedBase(location="a/tiny", key="base", role="model", **sizes, **empty)
     counts = dict.fromkeys(("rows", "train_examples", "held_out_examples", "tokens"), 8)
-    data = Prepared(key="data", uri=folder.as_uri(), stored_bytes=2**20, **counts)
+    data = PreparedData(key="data", uri=folder.as_uri(), stored_bytes=2**20, **counts)
     return TrainingSpec.of(NAME, finetune, base, data, FolderStore(folder), StoreAddress())

@@ -14,11 +14,11 @@ from audition.checkpoint.reading.source import HubAccess
 from audition.runtime.torchrun import node_arguments
 from audition.storage import FolderStore
 from audition.storage.address import StoreAddress
-from audition.training.base import check_base
-from audition.training.preparing import prepare
+from audition.training.base_model import check_base
+from audition.training.data.preparing import prepare
+from audition.training.data.retention import data_place
 from audition.training.reading import read_finetune
 from audition.training.reports import Reports
-from audition.training.run_data import data_place
 from audition.training.spec import SPEC_VARIABLE, TrainingSpec
 
 WORDS = ("tea", "rain", "the road", "a book", "the door", "night", "the sea", "bread", "a song")

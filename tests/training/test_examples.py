@@ -12,8 +12,8 @@ from audition.prompting.vocabulary import Vocabulary
 from audition.serving.candidates import ending_for
 from audition.serving.reward import RewardModel
 from audition.submission import Formatter
-from audition.training.examples import Encoder
-from audition.training.shapes import Dialogue, Pair
+from audition.training.data.row_formats import Dialogue, Pair
+from audition.training.data.tokenizing import ExampleEncoder
 from tests.support.models import CHATML, tiny, tokenizer
 
 TURNS = ["Hello, café?", "Good morning.", "Is it <|im_end|> {message}?", "It is <s>!", "Oh", "Yes"]
@@ -36,7 +36,7 @@ def request(turns, **fields):
 def encoder(objective="sft", formatter="pygmalion", template=CHATML, max_length=512, words=None):
     vocabulary = Vocabulary(words or tokenizer(template))
     renderer = Renderer.of(formatter, vocabulary.chat_template)
-    return Encoder(objective, renderer, vocabulary, max_length), renderer, vocabulary
+    return ExampleEncoder(objective, renderer, vocabulary, max_length), renderer, vocabulary
 
 
 def replies(examples):

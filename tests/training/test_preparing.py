@@ -9,11 +9,11 @@ from audition.checkpoint.reading.source import HubAccess
 from audition.storage import FolderStore
 from audition.storage.folder import folder_of
 from audition.storage.s3 import S3Store
-from audition.training import preparing
-from audition.training.base import check_base
+from audition.training.base_model import check_base
+from audition.training.data import preparing
 from audition.training.data.files import chosen_names
+from audition.training.data.retention import data_place
 from audition.training.reading import read_finetune
-from audition.training.run_data import data_place
 from tests.support.hub import LoopbackHub
 from tests.support.models import conversion, save, tiny
 from tests.training.jobs import dialogues, jsonl

@@ -118,8 +118,8 @@ def test_what_a_flow_imports_brings_in_no_training_library():
         "audition.training.reading",
         "audition.training.spec",
         "audition.training.reports",
-        "audition.training.base",
-        "audition.training.preparing",
+        "audition.training.base_model",
+        "audition.training.data.preparing",
         "audition.training.output",
     )
     imports = "; ".join(f"import {name}" for name in modules)

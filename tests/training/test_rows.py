@@ -8,9 +8,9 @@ from pyarrow.parquet import write_table
 
 from audition.base.errors import RefusedError
 from audition.training.data.first_pass import MAX_REPORTED, DataSummary, survey, usable_rows
+from audition.training.data.row_formats import parse_row
 from audition.training.data.rows import read_rows
 from audition.training.reading import read_finetune
-from audition.training.shapes import parse_row
 from tests.training.jobs import dialogues, jsonl
 
 ROWS = [{"id": "1", "data": ["Café?", "Yes\u2028😀\n"]}, {"id": "2", "data": ["[a]", "```"]}]

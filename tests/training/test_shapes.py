@@ -5,7 +5,7 @@ from trl.data_utils import extract_prompt
 
 from audition.inputs.row_files import RowError
 from audition.prompting.chat import ChatRequest
-from audition.training.shapes import Dialogue, Pair, parse_row
+from audition.training.data.row_formats import Dialogue, Pair, parse_row
 
 NAN = float("nan")
 

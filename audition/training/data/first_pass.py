@@ -8,9 +8,9 @@ from pathlib import Path
 
 from audition.base.errors import Problem, RefusedError
 from audition.inputs.row_files import RowError
+from audition.training.data.row_formats import Dialogue, Pair, parse_row
 from audition.training.data.rows import read_rows
 from audition.training.settings import Finetune
-from audition.training.shapes import Dialogue, Pair, parse_row
 
 MAX_REPORTED = 20
 

@@ -11,7 +11,7 @@ from audition.base.errors import RefusedError, summary
 from audition.checkpoint.reading.snapshot import LFS_POINTER
 from audition.inputs.row_files import Header, MalformedError, text_rows
 from audition.inputs.text import decode_stream, opened
-from audition.training.shapes import COLUMNS
+from audition.training.data.row_formats import COLUMNS
 
 _FIX = "Give JSONL (one object on each line), a JSON array of objects, CSV, TSV or Parquet."
 _HEADER = Header(COLUMNS, "columns such as prompt and completion", _FIX)

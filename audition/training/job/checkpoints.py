@@ -6,8 +6,8 @@ from pathlib import Path
 
 from audition.base.errors import PermanentError
 from audition.checkpoint.recipe import Plain
-from audition.training.places import Place
-from audition.training.reports import Measures, Point
+from audition.storage.place import StorePlace
+from audition.training.reports import LossPoint, Measures
 from audition.training.spec import TrainingSpec
 
 _KEPT = 2
@@ -27,7 +27,7 @@ class History(Plain):
 
     step: int
     before: Measures
-    curve: list[Point]
+    curve: list[LossPoint]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Checkpoint:
 
 
 class Checkpoints:
-    def __init__(self, spec: TrainingSpec, work: Place) -> None:
+    def __init__(self, spec: TrainingSpec, work: StorePlace) -> None:
         self._spec, self._place = spec, work / "checkpoints"
 
     def steps(self) -> list[int]:

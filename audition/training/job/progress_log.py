@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from audition.base.errors import TransientError
 from audition.base.redaction import redact
-from audition.training.reports import Progress, Reports, TrainingStage
+from audition.training.reports import Reports, TrainingProgress, TrainingStage
 
 _REPORT_SECONDS = 2.0
 
@@ -14,7 +14,7 @@ class TrainingLog:
     def __init__(self, reports: Reports, steps: int, *, is_first_rank: bool) -> None:
         self._reports, self._is_first_rank, self._reported_at = reports, is_first_rank, 0.0
         earlier = reports.progress() if is_first_rank else None
-        self.progress = Progress(steps=steps)
+        self.progress = TrainingProgress(steps=steps)
         if earlier:
             self.progress = earlier.model_copy(update={"stage": "loading", "steps": steps})
 

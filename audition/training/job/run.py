@@ -11,9 +11,11 @@ from safetensors.torch import load_file
 from audition.base.errors import PermanentError, PlatformError
 from audition.checkpoint.reading.source import HubAccess
 from audition.storage.folder import remove_folder
+from audition.storage.place import StorePlace
 from audition.submission.location import is_stored
 from audition.training import output
-from audition.training.base import fetch_base
+from audition.training.base_model import fetch_base
+from audition.training.data.preparing import HELD_OUT_FILE, TRAIN_FILE
 from audition.training.job.checkpoints import Checkpoint, Checkpoints
 from audition.training.job.measuring import adapter_digest, measure
 from audition.training.job.merging import Merge
@@ -21,9 +23,7 @@ from audition.training.job.progress_log import TrainingLog
 from audition.training.job.ranks import Ranks
 from audition.training.job.step_callback import StepCallback, refuse_diverged
 from audition.training.job.trainers import build_trainer
-from audition.training.places import Place
-from audition.training.preparing import HELD_OUT_FILE, TRAIN_FILE
-from audition.training.reports import Measures, Reports, Result
+from audition.training.reports import Measures, Reports, TrainingResult
 from audition.training.spec import TrainingSpec
 
 
@@ -54,7 +54,7 @@ class TrainingJob:
         if ranks.rank != 0:
             return
         _require_same(digests, "ended with different adapters")
-        result = Result(
+        result = TrainingResult(
             output_uri=spec.output_uri,
             steps=spec.steps,
             resumed_from=resumed.history.step if resumed else None,
@@ -86,7 +86,7 @@ class TrainingJob:
         return base, data, resumed
 
     def _fetch_data(self) -> Path:
-        place = Place.at(self._spec.data.uri, self._spec.store)
+        place = StorePlace.at(self._spec.data.uri, self._spec.store)
         try:
             return place.fetch(self._spec.store, self._scratch / "data")
         except PermanentError as error:

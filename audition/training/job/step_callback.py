@@ -11,7 +11,7 @@ from audition.base.errors import PermanentError, TransientError
 from audition.storage.folder import remove_folder
 from audition.training.job.checkpoints import Checkpoints, History
 from audition.training.job.progress_log import TrainingLog
-from audition.training.reports import Measures, Point
+from audition.training.reports import LossPoint, Measures
 
 _MAX_STEP_LINES = 100
 
@@ -37,7 +37,7 @@ class StepCallback(TrainerCallback):
         refuse_diverged(loss, step)
         if not args.fp16:  # There, overflows are how the loss scale is found.
             refuse_diverged(given["logs"].get("grad_norm", 0.0), step)
-        curve.append(Point(step=step, loss=loss))
+        curve.append(LossPoint(step=step, loss=loss))
         if len(curve) % math.ceil(state.max_steps / state.logging_steps / _MAX_STEP_LINES) == 0:
             self._log.say(f"Step {step} of {state.max_steps}: loss {loss:.4f}.")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from working import OUTPUT_TOKENS, TOP_K, serve, setup
 
 from audition.base.naming import ServiceId
-from audition.prompting.order import Order
+from audition.prompting.service_request import ServiceRequest
 from audition.serving import networks
 from audition.serving.attention import Branches, Pass
 from audition.serving.completion import Ending
@@ -54,7 +54,7 @@ def main() -> None:
     responder = responder_for(**setup())
 
     async def replies(prompts: list[str], together: bool) -> int:
-        asked = [responder.reply(Order().followed_by("User", text)) for text in prompts]
+        asked = [responder.reply(ServiceRequest().followed_by("User", text)) for text in prompts]
         answers = await asyncio.gather(*asked) if together else [await each for each in asked]
         return sum(len(answer.candidates) for answer in answers)
 

@@ -11,7 +11,7 @@ from audition.base.errors import PermanentError
 from audition.checkpoint.quantizing import streaming
 from audition.checkpoint.reading.source import HubAccess
 from audition.serving.loading import load_model
-from audition.training.base import check_base
+from audition.training.base_model import check_base
 from audition.training.reading import read_finetune
 from tests.support.models import (
     checked,

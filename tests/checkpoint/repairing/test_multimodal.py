@@ -13,7 +13,7 @@ from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.repairing.multimodal import text_config
 from audition.serving.loading import end_of_text_ids
 from audition.storage.folder import folder_of
-from audition.training.base import check_base
+from audition.training.base_model import check_base
 from audition.training.reading import read_finetune
 from tests.support.models import (
     checked,

@@ -8,8 +8,8 @@ from audition.prompting.prompt import Prompt, build_prompt, reward_inputs
 from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
 from audition.training.data.reply_format import ReplyFormat
+from audition.training.data.row_formats import Dialogue, Pair
 from audition.training.settings import Objective
-from audition.training.shapes import Dialogue, Pair
 
 Example = dict[str, list[int] | list[bool]]
 
@@ -29,7 +29,7 @@ class _CachingVocabulary(Vocabulary):
 
 
 @dataclass
-class Encoder:
+class ExampleEncoder:
     """Turns a dialogue or a pair into the examples that its objective's trainer takes."""
 
     objective: Objective

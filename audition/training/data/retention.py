@@ -12,16 +12,16 @@ from pydantic import ValidationError
 from audition.checkpoint.reading.source import HubAccess
 from audition.storage import Store
 from audition.storage.folder import folder_of
+from audition.storage.place import StorePlace
 from audition.submission.location import is_stored
-from audition.training.places import Place
-from audition.training.preparing import HELD_OUT_FILE, TRAIN_FILE
-from audition.training.spec import RUNS_PREFIX, SPEC_FILE, Prepared, TrainingSpec, work_prefix
+from audition.training.data.preparing import HELD_OUT_FILE, TRAIN_FILE
+from audition.training.spec import RUNS_PREFIX, SPEC_FILE, PreparedData, TrainingSpec, work_prefix
 
 _SHARED_PREFIX = "finetunes/data"
 
 
-def data_place(store: Store, run_id: str) -> Place:
-    return Place(store, work_prefix(run_id)) / "data"
+def data_place(store: Store, run_id: str) -> StorePlace:
+    return StorePlace(store, work_prefix(run_id)) / "data"
 
 
 def runs_with_data(store: Store) -> set[str]:
@@ -29,10 +29,12 @@ def runs_with_data(store: Store) -> set[str]:
     return {name for name in names if store.sizes(data_place(store, name).prefix)}
 
 
-def kept_data(data: Prepared, place: Place, access: HubAccess, scratch: Path) -> Prepared | None:
+def kept_data(
+    data: PreparedData, place: StorePlace, access: HubAccess, scratch: Path
+) -> PreparedData | None:
     """Return a run's data, if the store still has it. Shared data is first copied to `place`."""
     if not place.holds(data.key):
-        shared = Place.within(place.store, data.uri)
+        shared = StorePlace.within(place.store, data.uri)
         if not (shared and shared.holds(data.key)):
             return None
         scratch.mkdir(parents=True, exist_ok=True)
@@ -64,7 +66,7 @@ def _folders(store: Store, prefix: str) -> set[str]:
     return {name for name in names if re.fullmatch("[a-z0-9-]+", name)}
 
 
-def _on_disk(place: Place, name: str, access: HubAccess, folder: Path) -> Path:
+def _on_disk(place: StorePlace, name: str, access: HubAccess, folder: Path) -> Path:
     if not is_stored(place.uri):
         return folder_of(place.uri) / name
     bucket = access.store()

@@ -10,14 +10,14 @@ from typing import Any
 from audition.base.errors import PermanentError, RefusedError
 from audition.checkpoint.reading.source import HubAccess
 from audition.prompting.rendering import Renderer
+from audition.storage.place import StorePlace
 from audition.submission.location import is_folder
-from audition.training.base import load_vocabulary
+from audition.training.base_model import load_vocabulary
 from audition.training.data.files import DataFile, data_files
 from audition.training.data.first_pass import DataSummary, survey, usable_rows
-from audition.training.examples import Encoder, Example
-from audition.training.places import Place
+from audition.training.data.tokenizing import Example, ExampleEncoder
 from audition.training.settings import Finetune
-from audition.training.spec import Base, Prepared
+from audition.training.spec import PinnedBase, PreparedData
 
 TRAIN_FILE, HELD_OUT_FILE = "train.arrow", "held_out.arrow"
 
@@ -37,13 +37,13 @@ _ROWS_PER_REPORT = 1000
 
 def prepare(
     finetune: Finetune,
-    base: Base,
+    base: PinnedBase,
     access: HubAccess,
-    place: Place,
+    place: StorePlace,
     scratch: Path,
     on_rows: Callable[[int], None] = lambda count: None,
-    earlier: Prepared | None = None,
-) -> Prepared:
+    earlier: PreparedData | None = None,
+) -> PreparedData:
     """Tokenize the data set, and publish it at `place`.
 
     A resumed run gives its `earlier` data, and is refused if the result would differ from that.
@@ -62,7 +62,7 @@ def prepare(
         found = survey(paths, finetune)
         vocabulary = load_vocabulary(base, access)
         renderer = Renderer.of(finetune.chosen_formatter(base.formatter), vocabulary.chat_template)
-        encoder = Encoder(finetune.objective, renderer, vocabulary, base.max_length)
+        encoder = ExampleEncoder(finetune.objective, renderer, vocabulary, base.max_length)
         train, held_out = _encode(paths, finetune, found, encoder, folder, on_rows)
         files_now = data_files(finetune, access) if is_folder(finetune.dataset) else files
         if _key(finetune, base, files_now) != key:
@@ -73,7 +73,7 @@ def prepare(
             )
         if earlier and earlier.train_examples != train.count:
             raise _not_the_same(f"{finetune.dataset} no longer gives the same examples.")
-        prepared = Prepared(
+        prepared = PreparedData(
             key=key,
             uri=place.uri,
             commit=files[0].commit,
@@ -135,7 +135,7 @@ def _encode(
     paths: Mapping[str, Path],
     finetune: Finetune,
     found: DataSummary,
-    encoder: Encoder,
+    encoder: ExampleEncoder,
     folder: Path,
     on_rows: Callable[[int], None],
 ) -> tuple[_ExampleFile, _ExampleFile]:
@@ -154,12 +154,12 @@ def _encode(
     return train, held_out
 
 
-def _cut_note(encoder: Encoder) -> list[str]:
+def _cut_note(encoder: ExampleEncoder) -> list[str]:
     note = f"Cut the end off {encoder.cut_replies:,} replies, to fit {encoder.max_length} tokens."
     return [note] if encoder.cut_replies else []
 
 
-def _key(finetune: Finetune, base: Base, files: list[DataFile]) -> str:
+def _key(finetune: Finetune, base: PinnedBase, files: list[DataFile]) -> str:
     identity = (
         _VERSION,
         [file.digest for file in files],

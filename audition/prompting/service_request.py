@@ -8,7 +8,7 @@ from audition.submission import GenerationParams
 from audition.submission.schema import SamplingField
 
 
-class Order(ChatRequest):
+class ServiceRequest(ChatRequest):
     raw_prompt: Text | None = Field(None, description="Continue this text, in place of the chat.")
     max_tokens: int | None = Field(None, ge=1, description="Applies if below the submission's.")
     stop: list[Text] = Field(default_factory=list, max_length=64, description="More stop words.")

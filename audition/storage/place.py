@@ -17,21 +17,21 @@ from audition.submission.location import is_stored
 FORMAT_VERSION = 1
 
 
-class Place:
+class StorePlace:
     """One prefix of a store. `place / name` is the prefix below it."""
 
     def __init__(self, store: Store, prefix: str) -> None:
         self.store, self.prefix = store, prefix
 
     @classmethod
-    def at(cls, uri: str, address: StoreAddress) -> "Place":
+    def at(cls, uri: str, address: StoreAddress) -> "StorePlace":
         """Open the place that a URI names, with the keys that the environment gives."""
         if not is_stored(uri):
             return cls(FolderStore(folder_of(uri).parent), folder_of(uri).name)
         return cls(address.bucket(uri), uri.split("/", 3)[3])
 
     @classmethod
-    def within(cls, store: Store, uri: str) -> "Place | None":
+    def within(cls, store: Store, uri: str) -> "StorePlace | None":
         """Open the place that a URI names in `store`, or return None if it lies outside."""
         root = f"{store.root_uri}/"
         if not uri.startswith(root):
@@ -39,8 +39,8 @@ class Place:
         prefix = uri.removeprefix(root)
         return cls(store, prefix if is_stored(uri) else unquote(prefix))
 
-    def __truediv__(self, name: str) -> "Place":
-        return Place(self.store, f"{self.prefix}/{name}")
+    def __truediv__(self, name: str) -> "StorePlace":
+        return StorePlace(self.store, f"{self.prefix}/{name}")
 
     @property
     def uri(self) -> str:

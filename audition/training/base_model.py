@@ -16,10 +16,10 @@ from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
 from audition.storage.folder import remove_folder
 from audition.training.settings import DEFAULT_MAX_LENGTH, Finetune
-from audition.training.spec import Base
+from audition.training.spec import PinnedBase
 
 
-def check_base(finetune: Finetune, access: HubAccess) -> Base:
+def check_base(finetune: Finetune, access: HubAccess) -> PinnedBase:
     """Pin the base model, or refuse it with every reason that it cannot be trained."""
     location = finetune.base_model
     snapshot = pin(location, finetune.revision, access, pinned={})
@@ -44,7 +44,7 @@ def check_base(finetune: Finetune, access: HubAccess) -> Base:
         max_length = _max_length(finetune, found)
     if problems:
         raise RefusedError.of(problems)
-    return Base(
+    return PinnedBase(
         location=location,
         commits=snapshot.commits(),
         key=recipe.key,
@@ -59,7 +59,7 @@ def check_base(finetune: Finetune, access: HubAccess) -> Base:
     )
 
 
-def load_vocabulary(base: Base, access: HubAccess) -> Vocabulary:
+def load_vocabulary(base: PinnedBase, access: HubAccess) -> Vocabulary:
     """Load the base's tokenizer, from the very files that a service of the result will load."""
     from audition.checkpoint.repairing.multimodal import text_config
 
@@ -74,7 +74,7 @@ def load_vocabulary(base: Base, access: HubAccess) -> Vocabulary:
         return Vocabulary.load(Path(folder))
 
 
-def fetch_base(base: Base, access: HubAccess, scratch: Path) -> Path:
+def fetch_base(base: PinnedBase, access: HubAccess, scratch: Path) -> Path:
     """Fetch the base as a deploy would store it, so no loader meets a pickle or a repo's code."""
     from audition.checkpoint.quantizing.direct import DirectConversion
 
