@@ -28,7 +28,10 @@ _FollowUps = Annotated[bool, Field(description="Afterwards, score and profile it
 _HubToken = Annotated[
     str | None,
     BeforeValidator(_is_text),
-    Field(description="For private repos. It is saved as your Secret block, and never shown."),
+    Field(
+        description="For private repos. It is saved as your Secret block, and never shown.",
+        json_schema_extra={"format": "password", "writeOnly": True},
+    ),
 ]
 _Changes = Annotated[
     dict[Annotated[str, Field(max_length=200)], Any] | None,

@@ -11,7 +11,7 @@ import pytest
 from audition import AuditionError, Client
 from audition.client.gateway import GatewayBackend
 from audition.client.routes import ROUTES
-from audition.operations import runs, waiting
+from audition.operations import runs, submitting, waiting
 from audition.operations.context import Actor, Context
 from audition.records import JudgedReply, Record, Records, Status
 from audition.registry import Ticket
@@ -177,6 +177,13 @@ def test_an_operation_without_a_route_is_refused_through_a_gateway(site):
 def test_the_gateway_serves_every_route_that_the_client_calls(site):
     paths = site.caller().get("/openapi.json").json()["paths"]
     assert [r for r in ROUTES.values() if r.method.lower() not in paths.get(r.path, {})] == []
+
+
+@pytest.mark.parametrize("operation", [submitting.submit, submitting.resubmit])
+def test_the_gateways_description_marks_a_hub_token_as_a_password(site, operation):
+    route = site.caller().get("/openapi.json").json()["paths"][ROUTES[operation].path]["post"]
+    body = route["requestBody"]["content"]["application/json"]["schema"]
+    assert body["properties"]["hub_token"].items() >= {("format", "password"), ("writeOnly", True)}
 
 
 def test_a_developer_can_settle_only_an_ended_run_of_their_own_submission(site):
