@@ -26,7 +26,8 @@ from audition.inputs.block_values import block_settings
 T = TypeVar("T", bound=BaseModel)
 
 _FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
-# Prefect answers 503 when its SQLite database is locked, and expects the caller to try again.
+# On SQLite, Prefect answers 503 at once to a write that meets another. Each try is a new chance,
+# so many short waits do better than a few long ones.
 _BUSY = (429, 502, 503)
 _FIX = (
     "If PREFECT_API_URL is set, check that it ends in /api and that its server has started. "
@@ -191,8 +192,8 @@ class PrefectApi:
         """Make a call that is safe to repeat. Returns its JSON, or None for 404 or no content."""
         while_busy = Retrying(
             retry=retry_if_result(lambda response: response.status_code in _BUSY),
-            wait=wait_exponential(multiplier=0.25),
-            stop=stop_after_attempt(7),
+            wait=wait_exponential(multiplier=0.1, max=1),
+            stop=stop_after_attempt(30),
             retry_error_callback=lambda tries: tries.outcome and tries.outcome.result(),
         )
         try:
