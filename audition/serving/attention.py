@@ -164,8 +164,6 @@ def _in_whole_blocks(query: Tensor, kv: Tensor, scale: float, window: int | None
 def _causal(query: Tensor, kv: Tensor, scale: float, window: int | None) -> Tensor:
     """Compute causal attention for queries that belong to the last tokens in `kv`."""
     end, outputs = kv.shape[2] - query.shape[1], []
-    if not query.is_cpu:  # With a mask and shared heads, torch would hold every score at once.
-        kv = kv.repeat_interleave(len(query) // kv.shape[1], 1)
     for block in query[None].split(_CPU_QUERIES if query.is_cpu else query.shape[1], 2):
         end += block.shape[2]
         mask = _visible(end, block.shape[2], window, query.device)

@@ -75,9 +75,6 @@ class TorchEngine:
             if self._running:
                 self._take_turn()
                 self._step()
-                if torch.cuda.is_initialized():
-                    # Raises after a kernel's fault, which no later request would survive either.
-                    torch.cuda.synchronize()
         for generation in (*self._running, *self._waiting):
             generation.future.cancel()
 
