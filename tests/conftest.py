@@ -23,6 +23,7 @@ os.environ.update(
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
+from audition.submission import read_source  # noqa: E402
 from tests.support import servers  # noqa: E402
 from tests.support.hub import LoopbackHub  # noqa: E402
 from tests.support.stack import RunningStack  # noqa: E402
@@ -45,6 +46,24 @@ def pytest_collection_modifyitems(items):
 
 def pytest_unconfigure():
     shutil.rmtree(_STATE, ignore_errors=True)
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """A home of the test's own, which does not exist yet."""
+    monkeypatch.setenv("AUDITION_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def read_saved(tmp_path):
+    """Save text or bytes as a file, and read it as a submission."""
+
+    def read(content, name="submission.yaml"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_source(tmp_path / name)
+
+    return read
 
 
 @pytest.fixture(scope="session")

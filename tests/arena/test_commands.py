@@ -13,12 +13,6 @@ from tests.arena.votes import write_votes
 
 
 @pytest.fixture
-def home(tmp_path, monkeypatch):
-    monkeypatch.setenv("AUDITION_HOME", str(tmp_path / "home"))
-    return tmp_path / "home"
-
-
-@pytest.fixture
 def audition(home, capsys):
     def audition(*arguments, status=0):
         assert run(list(map(str, arguments))) == status

@@ -17,12 +17,6 @@ from tests.support.models import save, tiny
 
 
 @pytest.fixture
-def home(tmp_path, monkeypatch):
-    monkeypatch.setenv("AUDITION_HOME", str(tmp_path / "home"))
-    return tmp_path / "home"
-
-
-@pytest.fixture
 def audition(home, capsys):
     def audition(*arguments):
         capsys.readouterr()

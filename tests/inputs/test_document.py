@@ -5,7 +5,6 @@ import json
 import pytest
 
 from audition.base.errors import RefusedError
-from audition.submission import read_source
 
 CLEAN = """\
 model_repo: owner/name
@@ -15,15 +14,6 @@ generation_params:
   best_of: 4
   stopping_words: ["\\n", "User:"]
 """
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="submission.yaml"):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_source(tmp_path / name)
-
-    return read
 
 
 def as_json(**params):
@@ -56,25 +46,25 @@ def as_json(**params):
         pytest.param(as_json(best_of=4.0, temperature="7e-1").encode("utf-16"), id="json utf-16"),
     ],
 )
-def test_a_file_as_people_save_it_reads_like_the_clean_one(read, content):
-    expected = read(CLEAN).submission
+def test_a_file_as_people_save_it_reads_like_the_clean_one(read_saved, content):
+    expected = read_saved(CLEAN).submission
     assert expected.generation_params.stopping_words == ["\n", "User:"]
-    assert read(content).submission == expected
+    assert read_saved(content).submission == expected
 
 
 @pytest.mark.parametrize("text", ["1.10", "0123456", "1e5", "no", "2024-06-29"])
-def test_text_that_yaml_would_convert_stays_as_typed(read, text):
-    assert read(f"model_repo: a/b\nrevision: {text}\n").submission.revision == text
+def test_text_that_yaml_would_convert_stays_as_typed(read_saved, text):
+    assert read_saved(f"model_repo: a/b\nrevision: {text}\n").submission.revision == text
 
 
-def test_yamls_doubled_quote_is_not_read_as_two_python_strings(read):
-    parsed = read("model_repo: a/b\nformatter: {'response_template': 'It''s me:'}\n")
+def test_yamls_doubled_quote_is_not_read_as_two_python_strings(read_saved):
+    parsed = read_saved("model_repo: a/b\nformatter: {'response_template': 'It''s me:'}\n")
     assert parsed.submission.formatter.response_template == "It's me:"
 
 
-def test_anchors_and_merges_work(read):
+def test_anchors_and_merges_work(read_saved):
     text = "model_repo: a/b\nformatter: &f\n  response_template: A\nreward_formatter:\n  <<: *f\n"
-    assert read(text).submission.reward_formatter.response_template == "A"
+    assert read_saved(text).submission.reward_formatter.response_template == "A"
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
@@ -119,8 +109,10 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
     ],
     ids=lambda value: repr(value)[:30],
 )
-def test_a_file_that_cannot_be_read_safely_is_refused_with_the_reason(read, content, code, said):
+def test_a_file_that_cannot_be_read_safely_is_refused_with_the_reason(
+    read_saved, content, code, said
+):
     with pytest.raises(RefusedError) as refusal:
-        read(content)
+        read_saved(content)
     assert refusal.value.code == code
     assert said in refusal.value.message

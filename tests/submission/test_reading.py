@@ -21,25 +21,16 @@ timestamp: 2024-06-29T06:56:04+00:00
 """
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="submission.yaml"):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_source(tmp_path / name)
-
-    return read
-
-
-def test_a_pasted_submission_page_means_its_python_literals(read):
-    parsed = read(PAGE.replace("\n", "\r\n"))
+def test_a_pasted_submission_page_means_its_python_literals(read_saved):
+    parsed = read_saved(PAGE.replace("\n", "\r\n"))
     assert parsed.submission.formatter == Formatter(truncate_by_message=True)
     assert parsed.submission.generation_params.stopping_words == ["\n", "it's"]
     assert (parsed.submission.model_name, parsed.submission.reward_repo) == (None, None)
     assert parsed.notes == ["Ignored the read-only fields submission_id, status, timestamp."]
 
 
-def test_a_template_that_is_probably_a_slip_is_kept_with_a_note(read):
-    parsed = read(
+def test_a_template_that_is_probably_a_slip_is_kept_with_a_note(read_saved):
+    parsed = read_saved(
         'model_repo: a/b\nmodel_name: 👨\u200d🔬\nformatter:\n  memory_template: "A\xa0{memroy}"\n'
     )
     assert parsed.submission.formatter.memory_template == "A\xa0{memroy}"
@@ -53,22 +44,22 @@ def test_a_missing_file_is_not_taken_for_a_repo():
 
 
 @pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
-def test_one_of_a_models_files_points_to_its_folder(read, name, tmp_path):
+def test_one_of_a_models_files_points_to_its_folder(read_saved, name, tmp_path):
     with pytest.raises(RefusedError, match=f"Give its folder, {tmp_path}"):
-        read("{}", name)
+        read_saved("{}", name)
 
 
-def test_a_folder_in_a_file_is_found_from_that_file(read, tmp_path):
+def test_a_folder_in_a_file_is_found_from_that_file(read_saved, tmp_path):
     (tmp_path / "out").mkdir()
-    assert read("model_repo: ./out\n").submission.model_repo == str(tmp_path / "out")
+    assert read_saved("model_repo: ./out\n").submission.model_repo == str(tmp_path / "out")
 
 
-def test_a_folder_named_like_a_repo_wins_with_a_note(read, tmp_path):
+def test_a_folder_named_like_a_repo_wins_with_a_note(read_saved, tmp_path):
     (tmp_path / "owner/name").mkdir(parents=True)
-    parsed = read("model_repo: owner/name\n")
+    parsed = read_saved("model_repo: owner/name\n")
     assert parsed.submission.model_repo == str(tmp_path / "owner/name")
     assert "hf.co/owner/name" in parsed.notes[0]
-    assert read("model_repo: hf.co/owner/name\n").submission.model_repo == "owner/name"
+    assert read_saved("model_repo: hf.co/owner/name\n").submission.model_repo == "owner/name"
 
 
 def test_changes_reach_nested_fields_and_keep_the_rest():
