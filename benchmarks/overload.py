@@ -72,7 +72,7 @@ def main() -> None:
         client = Client(home=home)
         try:
             fields = {"best_of": BEST_OF, "max_output_tokens": 8, "follow_ups": False}
-            url = client.wait(client.deploy(arguments.model, **fields)).serving_endpoint()
+            url = client.wait(client.deploy(arguments.model, **fields)).require_endpoint()
             ours = marked(OWNER_VARIABLE, str(Path(home).resolve()))
             (service,) = [each for each in ours if "audition.serving" in each.cmdline()]
             print(json.dumps(measure(url, service, arguments.seconds), indent=2))

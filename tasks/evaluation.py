@@ -38,7 +38,7 @@ def score_topic(turn: FollowUpLease, chosen: TopicSettings, samples: int | None)
     registry().follow_ups.check(turn)
     settings, topic = EvaluationSettings.current(), Topic.of(chosen)
     plan = evaluation_plan(settings, samples, on_cluster=current_services().on_cluster)
-    endpoint = registry().records.get(turn.submission_id).serving_endpoint()
+    endpoint = registry().records.get(turn.submission_id).require_endpoint()
     with ServiceCaller(endpoint, turn.submission_id) as service, neighbours(turn) as others:
         judge = current_judge(topic)
         evaluator = Evaluator(registry(), turn, service, topic, judge, plan, others.wait_for_quiet)

@@ -49,7 +49,7 @@ def obtain_artifact(ticket: Ticket, role: Role, stop: threading.Event) -> None:
         while (claim := artifacts.claim(ticket, role)).outcome != "yours":
             if claim.outcome == "busy":
                 pause()
-            elif is_stored_whole(claim.build):
+            elif check_stored(claim.build):
                 current.cached = True
                 current.log(f"Using the stored artifact {claim.build.key}.")
                 return
@@ -62,7 +62,8 @@ def obtain_artifact(ticket: Ticket, role: Role, stop: threading.Event) -> None:
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=5 * MINUTE)
-def is_stored_whole(build: Build) -> bool:
+def check_stored(build: Build) -> bool:
+    """Say whether the artifact is whole. Raise if it is, but no service could reach it."""
     store = store_of(build, registry().facts.label())
     whole = is_complete(store, build.prefix)
     if whole:

@@ -19,7 +19,7 @@ def converse(
     """Chat line by line, and return the replies. With `quiet`, nothing is written to stdout."""
     record = client.show(submission_id)
     if record.status != Status.DEPLOYED:
-        record.serving_endpoint()  # Refuses, with the way out of that status.
+        record.require_endpoint()  # Refuses, with the way out of that status.
     at_terminal = sys.stdin.isatty()
     if at_terminal:
         with contextlib.suppress(ImportError):

@@ -136,7 +136,7 @@ class Client:
         `on_update` is given the record at each poll. At the timeout, `TimeoutError` is raised.
         """
         self.show(subject)  # A wrong id or address fails at once, and is not taken for an outage.
-        return Waiter(self._backend, timeout, on_update).until_settled(_id(subject))
+        return Waiter(self._backend, timeout, on_update).while_pending(_id(subject))
 
     def cancel(self, subject: Subject, flow: Cancellable = "deploy") -> Record:
         """Stop its deploy, or its `evaluate` or `profile`, if under way. Returns when done."""
@@ -319,7 +319,9 @@ class Client:
 
     def _stopped(self, flow: str, started: Started) -> Record:
         if started.flow_run_id:
-            Waiter(self._backend).until_completed(started.submission_id, flow, started.flow_run_id)
+            Waiter(self._backend).until_run_succeeds(
+                started.submission_id, flow, started.flow_run_id
+            )
         return self.show(started)
 
     def _measured(

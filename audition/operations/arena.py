@@ -29,7 +29,7 @@ def leaderboard(context: Context) -> list[Standing]:
 def import_votes(context: Context, path: Path) -> VoteImport:
     from audition.arena.imports import import_file
 
-    return import_file(context.created_registry(), path.expanduser())
+    return import_file(context.get_or_create_registry(), path.expanduser())
 
 
 def vote_imports(context: Context) -> list[ImportedFile]:
@@ -66,7 +66,7 @@ def auto_deactivate(context: Context, dry_run: bool) -> Decision:
     expected = _decide(context, api)
     run_id = api.start_run("auto-deactivate", "on request", {})
     fix = "Read the run's log in the Prefect UI, then run it again; it resumes."
-    Waiter(context).until_finished(run_id).require_completed("The auto-deactivate run", fix)
+    Waiter(context).until_run_ends(run_id).require_completed("The auto-deactivate run", fix)
     actions = Decisions(context.registry.database).of_run(run_id)
     return expected.model_copy(update={"actions": actions})
 

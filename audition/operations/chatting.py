@@ -8,6 +8,6 @@ def chat(context: Context, submission_id: str, request: ChatRequest, timeout: fl
     """Get a reply, with the candidates that it was ranked above."""
     from audition.runtime.caller import ServiceCaller
 
-    endpoint = context.record(submission_id).serving_endpoint()
+    endpoint = context.record(submission_id).require_endpoint()
     with ServiceCaller(endpoint, submission_id) as service:
         return service.chat(request, timeout)

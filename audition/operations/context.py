@@ -74,14 +74,13 @@ class Context:
         return self.registry.records.get(submission_id)
 
     def has_registry(self) -> bool:
-        """Whether there is a registry to read. Looking at a new home creates nothing."""
+        """Open the registry, and say whether there is one. In a new home, create nothing."""
         if not self.actor.is_remote:
             with suppress(TransientError):  # Reading needs no server.
                 self.stack.refuse_the_wrong_registry()
         return self._open_registry()
 
-    def created_registry(self) -> Registry:
-        """The registry, which is created if this home has none."""
+    def get_or_create_registry(self) -> Registry:
         if not self.has_registry():
             if self.registry.database.is_file:
                 self.home.create()
@@ -89,7 +88,7 @@ class Context:
         return self.registry
 
     def running_api(self) -> PrefectApi:
-        """The Prefect server to follow a run on. One that has answered before may come back."""
+        """The Prefect server to follow a run on. During an outage, the one last seen."""
         self._last_api = self.stack.api() or self._last_api
         if self._last_api is None or self.stack.has_lost_its_runner():
             raise TransientError(

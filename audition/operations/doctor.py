@@ -94,7 +94,7 @@ def _gateway(url: str) -> str:
 def _from_a_run(context: Context, api: PrefectApi) -> Iterator[Finding]:
     run_id = api.start_run("doctor", "on request", {})
     try:
-        state = Waiter(context, _SECONDS).until_finished(run_id)
+        state = Waiter(context, _SECONDS).until_run_ends(run_id)
     except (TimeoutError, TransientError) as error:
         api.cancel_run(run_id)
         if isinstance(error, TransientError):

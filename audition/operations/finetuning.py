@@ -64,7 +64,7 @@ def follow_finetune(
                     if entry["name"].endswith(f".{PROGRESS_LOGGER}"):
                         on_line(entry["message"])
 
-    state = Waiter(context).until_finished(run_id, pass_on_progress)
+    state = Waiter(context).until_run_ends(run_id, pass_on_progress)
     pass_on_progress()
     if document := api.document(run_id, OUTCOME_ARTIFACT):
         return Finetuned.model_validate_json(document)

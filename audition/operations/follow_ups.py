@@ -31,7 +31,7 @@ def evaluate(
         )
     if samples is not None and samples < 1:
         raise RefusedError("invalid_field", f"`samples` is {samples}.", "Ask for 1 or more.")
-    record.serving_endpoint()
+    record.require_endpoint()
     context.stack.start().settings(Evaluation, EVALUATION_BLOCK).check_names(topics or None)
     return _start(context, record, "evaluate", samples=samples, topics=topics or None, fresh=fresh)
 
@@ -39,7 +39,7 @@ def evaluate(
 def profile(context: Context, submission_id: str) -> StartedFollowUp:
     """Start measuring the load that a model holds."""
     record = context.record(submission_id)
-    record.serving_endpoint()
+    record.require_endpoint()
     return _start(context, record, "profile")
 
 

@@ -7,7 +7,7 @@ from audition.registry.keys import checked_owner, key_not_found
 
 def create_key(context: Context, name: str, role: str) -> NewKey:
     name, role = checked_owner(name, role)
-    key = context.created_registry().keys.create(name, role)
+    key = context.get_or_create_registry().keys.create(name, role)
     url = context.gateway_url
     # The key goes in the fragment, which a browser sends to no server and so into no log.
     return key.model_copy(update={"sign_in_url": url and f"{url}/sign-in#key={key.key}"})

@@ -20,7 +20,7 @@ def reconcile(context: Context, dry_run: bool, wait: bool) -> Reconciliation:
         return _rehearse(context)
     api = stack.start(reconcile=False)
     run_id = api.start_run(FLOW, "on request", {"dry_run": dry_run})
-    state = Waiter(context).until_finished(run_id)
+    state = Waiter(context).until_run_ends(run_id)
     outcome = Reconciliation.model_validate_json(api.require_document(run_id, FLOW, state))
     return _followed(context, outcome) if wait and not dry_run else outcome
 
@@ -31,9 +31,9 @@ def _followed(context: Context, outcome: Reconciliation) -> Reconciliation:
     for repair in outcome.actions:
         if repair.action == "finish_teardown":
             for run_id in list(context.running_api().recent_runs("teardown", repair.target))[:1]:
-                waiter.until_completed(repair.target, "teardown", run_id)
+                waiter.until_run_succeeds(repair.target, "teardown", run_id)
         elif repair.action in ("resume", "restart"):
-            error = waiter.until_settled(repair.target).error
+            error = waiter.while_pending(repair.target).error
             if error:
                 failed.append(repair.model_copy(update={"error": error}))
     return outcome.model_copy(update={"failed": failed})

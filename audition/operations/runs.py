@@ -18,7 +18,7 @@ def run_state(context: Context, submission_id: str, run_id: _RunId) -> RunState:
     """Get the state of one of a submission's flow runs. Any other run reads as deleted."""
     record = context.record(submission_id)
     state = any_run_state(context, run_id)
-    return state if _is_held(record, run_id) or state.run_name == submission_id else DELETED
+    return state if _names_run(record, run_id) or state.run_name == submission_id else DELETED
 
 
 def any_run_state(context: Context, run_id: str) -> RunState:
@@ -32,11 +32,11 @@ def settle(context: Context, submission_id: str, run_id: _RunId) -> RunState:
     """
     record = context.record(submission_id)
     state = run_state(context, submission_id, run_id)
-    if state.is_final and _is_held(record, run_id):
+    if state.is_final and _names_run(record, run_id):
         settle_run(context.registry, run_id, state.type, state.message, actor="a waiting client")
     return state
 
 
-def _is_held(record: Record, run_id: str) -> bool:
+def _names_run(record: Record, run_id: str) -> bool:
     """Whether the record names this run as its deploy, or as one of its follow-ups."""
     return run_id in (record.flow_run_id, *(run.flow_run_id for run in record.follow_ups.values()))

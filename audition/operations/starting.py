@@ -43,7 +43,7 @@ def _is_down(record: Record) -> bool:
 
     if record.placement:  # It is on a cluster, which restarts it, and may be out of reach.
         return False
-    with ServiceCaller(record.serving_endpoint(), record.submission_id) as service:
+    with ServiceCaller(record.require_endpoint(), record.submission_id) as service:
         return not service.is_ready(timeout=10)
 
 
@@ -51,7 +51,7 @@ def _bring_back(context: Context, record: Record) -> Record:
     logger.info("Bringing %s back", record.submission_id)
     with suppress(RefusedError):  # A scheduled reconcile may have seen to it just now.
         redeploy(context, record.submission_id)
-    return Waiter(context).until_settled(record.submission_id)
+    return Waiter(context).while_pending(record.submission_id)
 
 
 def _reconcile(context: Context) -> None:

@@ -35,7 +35,7 @@ class Waiter:
         self._backend, self._timeout, self._on_update = backend, timeout, on_update
         self._outages: dict[str, float] = {}
 
-    def until_settled(self, submission_id: str) -> Record:
+    def while_pending(self, submission_id: str) -> Record:
         """Wait for the submission to leave `pending`."""
         ended_at: dict[str, float] = {}
         for poll, record in enumerate(self._records(submission_id)):
@@ -64,13 +64,13 @@ class Waiter:
                 run_id = latest.flow_run_id
         return record
 
-    def until_completed(self, submission_id: str, flow: str, run_id: str) -> None:
+    def until_run_succeeds(self, submission_id: str, flow: str, run_id: str) -> None:
         """Wait for one of the submission's runs, and raise unless it completes."""
         read = partial(self._backend.call, runs.run_state, submission_id, run_id)
         fix = f"Read `audition logs {submission_id}`, then run it again; it resumes."
         self._final_state(read).require_completed(f"The {flow} of {submission_id}", fix)
 
-    def until_finished(self, run_id: str, meanwhile: Callable[[], None] = lambda: None) -> RunState:
+    def until_run_ends(self, run_id: str, meanwhile: Callable[[], None] = lambda: None) -> RunState:
         """Wait for a run that belongs to no submission, calling `meanwhile` at each poll."""
 
         def read() -> RunState:

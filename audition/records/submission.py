@@ -169,7 +169,7 @@ class Record(Data):
     notes: list[str]
     """Repairs that were made, and other things worth knowing."""
     stages: list[Stage]
-    """The latest deploy's stages, which may overlap."""
+    """The stages since the latest deploy began, which may overlap."""
     history: list[StatusChange]
     submission: Submission
     """Every setting, with presets expanded and token budgets fitted."""
@@ -177,7 +177,7 @@ class Record(Data):
     """How many times it has been `pending`."""
     flow_run_id: str | None
 
-    def serving_endpoint(self) -> str:
+    def require_endpoint(self) -> str:
         """Return the endpoint, or raise an error that says how to get one."""
         if self.endpoint is not None:
             return self.endpoint

@@ -63,7 +63,7 @@ class ServiceConnections:
     async def chat(
         self, record: Record, request: ChatRequest, cache_salt: str, timeout: float
     ) -> Reply:
-        name, url = record.submission_id, f"{record.serving_endpoint()}/chat"
+        name, url = record.submission_id, f"{record.require_endpoint()}/chat"
         body = request.model_dump(exclude_unset=True)
         headers = {SUBMISSION_HEADER: name, CALLER_HEADER: cache_salt}
         try:

@@ -4,6 +4,7 @@ The registry, the gateway and the services' HTTP are real. Prefect only takes no
 gives it a stand-in for a flow. tests/flows/test_gateway.py does the same with real flows.
 """
 
+import inspect
 import uuid
 
 import pytest
@@ -80,12 +81,14 @@ def test_show_list_logs_and_replies_read_the_registry(client, site):
 
 
 def test_every_verb_refuses_an_unknown_id(client):
-    verbs = (
-        "show logs replies chat wait resubmit redeploy cancel deactivate teardown evaluate profile"
-    )
+    methods = inspect.getmembers(client, inspect.ismethod)
+    verbs = [
+        v for v, call in methods if v[0] != "_" and "subject" in inspect.signature(call).parameters
+    ]
+    assert len(verbs) >= 12
     for name in ("nothing_v1", "a/b", "submit"):
-        codes = {verb: code_of(getattr(client, verb), name) for verb in verbs.split()}
-        assert codes == dict.fromkeys(verbs.split(), "submission_not_found")
+        codes = {verb: code_of(getattr(client, verb), name) for verb in verbs}
+        assert codes == dict.fromkeys(verbs, "submission_not_found")
 
 
 def test_only_a_deployed_model_chats_or_is_measured(client, site):
