@@ -119,7 +119,7 @@ def _stack(scratch: Path, hub: LoopbackHub, server: Minio) -> Iterator[RunningSt
     storage = {"bucket": BUCKET, "endpoint_url": server.url}
     (file := scratch / "setup.json").write_text(json.dumps({"storage": storage}))
     with patch.dict(os.environ, server.keys), RunningStack(scratch / "home") as stack:
-        stack.cli("setup", file, env={"PREFECT_API_URL": f"{stack.url}/api"})
+        stack.cli("setup", file, env={"PREFECT_API_URL": stack.api.url_with_password})
         stack.set_block("audition-hub-credentials", endpoint=hub.url)
         stack.set_block("audition-policy", stress_requests=STRESS_REQUESTS)
         stack.client.reconcile(dry_run=True)  # Once a flow has run, the stack has started whole.
