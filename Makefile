@@ -24,7 +24,7 @@ demo: $(INSTALLED)
 # In two processes, of which one takes every test that uses the shared Prefect server.
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup \
-		-m 'not slow and not browser and not install and not services and not cluster and not faults and not upgrade'
+		-m 'not slow and not browser and not install and not services and not cluster and not faults and not upgrade and not slurm and not vllm'
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest $(call marked,slow)
