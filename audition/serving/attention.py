@@ -16,6 +16,8 @@ Tensor = torch.Tensor
 _GROWTH = 64
 # torch's CPU kernel skips what a causal mask hides only 512 keys at a time, so a prompt is cut up.
 _CPU_QUERIES = 64
+# Bounds the masks, and the scores where only the plain kernel will do: in bfloat16 before Ampere.
+_GPU_QUERIES = 256
 
 
 @dataclass
@@ -164,11 +166,15 @@ def _in_whole_blocks(query: Tensor, kv: Tensor, scale: float, window: int | None
 def _causal(query: Tensor, kv: Tensor, scale: float, window: int | None) -> Tensor:
     """Compute causal attention for queries that belong to the last tokens in `kv`."""
     end, outputs = kv.shape[2] - query.shape[1], []
-    for block in query[None].split(_CPU_QUERIES if query.is_cpu else query.shape[1], 2):
+    on_cpu = query.is_cpu
+    if not on_cpu and kv.shape[1] != len(query):
+        # On CUDA, flash attention takes no mask, and the memory-efficient kernel no shared heads.
+        kv = kv.repeat_interleave(len(query) // kv.shape[1], 1)
+    for block in query[None].split(_CPU_QUERIES if on_cpu else _GPU_QUERIES, 2):
         end += block.shape[2]
         mask = _visible(end, block.shape[2], window, query.device)
         output = torch.nn.functional.scaled_dot_product_attention(
-            block, kv[:1, :, :end], kv[1:, :, :end], mask, scale=scale, enable_gqa=True
+            block, kv[:1, :, :end], kv[1:, :, :end], mask, scale=scale, enable_gqa=on_cpu
         )
         outputs.append(output[0].transpose(0, 1))
     return torch.cat(outputs)

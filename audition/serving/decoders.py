@@ -37,13 +37,13 @@ class Decoder(Protocol[C]):
 
 def decoder_for(model: Any, *, half: bool = False, cache_bytes: int = 0) -> Decoder[Any]:
     """Choose the model's decoder. `half` allows 16-bit layers; `cache_bytes` holds prompts' KV."""
-    network = shared_network(model, half=half)
-    return SharedDecoder(network, Prefixes(cache_bytes)) if network else PlainDecoder(model)
+    device, network = model.device, shared_network(model, half=half)
+    return SharedDecoder(network, Prefixes(cache_bytes), device) if network else PlainDecoder(model)
 
 
 class SharedDecoder:
-    def __init__(self, network: Network, prefixes: Prefixes) -> None:
-        self._network, self._prefixes = network, prefixes
+    def __init__(self, network: Network, prefixes: Prefixes, device: torch.device) -> None:
+        self._network, self._prefixes, self._device = network, prefixes, device
 
     def new_cache(self, caller: str = "") -> Branches:
         return Branches(caller=caller)
@@ -68,7 +68,8 @@ class SharedDecoder:
         for cache, ids in prompts.items():
             cache.prefix.logits = logits[cache].to("cpu", copy=True)
             self._prefixes.remember(ids, cache.caller, cache.prefix)
-        return [logits[cache] for cache, _ in work]
+        # Remembered logits are on the CPU, whose top-k puts equal ones in another order than CUDA.
+        return [logits[cache].to(self._device) for cache, _ in work]
 
 
 class PlainCache:

@@ -15,6 +15,7 @@ import torch
 from audition.serving.completion import Completion, CompletionRequest
 from audition.serving.cores import SharedCores
 from audition.serving.decoders import Decoder
+from audition.serving.device_faults import device_fault
 from audition.serving.generation import Generation
 
 logger = logging.getLogger(__name__)
@@ -31,15 +32,16 @@ class TorchEngine:
         self._inbox: queue.SimpleQueue[Generation | Callable[[], None] | None] = queue.SimpleQueue()
         self._waiting: deque[Generation] = deque()
         self._running: list[Generation] = []
+        self._fault: str | None = None
         self._thread = threading.Thread(target=self._loop, name="engine", daemon=True)
         self._thread.start()
 
     @property
     def alive(self) -> bool:
-        return self._thread.is_alive()
+        return self._thread.is_alive() and not self._fault
 
     def last_words(self) -> str:
-        return ""  # The thread's traceback is in the service's log.
+        return self._fault or ""  # The traceback is in the service's log.
 
     async def complete(self, request: CompletionRequest) -> list[Completion]:
         return await asyncio.wrap_future(self.generate(request))
@@ -59,6 +61,7 @@ class TorchEngine:
                 try:
                     future.set_result(work())
                 except Exception as error:
+                    self._check_device()
                     future.set_exception(error)
 
         self._inbox.put(run)
@@ -110,6 +113,7 @@ class TorchEngine:
             logits = self._decoder.step([(g.cache, g.next_input) for g in self._running])
         except Exception as error:
             logger.exception("A forward pass failed")
+            self._check_device()
             for generation in self._running:
                 _settle(generation, error)
             return
@@ -117,9 +121,14 @@ class TorchEngine:
             try:
                 generation.advance(rows)
             except Exception as error:
+                self._check_device()
                 _settle(generation, error)
             if not generation.width:
                 _settle(generation)
+
+    def _check_device(self) -> None:
+        """After an error, count as dead if the GPU is lost, so that the service is replaced."""
+        self._fault = self._fault or device_fault()
 
 
 def _settle(generation: Generation, error: Exception | None = None) -> None:

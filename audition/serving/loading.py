@@ -19,6 +19,8 @@ def load_model(folder: Path, role: Role) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     device = best_device()
+    # Hopper prefers cuDNN's attention, which builds a plan for each length that is new to it.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     weights = _unpacked(folder, config)
     quantized = hasattr(config, "quantization_config")
