@@ -38,7 +38,9 @@ def quantize(weight: Tensor, scheme: Scheme, dtype: torch.dtype) -> tuple[Tensor
 def choose_scales(weight: Tensor, scheme: Scheme, dtype: torch.dtype) -> Tensor:
     """Return a scale for each group, already rounded to the type in which it is stored."""
     groups = weight.unflatten(1, (-1, scheme.group_size or weight.shape[1]))
-    scales: Tensor = (groups.abs().amax(-1).float() / (2 ** (scheme.bits - 1) - 0.5)).to(dtype)
+    # A tensor, since CUDA divides by a number through its reciprocal, which changes a last digit.
+    highest = weight.new_full((), 2 ** (scheme.bits - 1) - 0.5, dtype=torch.float32)
+    scales: Tensor = (groups.abs().amax(-1).float() / highest).to(dtype)
     # Any scale is right for a group of zeros, except zero.
     return scales.masked_fill(scales == 0, torch.finfo(dtype).eps)
 
