@@ -7,7 +7,7 @@ marked = -m '$(1)$(if $(QUICK), and not long)'
 given = $(or $($(1)),$(error Give $(1), as in: make $@ $(1)=...))
 
 .PHONY: install demo test test-slow test-browser test-install test-services test-cluster
-.PHONY: test-faults test-upgrade docs models-table bench lint format lock images
+.PHONY: test-slurm test-vllm test-faults test-upgrade docs models-table bench lint format lock images
 
 install: $(INSTALLED)
 
@@ -48,10 +48,20 @@ test-upgrade: $(INSTALLED)
 test-services: $(INSTALLED)
 	$(BIN)/pytest $(call marked,services)
 
-# Installs Audition in the cluster that CLUSTER_KUBECONFIG names, never in KUBECONFIG's.
+# Needs Slurm's and munge's programs, and root. It starts a Slurm of its own.
+test-slurm: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(call marked,slurm)
+
+# Needs `vllm` on the PATH, from an environment of its own: see CONTRIBUTING.md.
+test-vllm: $(INSTALLED)
+	$(BIN)/pytest -m vllm
+
+# Installs Audition in the cluster that CLUSTER_KUBECONFIG names, never in KUBECONFIG's, from the
+# images of `make images`.
 test-cluster: $(INSTALLED)
 	$(BIN)/pytest tests $(call marked,cluster) --kubeconfig='$(call given,CLUSTER_KUBECONFIG)' \
-		--node-ip='$(call given,CLUSTER_NODE_IP)' --image='$(call given,CLUSTER_IMAGE)' $(ARGS)
+		--node-ip='$(call given,CLUSTER_NODE_IP)' \
+		--image='$(call given,REGISTRY)/audition-{}:$(call given,TAG)' $(ARGS)
 
 # Writes the generated pages of docs/reference from the code. `lint` checks that they are current.
 docs: $(INSTALLED)

@@ -16,6 +16,7 @@ from audition.runtime.cluster import Kind, Object
 
 _GROUPS = {
     "inferenceservices": "apis/serving.kserve.io/v1beta1",
+    "deployments": "apis/apps/v1",
     "jobs": "apis/batch/v1",
     "services": "api/v1",
     "pods": "api/v1",
@@ -128,6 +129,7 @@ def _refused(request: str, reason: str) -> PlatformError:
     return PlatformError(
         "cluster_refused",
         f"Kubernetes refused {request}: {reason}.",
-        "The operator should check that KServe is installed, that the shipped roles are applied, "
-        "and the namespace in the set-up file.",
+        "The operator should check the namespace in the set-up file, that the shipped roles are "
+        "applied, and that KServe is installed; without it, use `services.mode: Deployment` and "
+        "the component without-kserve.",
     )

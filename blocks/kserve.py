@@ -9,6 +9,7 @@ from audition.blocks.cluster import KubernetesCluster
 from audition.blocks.settings import Settings
 from audition.records import Placement
 from audition.runtime import Jobs, Runtime
+from audition.runtime.deployments import DeploymentRuntime
 from audition.runtime.kserve import KServeRuntime
 from audition.runtime.kubernetes_jobs import KubernetesJobs
 from audition.runtime.launchers.kubernetes import KubernetesLauncher
@@ -18,7 +19,7 @@ from audition.serving.spec import EngineOptions
 
 
 class KServeServices(Settings, Block, ClusterSettings):
-    """Runs services on KServe. Once saved, it takes the place of local services."""
+    """Runs services on Kubernetes. Once saved, it takes the place of local services."""
 
     _block_type_name = "Audition KServe Services"
     _block_type_slug = "audition-kserve-services"
@@ -36,7 +37,8 @@ class KServeServices(Settings, Block, ClusterSettings):
         return KubernetesCluster(self.credentials or KubernetesCredentials(), self.namespace)
 
     def runtime(self) -> Runtime:
-        return KServeRuntime(self.cluster(), self)
+        kind = DeploymentRuntime if self.services.mode == "Deployment" else KServeRuntime
+        return kind(self.cluster(), self)
 
     def jobs(self) -> Jobs:
         return KubernetesJobs(self.cluster(), self)

@@ -41,7 +41,7 @@ services:
 
   minio:
     <<: *restart
-    image: ${MINIO_IMAGE:-minio/minio:RELEASE.2025-09-07T16-13-09Z}
+    image: ${MINIO_IMAGE:-quay.io/minio/minio:RELEASE.2025-09-07T16-13-09Z}
     command: [server, /data]
     environment:
       MINIO_BROWSER: "off"

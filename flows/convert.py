@@ -5,7 +5,7 @@ from audition.checkpoint.recipe import Role
 from audition.tasks.download import AT_ONCE, wait_for_files
 from audition.tasks.job import building
 from audition.tasks.quality import measure_quality
-from audition.tasks.quantize import calibrate, describe, quantize
+from audition.tasks.quantize import calibrate, check_gpus, describe, quantize
 from audition.tasks.report import reporting
 from audition.tasks.upload import publish, upload
 
@@ -24,6 +24,7 @@ def convert(submission_id: str, role: Role, build_id: str) -> str:
         build_id: The build, as leased in the registry.
     """
     with reporting(submission_id), building(submission_id, role, build_id) as job:
+        check_gpus()
         recipe, calibrated = job.recipe, None
         wait_for_files(job, [file.digest for file in recipe.side_files])
         job.uploads.append(upload.submit(job, describe(job)))

@@ -6,12 +6,19 @@ from typing import TYPE_CHECKING
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from audition.base.gpus import require_given_gpus
 from audition.checkpoint.recipe import Planned
 from audition.tasks.job import ConversionJob
 from audition.tasks.stage import MINUTE, retrying
 
 if TYPE_CHECKING:
     from audition.checkpoint.quantizing.packing import Packed
+
+
+# No retries: torch looks for cards once in a process.
+@task(retries=0, cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)
+def check_gpus() -> None:
+    require_given_gpus()
 
 
 @task(**retrying(1), cache_policy=NO_CACHE, timeout_seconds=720 * MINUTE)

@@ -36,6 +36,16 @@ def spelt(pattern: str, what: str, fix: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+Url = Annotated[
+    str,
+    spelt(
+        r"https?://[^\s@]+",
+        "an address without a password",
+        "Write it as https://HOST, and put keys into the Secret or the environment.",
+    ),
+]
+
+
 def _encodable(text: str) -> str:
     # JSON and YAML both let "\ud83d\ude00" through as two halves; a lone half is not text.
     try:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, Protocol
 
-Kind = Literal["inferenceservices", "jobs", "services", "pods", "events"]
+Kind = Literal["inferenceservices", "deployments", "jobs", "services", "pods", "events"]
 Object = dict[str, Any]
 
 

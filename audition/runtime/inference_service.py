@@ -1,132 +1,55 @@
 """Renders a service as KServe's InferenceService."""
 
-import os
-from typing import Any
+import math
 
 from audition.base.naming import kubernetes_name
-from audition.runtime import pods
+from audition.runtime import service_pod
 from audition.runtime.cluster import Object
 from audition.runtime.settings import ClusterSettings
-from audition.serving.spec import METRICS_TOKEN_VARIABLE, SPEC_VARIABLE, ServiceSpec
+from audition.serving.spec import ServiceSpec
 
-CONTAINER = "kserve-container"
-SERVICE_ACCOUNT = "audition-service"
-EPOCH_LABEL, INSTALLATION_LABEL = "audition/epoch", "audition/installation"
-PURPOSE_LABEL = "app.kubernetes.io/component"
-# An annotation, since not every id can be a label's value.
-SUBMISSION_ANNOTATION = "audition/submission-id"
-
-_PORT = 8080
-_METRICS_SECRET = "audition-metrics"
-_WORK = "/var/lib/audition/models"
-# vLLM's compiled kernels, and the tokenizer's files.
-_SPARE_DISK_BYTES = 2_000_000_000
+_AUTOSCALER = "serving.kserve.io/autoscalerClass"
+# A new replica takes minutes to load, so one is asked for before the batches are full. Knative
+# applies the same share by itself.
+_SCALE_UP_AT = 0.7
 
 
 def render(spec: ServiceSpec, settings: ClusterSettings) -> Object:
-    assert spec.placement, "a service on a cluster is placed before it is rendered"
-    card = next(each for each in settings.gpu_classes if each.name == spec.placement.gpu_class)
-    services, is_chat = settings.services, spec.id.purpose == "chat"
-    # A profile is of one replica.
-    replicas = (services.min_replicas, services.max_replicas) if is_chat else (1, 1)
-    predictor = {
-        "minReplicas": replicas[0],
-        "maxReplicas": replicas[1],
-        "annotations": services.annotations,
-        "serviceAccountName": SERVICE_ACCOUNT,
-        "automountServiceAccountToken": False,
-        # A Service named vllm would set VLLM_PORT to a URL.
-        "enableServiceLinks": False,
-        "securityContext": pods.POD_SECURITY,
-        "nodeSelector": card.node_selector,
-        "tolerations": card.toleration_specs(),
-        "imagePullSecrets": [{"name": name} for name in settings.image_pull_secrets],
-        "containers": [_container(spec, spec.placement.gpu_count, settings)],
-        "volumes": [
-            {"name": "models", "emptyDir": {}},
-            {"name": "tmp", "emptyDir": {}},
-            # vLLM's processes talk through it, and a container's own is 64 MB.
-            {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "2Gi"}},
-        ],
-    }
+    services, metadata = settings.services, service_pod.metadata(spec, settings)
+    fewest, most = service_pod.replicas(spec, settings)
+    predictor: Object = {"minReplicas": fewest, "maxReplicas": most}
+    if services.annotations:
+        predictor["annotations"] = services.annotations
+    if services.mode == "Knative":
+        predictor |= {"scaleMetric": "concurrency", "scaleTarget": spec.max_running_requests}
+    else:
+        # A rolling update would wait for ever for a second set of GPUs.
+        predictor["deploymentStrategy"] = {"type": "Recreate"}
+        # Never KServe's default, which follows CPU use: that says nothing of a GPU's load.
+        metadata["annotations"][_AUTOSCALER] = "none"
+        if most > fewest and services.prometheus_url:
+            metadata["annotations"][_AUTOSCALER] = "keda"
+            predictor["autoScaling"] = {"metrics": [_open_requests(spec, settings)]}
+    # Callers outside the cluster come through the gateway.
     visibility = "knative.dev" if services.mode == "Knative" else "kserve.io"
+    metadata["labels"][f"networking.{visibility}/visibility"] = "cluster-local"
+    metadata["annotations"]["serving.kserve.io/deploymentMode"] = services.mode
     return {
         "apiVersion": "serving.kserve.io/v1beta1",
         "kind": "InferenceService",
-        "metadata": {
-            "name": kubernetes_name(spec.id, settings.namespace),
-            "namespace": settings.namespace,
-            "labels": {
-                "app.kubernetes.io/managed-by": "audition",
-                PURPOSE_LABEL: spec.id.purpose,
-                INSTALLATION_LABEL: spec.installation,
-                EPOCH_LABEL: str(spec.id.epoch),
-                # Callers outside the cluster come through the gateway.
-                f"networking.{visibility}/visibility": "cluster-local",
-            },
-            "annotations": {
-                SUBMISSION_ANNOTATION: spec.submission_id,
-                "serving.kserve.io/deploymentMode": services.mode,
-            },
-        },
-        "spec": {
-            "predictor": {key: value for key, value in predictor.items() if value not in ([], {})}
-        },
+        "metadata": metadata,
+        "spec": {"predictor": predictor | service_pod.pod_spec(spec, settings)},
     }
 
 
-def _container(spec: ServiceSpec, gpus: int, settings: ClusterSettings) -> dict[str, Any]:
-    services = settings.services
-    environment = {
-        **pods.ENVIRONMENT,
-        "HF_HUB_OFFLINE": "1",
-        SPEC_VARIABLE: pods.escaped_json(spec),
+def _open_requests(spec: ServiceSpec, settings: ClusterSettings) -> Object:
+    """Return the metric by which KEDA scales: the requests that all replicas have open."""
+    pod = f"{kubernetes_name(spec.id, settings.namespace)}-predictor-[^-]+-?[^-]+"
+    series = f'audition_service_open_requests{{namespace="{settings.namespace}",pod=~"{pod}"}}'
+    metric = {
+        "backend": "prometheus",
+        "serverAddress": settings.services.prometheus_url,
+        "query": f"sum(avg_over_time({series}[1m]) - 1)",  # One of them is the scrape.
     }
-    token = {"secretKeyRef": {"name": _METRICS_SECRET, "key": "token", "optional": True}}
-    # Where flows have keys and no role, so must services. Kubernetes then names a missing Secret,
-    # and starts the pod once it is there.
-    has_a_role = "AWS_ACCESS_KEY_ID" not in os.environ
-    return {
-        "name": CONTAINER,
-        "image": services.image,
-        "command": ["python", "-m", "audition.serving"],
-        "args": [
-            "--host=0.0.0.0",
-            f"--port={_PORT}",
-            f"--work={_WORK}",
-            "--error-file=/dev/termination-log",
-        ],
-        "ports": [{"containerPort": _PORT, "protocol": "TCP"}],
-        "env": [
-            *pods.variables(environment),
-            {"name": METRICS_TOKEN_VARIABLE, "valueFrom": token},
-        ],
-        "envFrom": [{"secretRef": {"name": services.storage_secret, "optional": has_a_role}}],
-        "resources": _resources(spec, gpus, settings),
-        "startupProbe": _probe("/health", period=2, failures=150),
-        "readinessProbe": _probe("/ready", period=2, failures=5),
-        "livenessProbe": _probe("/health", period=10, failures=6),
-        "securityContext": pods.CONTAINER_SECURITY,
-        "volumeMounts": [
-            {"name": "models", "mountPath": _WORK},
-            {"name": "tmp", "mountPath": "/tmp"},
-            {"name": "shm", "mountPath": "/dev/shm"},
-        ],
-    }
-
-
-def _resources(spec: ServiceSpec, gpus: int, settings: ClusterSettings) -> dict[str, Any]:
-    cpu, memory = settings.services.cpu * gpus, settings.services.memory_gb * 1e9 * gpus
-    found = pods.resources(cpu, memory, disk=spec.stored_bytes + _SPARE_DISK_BYTES, gpus=gpus)
-    # KServe would otherwise put in a limit of one core, below the request.
-    found["limits"]["cpu"] = pods.cores(max(2 * cpu, 2))
-    return found
-
-
-def _probe(path: str, *, period: int, failures: int) -> dict[str, Any]:
-    return {
-        "httpGet": {"path": path, "port": _PORT},
-        "periodSeconds": period,
-        "timeoutSeconds": 5,
-        "failureThreshold": failures,
-    }
+    target = {"type": "Value", "value": str(math.ceil(_SCALE_UP_AT * spec.max_running_requests))}
+    return {"type": "External", "external": {"metric": metric, "target": target}}

@@ -6,6 +6,7 @@ selectors, tolerations and GPUs among them.
 
 from typing import Any
 
+from audition.base.gpus import GIVEN_GPUS_VARIABLE
 from audition.runtime import pods
 from audition.runtime.settings import ClusterSettings, ConvertPods, FlowPods
 
@@ -45,6 +46,7 @@ def _template(
         "node_selector": pool.node_selector,
         "tolerations": pool.toleration_specs(),
         "resources": pods.resources(pool.cpu, pool.memory_gb * 1e9, gpus=gpus),
+        "given_gpus": pods.given_gpus(settings, gpus),
         "scratch_volume": scratch_volume(settings),
         "finished_job_ttl": settings.finished_job_ttl_seconds,
         "env": {},
@@ -65,12 +67,15 @@ def _template(
         name: f"{{{{ {name} }}}}" for name in ("name", "namespace", "command", "env", "labels")
     }
     return {
-        "job_configuration": {**passed_on, "job_manifest": _job()},
+        "job_configuration": {
+            **passed_on,
+            "job_manifest": _job(pods.runtime_class(settings, gpus)),
+        },
         "variables": {"type": "object", "properties": properties},
     }
 
 
-def _job() -> dict[str, Any]:
+def _job(runtime_class: dict[str, str]) -> dict[str, Any]:
     pod = {
         # The worker insists on these two here, where Kubernetes ignores them.
         "parallelism": 1,
@@ -78,6 +83,7 @@ def _job() -> dict[str, Any]:
         "restartPolicy": "Never",
         "serviceAccountName": "{{ service_account_name }}",
         "enableServiceLinks": False,
+        **runtime_class,
         "securityContext": pods.POD_SECURITY,
         "nodeSelector": "{{ node_selector }}",
         "tolerations": "{{ tolerations }}",
@@ -108,6 +114,7 @@ def _container() -> dict[str, Any]:
     environment = {
         **pods.ENVIRONMENT,
         "AUDITION_HOME": _HOME,
+        GIVEN_GPUS_VARIABLE: "{{ given_gpus }}",
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
         "PREFECT_RESULTS_DEFAULT_STORAGE_BLOCK": f"s3-bucket/{RESULTS_BLOCK}",

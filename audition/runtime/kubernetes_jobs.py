@@ -49,6 +49,7 @@ def job_variables(recipe: Recipe, settings: ClusterSettings) -> dict[str, Any]:
             disk = scratch
     return {
         "resources": pods.resources(cpu, memory, disk=disk, gpus=gpus),
+        "given_gpus": pods.given_gpus(settings, gpus),
         "scratch_volume": volume,
         "service_account_name": CONVERT_ACCOUNT,
     }

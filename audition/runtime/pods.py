@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from audition.base.errors import AuditionError, PlatformError, RefusedError, TransientError
 from audition.runtime.cluster import Cluster, Object
 from audition.runtime.protocol import ServiceFault
-from audition.runtime.settings import GPU_RESOURCE, READ_ONLY_SECRET
+from audition.runtime.settings import GPU_RESOURCE, READ_ONLY_SECRET, ClusterSettings
 
 # The images' user.
 USER_ID = 10001
@@ -31,6 +31,7 @@ _MAX_SPEC_BYTES = 120_000  # Linux takes 128 KiB in one variable.
 _NOT_YOURS = "The submission is not at fault."
 _CANNOT_START = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 _BLOCKING_EVENTS = ("FailedCreate", "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
+_PROGRESS_EVENTS = ("SuccessfulCreate", "SuccessfulAttachVolume", "Pulling", "Pulled", "Created")
 
 
 def quantity(size: float) -> str:
@@ -48,6 +49,17 @@ def resources(cpu: float, memory: float, *, disk: float = 0, gpus: int = 0) -> d
     if disk:
         requests["ephemeral-storage"] = quantity(disk)
     return {"requests": requests, "limits": limits}
+
+
+def runtime_class(settings: ClusterSettings, gpus: int) -> dict[str, str]:
+    """Return the field, if any, without which a pod would not see its GPUs."""
+    name = settings.runtime_class_name
+    return {"runtimeClassName": name} if name and gpus else {}
+
+
+def given_gpus(settings: ClusterSettings, gpus: int) -> str:
+    """Return how many GPUs a pod must find, or fail, as the value of a variable."""
+    return str(0 if settings.simulated_gpus else gpus)
 
 
 def variables(values: dict[str, str]) -> list[dict[str, Any]]:
@@ -132,12 +144,21 @@ class PodDoctor:
             return self.warned(pod)
         return None
 
+    def events(self, found: Object) -> list[Object]:
+        return self.cluster.find("events", fields=f"involvedObject.uid={found['metadata']['uid']}")
+
     def warned(self, found: Object) -> ServiceFault | None:
-        """Return the latest warning about a pod that has not started, or a Job without one."""
-        about = f"involvedObject.uid={found['metadata']['uid']},type=Warning"
-        events = self.cluster.find("events", fields=about)
-        event = newest(each for each in events if each.get("reason") in _BLOCKING_EVENTS)
-        return self.cannot_start(found, event["message"]) if event else None
+        """Return the warning that holds up a pod, or a Job's pods, unless it has got on since."""
+        reasons = _BLOCKING_EVENTS + _PROGRESS_EVENTS
+        # Times are in seconds. In a tie progress wins, since a warning that holds is repeated.
+        latest = max(
+            (each for each in self.events(found) if each.get("reason") in reasons),
+            key=lambda each: (_last_seen(each), each["reason"] in _PROGRESS_EVENTS),
+            default=None,
+        )
+        if latest and latest["reason"] in _BLOCKING_EVENTS:
+            return self.cannot_start(found, latest["message"])
+        return None
 
     def cannot_start(self, found: Object, reason: str) -> ServiceFault:
         remedy = (
@@ -193,6 +214,12 @@ class PodDoctor:
             f"{_NOT_YOURS} The operator should check the node's memory and disk. "
             f"Then {self.again}.",
         )
+
+
+def _last_seen(event: Object) -> datetime:
+    """Return when an Event last happened. One that repeats keeps the time of its creation."""
+    repeated = (event.get("series") or {}).get("lastObservedTime") or event.get("lastTimestamp")
+    return datetime.fromisoformat(repeated or event["metadata"]["creationTimestamp"])
 
 
 def _container(pod: Object, name: str) -> Object:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field, model_validator
 from audition.base.errors import RefusedError
 from audition.base.naming import MAX_NAMESPACE_LENGTH
 from audition.checkpoint.checking.placement import Footprint, place
-from audition.inputs.fields import Typed, mistake, spelt
+from audition.inputs.fields import Typed, Url, mistake, spelt
 from audition.records import Placement
 from audition.serving.spec import PREFIX_CACHE_MB, EngineName
 from audition.submission import Submission
@@ -159,7 +159,7 @@ class TrainingPods(Nodes):
 
 
 class ServicePods(Typed):
-    """The pods of each InferenceService."""
+    """The pods of each service."""
 
     image: _Image = Field(description="The serving image.")
     engine: EngineName = Field(
@@ -167,13 +167,20 @@ class ServicePods(Typed):
         description="What generates replies. `torch` uses one GPU, and unpacks the weights, which "
         "placement does not allow for.",
     )
-    mode: Literal["Standard", "Knative"] = Field("Standard", description="KServe's mode.")
+    mode: Literal["Standard", "Knative", "Deployment"] = Field(
+        "Standard", description="KServe's mode, or `Deployment` on a cluster without KServe."
+    )
     cpu: _Cores = Field(4, description="Cores requested for each GPU. It may burst to twice that.")
     memory_gb: _Gigabytes = Field(16, description="The machine's memory, for each GPU.")
     annotations: _Annotations = Field(default_factory=dict, description="The pods' annotations.")
-    min_replicas: int = Field(1, ge=1, description="The fewest replicas that KServe runs.")
+    min_replicas: int = Field(1, ge=1, description="The fewest replicas.")
     max_replicas: int = Field(
         1, ge=1, description="The most replicas. The GPU budget counts this many."
+    )
+    prometheus_url: Url | None = Field(
+        None,
+        description="The Prometheus from which KEDA reads open requests, to scale in `Standard` "
+        "mode.",
     )
     max_batch_candidates: int = Field(64, ge=1, description="Candidates generated at once.")
     max_queued_requests: int = Field(16, ge=0, description="Requests that may wait; more get 429.")
@@ -211,6 +218,15 @@ class ClusterSettings(BaseModel):
     )
     image_pull_secrets: list[_Name] = Field(
         default_factory=list, description="Secrets that give access to the images."
+    )
+    runtime_class_name: _Name | None = Field(
+        default=None,
+        description="The RuntimeClass of pods that get GPUs, such as `nvidia` on k3s and Talos.",
+    )
+    simulated_gpus: bool = Field(
+        default=False,
+        description="The GPUs exist only for the scheduler, as in a rehearsal cluster. A pod that "
+        "finds none then works on the CPU, and does not fail.",
     )
     cache_claim: _Name | None = Field(
         default=None,

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 import uvicorn
 
 from audition.base.errors import AuditionError, PermanentError, TransientError, explain, summary
+from audition.base.gpus import require_given_gpus
 from audition.base.polling import wait_until
 from audition.base.processes import LOOPBACK, lasting_objects, stop_descendants
 from audition.base.redaction import redact_logs
@@ -98,6 +99,7 @@ def _loaded(spec: ServiceSpec, work: Path, cores_lock: Path | None) -> "Responde
         with lasting_objects():
             from audition.serving.responder import Responder
 
+        require_given_gpus()
         responder = Responder(spec, work, cores_lock)
     except Exception as error:
         if isinstance(error, AuditionError) or explain(error).code == "disk_full":

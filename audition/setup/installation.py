@@ -1,28 +1,20 @@
 """The set-up file, which describes an installation and holds no secret."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from audition.arena.policy import Retirement
 from audition.base.limits import Limits
 from audition.inputs.document import read_fields
-from audition.inputs.fields import Typed, spelt, validated
+from audition.inputs.fields import Typed, Url, mistake, spelt, validated
 from audition.reconciling.policy import Reconciling
 from audition.runtime.settings import ClusterSettings
 from audition.scoring.endpoint import Endpoint
 from audition.scoring.settings import Evaluation, Profiling
 from audition.submission.policy import Policy
 
-_Url = Annotated[
-    str,
-    spelt(
-        r"https?://[^\s@]+",
-        "an address without a password",
-        "Write it as https://HOST, and put keys into the Secret or the environment.",
-    ),
-]
 _Bucket = Annotated[
     str,
     spelt(
@@ -45,7 +37,7 @@ class StorageSection(Typed):
         description="A folder in the bucket. After a change of bucket or prefix, stored models "
         "stay where they lie, so the keys need the old one too.",
     )
-    endpoint_url: _Url | None = Field(None, description="The address of a store other than AWS's.")
+    endpoint_url: Url | None = Field(None, description="The address of a store other than AWS's.")
     region: Annotated[str, spelt(r"[\w-]+", "a region", "Write it as us-east-1.")] | None = None
 
     def under(self, folder: str) -> str:
@@ -53,7 +45,19 @@ class StorageSection(Typed):
 
 
 class KubernetesSection(Typed, ClusterSettings):
-    pass
+    @model_validator(mode="after")
+    def _has_something_to_scale_by(self) -> Self:
+        services = self.services
+        scales = services.mode == "Knative" or (
+            services.mode == "Standard" and services.prometheus_url
+        )
+        if services.max_replicas > services.min_replicas and not scales:
+            raise mistake(
+                "has `services.max_replicas` above `min_replicas`, and nothing would add replicas",
+                "Make the two equal. Or, in `Standard` mode, install KEDA and give "
+                "`services.prometheus_url`.",
+            )
+        return self
 
 
 class PolicySection(Typed, Policy):
@@ -85,7 +89,7 @@ class GatewaySection(Typed, Limits):
 
 
 class HubSection(Typed):
-    endpoint: _Url | None = Field(None, description="The address of a mirror of the Hub.")
+    endpoint: Url | None = Field(None, description="The address of a mirror of the Hub.")
 
 
 class Installation(Typed):

@@ -15,7 +15,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect_aws import AwsCredentials, S3Bucket
 from pydantic import BaseModel
 
-from audition.base.errors import PlatformError, RefusedError
+from audition.base.errors import PermanentError, PlatformError, RefusedError, listed
 from audition.base.home import Home
 from audition.blocks import (
     DeployPolicy,
@@ -33,6 +33,7 @@ from audition.blocks import (
 from audition.blocks.s3 import CREDENTIALS_BLOCK
 from audition.blocks.settings import DEFAULT, load_if_saved
 from audition.prefect_api import PrefectApi
+from audition.records import Status
 from audition.registry import Registry
 from audition.registry.database import REVISION, Database
 from audition.runtime.job_template import GPU_POOL, RESULTS_BLOCK, pool_templates
@@ -53,6 +54,8 @@ def provision(installation: Installation) -> Iterator[str]:
         Registry(database).facts.set("namespace", cluster.namespace)
     yield f"The registry {database.url} is at revision {REVISION}."
     try:
+        if cluster:
+            _refuse_to_strand_services(Registry(database), cluster)
         yield _set_up_storage(installation.storage)
         yield _save_settings(installation)
         if cluster:
@@ -86,6 +89,26 @@ def _refuse_without_servers(database: Database, cluster: ClusterSettings | None)
         )
     # Not /health, which answers without the password.
     PrefectApi(url).call("POST", "/work_pools/count", {})
+
+
+def _refuse_to_strand_services(registry: Registry, cluster: ClusterSettings) -> None:
+    """Neither kind of runtime sees the other's services, which would hold their GPUs for ever."""
+    try:
+        before = KServeServices.saved()
+    except PermanentError:  # Setting up is what mends a block that was spoilt in the UI.
+        return
+    old, new = before.services.mode if before else None, cluster.services.mode
+    if not old or (old == "Deployment") == (new == "Deployment"):
+        return
+    statuses = (Status.DEPLOYED, Status.PENDING)
+    live = [record for status in statuses for record in registry.records.find(status=status)]
+    if live:
+        raise RefusedError(
+            "invalid_field",
+            f"`services.mode` cannot change from {old} to {new} while these have services: "
+            f"{listed(each.submission_id for each in live)}.",
+            f"Keep {old}, and deactivate them. Then change it, and redeploy them.",
+        )
 
 
 def _set_up_storage(section: StorageSection) -> str:

@@ -40,8 +40,14 @@ def nothing_is_left(installation):
     kubernetes = installation.kubernetes
     eventually(lambda: not kubernetes.find("jobs"), PATIENCE)
     assert kubernetes.find("inferenceservices") == []
-    services = [each["metadata"]["name"] for each in kubernetes.find("services")]
-    assert services == ["audition-gateway", "prefect"]
+
+    def apps(kind):
+        found = (each["metadata"] for each in kubernetes.find(kind))
+        return sorted(m.get("labels", {}).get("app.kubernetes.io/name", m["name"]) for m in found)
+
+    assert apps("services") == ["audition-gateway", "prefect"]
+    for kind in ("deployments", "replicasets", "pods"):
+        assert apps(kind) == ["audition-gateway", "audition-workers", "prefect"]
     # Prefect's own results stay: its cache of checks, and one for each deploy that has failed.
     assert [key for key in installation.minio.keys_in(BUCKET) if key[:8] != "results/"] == []
     assert installation.registry.gpus.in_use() == 0
@@ -159,6 +165,9 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     restarted = installation.cli("show", second)
     assert (restarted["status"], restarted["gpu_seconds"] > 0) == ("deployed", True)
 
+    assert installation.cli("redeploy", first, "--no-follow-ups")["status"] == "deployed"
+    assert remote.chat(first, "Hi").model_input == reply["model_input"]
+
     for submission_id in (first, second):
         assert installation.cli("teardown", submission_id)["status"] == "torndown"
     nothing_is_left(installation)
@@ -214,4 +223,34 @@ def test_a_pod_that_asks_for_more_gpus_than_exist_fails_by_its_deadline(installa
         assert said in error["message"]
     assert "submission is not at fault" in error["fix"]
     assert [run["state_type"] for run in installation.runs("c-greedy_v1-model")] == ["CANCELLED"]
+    nothing_is_left(installation)
+
+
+@pytest.mark.long
+def test_a_pod_that_cannot_see_its_gpu_fails_before_it_downloads(installation, tmp_path):
+    installation.set_up(simulated_gpus=False)
+    (weights,) = publish(installation, tmp_path, "d/blind", tiny(seed=5))
+    error = installation.cli("deploy", "d/blind", status=1)["error"]
+    assert (error["code"], error["kind"]) == ("gpu_not_visible", "platform")
+    assert not installation.hub.downloads["d/blind", weights]
+    assert "needs 1 GPU" in json.dumps(installation.cli("doctor", "--gpu", status=1))
+    installation.cli("teardown", "d-blind_v1")
+    nothing_is_left(installation)
+
+
+@pytest.mark.long
+def test_without_kserve_a_models_whole_life_leaves_nothing(installation, tmp_path):
+    kubernetes, name = installation.kubernetes, "e-plain_v1"
+    installation.set_up(services={"mode": "Deployment"})
+    publish(installation, tmp_path, "e/plain", tiny(seed=6))
+    chat = ("exec", "deployment/audition-workers", "--", "audition", "chat", name, "Hi", "--json")
+    for start in (("deploy", "e/plain"), ("redeploy", name)):
+        assert installation.cli(*start, "--no-follow-ups")["status"] == "deployed"
+        assert json.loads(kubernetes.kubectl(*chat))["candidates"]
+        assert kubernetes.find("inferenceservices") == []
+        assert f"have services: {name}" in installation.set_up(status=2)["error"]["message"]
+        assert installation.cli("deactivate", name)["status"] == "inactive"
+        assert kubernetes.find("pods", "audition/service") == []
+    installation.cli("teardown", name)
+    installation.set_up()
     nothing_is_left(installation)

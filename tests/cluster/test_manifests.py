@@ -13,6 +13,9 @@ from tests.support.stack import eventually
 
 pytestmark = pytest.mark.cluster
 
+SCALED = {"max_replicas": 2, "prometheus_url": "http://prometheus.monitoring:9090"}
+PLACEMENT = Placement(gpu_class="small", gpu_count=1, bytes_per_gpu=1, engine_share=0.9)
+
 
 def rendered(block, found, **fields):
     spec = service_spec(
@@ -31,7 +34,8 @@ def test_llamas_manifests_pass_strict_validation(kubernetes, size, counts, tmp_p
         block = kserve_block(
             kubernetes,
             "example.com/serving:1",
-            services={"image": "example.com/serving:1", "mode": mode, "annotations": {"a": "b"}},
+            services={"image": "a:1", "mode": mode, "annotations": {"a": "b"}, **SCALED},
+            runtime_class_name="nvidia",
             gpu_classes=[{"name": "card", "memory_gb": memory_gb, "node_selector": {"a": "b"}}],
             gpu_budget=None,
         )
@@ -50,9 +54,8 @@ def test_a_service_waits_for_its_read_only_secret_and_says_so(
     for name, value in node_minio.keys.items():  # As a flow's pod has them.
         monkeypatch.setenv(name, value)
     runtime = kserve_block(kubernetes, cluster_options["image"]).runtime()
-    placement = Placement(gpu_class="small", gpu_count=1, bytes_per_gpu=1, engine_share=0.9)
     store = StoreAddress(endpoint_url=node_minio.url)
-    spec = service_spec("s3://contract/key/absent", placement=placement, store=store)
+    spec = service_spec("s3://contract/key/absent", placement=PLACEMENT, store=store)
     kubernetes.delete("secrets", "audition-storage-read")
     try:
         runtime.create(spec)
@@ -63,6 +66,27 @@ def test_a_service_waits_for_its_read_only_secret_and_says_so(
     assert (trouble.failure.code, trouble.final) == ("pod_not_started", False)
     assert '"audition-storage-read" not found' in trouble.failure.message
     assert "keys that can only read the bucket" in trouble.failure.fix
+
+
+@pytest.mark.parametrize(
+    ("changes", "code", "said"),
+    [
+        ({"mode": "Knative"}, "cluster_refused", "Knative is not installed"),
+        ({"simulated_gpus": False}, "gpu_not_visible", "needs 1 GPU"),
+    ],
+)
+def test_a_service_that_can_never_start_fails_without_waiting_for_its_deadline(
+    kubernetes, cluster_options, changes, code, said
+):
+    runtime = kserve_block(kubernetes, cluster_options["image"], **changes).runtime()
+    spec = service_spec(placement=PLACEMENT)
+    try:
+        runtime.create(spec)
+        trouble = eventually(lambda: runtime.trouble(spec.id), 200)
+    finally:
+        runtime.delete(spec.id)
+    assert (trouble.failure.code, trouble.failure.kind, trouble.final) == (code, "platform", True)
+    assert said in trouble.failure.message
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ CASES = {
 def job(run_id, image, changes):
     container = {
         "name": CONTAINER,
-        "image": image,
+        "image": image.format("flows"),
         "command": ["python", "-c"],
         "resources": pods.resources(0.01, 1e8),
         "securityContext": pods.CONTAINER_SECURITY,
@@ -94,3 +94,19 @@ def test_each_has_its_own_cause_and_blames_no_submitter(
         assert (patient.dead_runs([run]), runs[case] in patient.unfinished()) == ({}, True)
     patient.delete(runs[case])
     eventually(lambda: not kubernetes.find("jobs", f"prefect.io/flow-run-id={runs[case]}"))
+
+
+def test_a_warning_whose_cause_has_passed_is_not_reported(kubernetes, cluster_options):
+    run_id, image = str(uuid.uuid4()), cluster_options["image"]
+    doctor = pods.PodDoctor(kserve_block(kubernetes, image).cluster(), 600, "The pod", "`flows`")
+    manifest = job(run_id, image, {"args": ["pass"]})
+    manifest["spec"]["template"]["spec"]["serviceAccountName"] = "late"
+    kubernetes.apply(manifest)
+    (made,) = kubernetes.find("jobs", f"prefect.io/flow-run-id={run_id}")
+    try:
+        assert '"late" not found' in eventually(lambda: doctor.warned(made)).failure.message
+        kubernetes.kubectl("create", "serviceaccount", "late")
+        eventually(lambda: doctor.warned(made) is None)
+        assert "FailedCreate" in [event["reason"] for event in doctor.events(made)]
+    finally:
+        kubernetes.delete("jobs", run_id)

@@ -1,4 +1,4 @@
-"""What both runtimes promise, with real services."""
+"""What every runtime promises, with real services."""
 
 from dataclasses import dataclass
 
@@ -38,7 +38,10 @@ class Side:
         return service_spec(self.store.uri(prefix), **self.fields | fields)
 
 
-@pytest.fixture(params=["local", pytest.param("kserve", marks=pytest.mark.cluster)])
+ON_A_CLUSTER = [pytest.param(m, marks=pytest.mark.cluster) for m in ("Standard", "Deployment")]
+
+
+@pytest.fixture(params=["local", *ON_A_CLUSTER])
 def side(request, tmp_path):
     if request.param == "local":
         side = Side(LocalRuntime(Home(tmp_path), threads=1), FolderStore(tmp_path / "store"), {})
@@ -48,10 +51,13 @@ def side(request, tmp_path):
         )
         placement = Placement(gpu_class="small", gpu_count=1, bytes_per_gpu=1, engine_share=0.9)
         fields = {"store": StoreAddress(endpoint_url=minio.url), "placement": placement}
-        runtime = kserve_block(kubernetes, options["image"]).runtime()
+        runtime = kserve_block(kubernetes, options["image"], mode=request.param).runtime()
         side = Side(runtime, S3Store(minio.client(), "contract"), fields)
     yield side
     side.runtime.delete(*both("m_v1", 99))
+    if request.param != "local":
+        for kind in ("inferenceservices", "deployments", "replicasets", "services", "pods"):
+            assert kubernetes.find(kind, "audition/epoch") == []
 
 
 def test_a_service_is_made_once_answers_and_yields_only_to_its_own_epoch_or_later(side, tmp_path):

@@ -2,23 +2,31 @@
 
 import asyncio
 import json
+import re
 
 import pytest
+from fastapi.testclient import TestClient
 from hypothesis import given
 from hypothesis import strategies as st
 
 from audition.base.errors import RefusedError
+from audition.base.gpus import GIVEN_GPUS_VARIABLE
 from audition.base.naming import ServiceId
 from audition.records import Placement
+from audition.runtime.deployments import DeploymentRuntime
 from audition.runtime.inference_service import render
 from audition.runtime.job_template import CPU_POOL, GPU_POOL, pool_templates
 from audition.runtime.kubernetes_jobs import job_variables
+from audition.runtime.launchers.indexed_job import render_job
 from audition.runtime.settings import ClusterSettings
+from audition.serving.app import ChatApp
 from audition.serving.spec import SPEC_VARIABLE, ServiceSpec
 from audition.submission import GenerationParams
 from tests.support.artifacts import service_spec
 from tests.support.cluster import cluster_settings
+from tests.support.finetunes import unrunnable_spec
 from tests.support.llamas import checked_llama
+from tests.support.scripted import SECRET
 
 PLACEMENT = Placement(gpu_class="small", gpu_count=2, bytes_per_gpu=1, engine_share=0.9)
 
@@ -53,6 +61,48 @@ def test_a_service_is_private_unprivileged_probed_and_bounded():
     profiler = render(spec.model_copy(update={"id": ServiceId("m_v1", 1, "profiler")}), cluster)
     assert profiler["metadata"]["name"] == "m-v1-profiler"
     assert profiler["spec"]["predictor"]["maxReplicas"] == 1
+
+
+@pytest.mark.parametrize(
+    ("services", "autoscaler"),
+    [
+        ({}, "none"),
+        ({"max_replicas": 3}, "none"),  # A set-up file is refused with this, but a block opens.
+        ({"max_replicas": 3, "prometheus_url": "http://prometheus:9090"}, "keda"),
+        ({"max_replicas": 3, "mode": "Knative"}, None),
+    ],
+)
+def test_a_service_scales_by_its_requests_or_not_at_all(services, autoscaler):
+    spec = service_spec(placement=PLACEMENT, max_batch_candidates=80)
+    spec = spec.model_copy(update={"generation_params": GenerationParams(best_of=8)})
+    manifest = render(spec, settings(services={"image": "a", **services}, gpu_budget=9))
+    annotations, predictor = manifest["metadata"]["annotations"], manifest["spec"]["predictor"]
+    assert annotations.get("serving.kserve.io/autoscalerClass") == autoscaler
+    # KServe's webhook refuses a strategy in Knative mode, and a scaleMetric beside KEDA.
+    assert predictor.get("deploymentStrategy") == (autoscaler and {"type": "Recreate"})
+    scaling = predictor.get("scaleMetric"), predictor.get("scaleTarget")
+    assert scaling == ((None, None) if autoscaler else ("concurrency", 10))
+    assert ("autoScaling" in predictor) == (autoscaler == "keda")
+    if autoscaler == "keda":
+        (external,) = (each["external"] for each in predictor["autoScaling"]["metrics"])
+        metric, pod = re.search(r'(\w+){.*pod=~"(.*?)"', external["metric"]["query"]).groups()
+        assert f"\n{metric} " in TestClient(ChatApp(spec).asgi).get(f"/{SECRET}/metrics").text
+        assert re.fullmatch(pod, "m-v1-predictor-5d9c7b8f4d-x2x7k")
+        assert not re.fullmatch(pod, "m-v1-profiler-predictor-5d9c7b8f4d-x2x7k")
+        assert external["target"]["value"] == "7"
+
+
+def test_every_pod_that_gets_gpus_has_the_runtime_class_and_knows_their_number(tmp_path):
+    cluster = settings(runtime_class_name="nvidia", simulated_gpus=False)
+    spec = service_spec(placement=PLACEMENT)
+    training = render_job(unrunnable_spec(tmp_path, processes_per_node=2), cluster, 60)
+    for pod in (
+        render(spec, cluster)["spec"]["predictor"],
+        DeploymentRuntime(None, cluster).render(spec)["spec"]["template"]["spec"],
+        training["spec"]["template"]["spec"],
+    ):
+        assert pod["runtimeClassName"] == "nvidia"
+        assert {"name": GIVEN_GPUS_VARIABLE, "value": "2"} in pod["containers"][0]["env"]
 
 
 def test_a_service_gets_read_only_keys_which_it_needs_where_flows_have_keys(monkeypatch):
@@ -106,7 +156,9 @@ def test_scratch_is_sized_from_preflight_and_in_memory_when_it_fits(tmp_path):
 
 def test_weights_that_are_only_copied_take_no_gpu(tmp_path):
     recipe = checked_llama("8B", tmp_path, quantization="none").recipes["model"]
-    assert "nvidia.com/gpu" not in job_variables(recipe, settings())["resources"]["limits"]
+    variables = job_variables(recipe, settings(simulated_gpus=False))
+    assert "nvidia.com/gpu" not in variables["resources"]["limits"]
+    assert variables["given_gpus"] == "0"
 
 
 @pytest.mark.parametrize(("pool", "section"), [(CPU_POOL, "flows"), (GPU_POOL, "convert")])
@@ -115,7 +167,8 @@ def test_prefects_worker_carries_every_setting_into_the_job(pool, section, stack
 
     toleration = {"key": "team", "value": "7", "effect": "NoSchedule"}
     pods = {"image": "own:1", "node_selector": {"pool": "own"}, "tolerations": [toleration]}
-    template = pool_templates(settings(**{section: pods | {"cpu": 3}}))[pool]
+    real_gpus = {"runtime_class_name": "nvidia", "simulated_gpus": False}
+    template = pool_templates(settings(**{section: pods | {"cpu": 3}}, **real_gpus))[pool]
     configuring = KubernetesWorkerJobConfiguration.from_template_and_values(template, {})
     with stack.as_prefect_user():
         job = asyncio.run(configuring).job_manifest
@@ -126,4 +179,6 @@ def test_prefects_worker_carries_every_setting_into_the_job(pool, section, stack
     assert (pod["imagePullSecrets"], container["image"]) == ([{"name": "pull"}], "own:1")
     assert container["resources"]["requests"]["cpu"] == "3000m"
     assert ("nvidia.com/gpu" in container["resources"]["limits"]) == (pool == GPU_POOL)
+    assert pod.get("runtimeClassName") == ("nvidia" if pool == GPU_POOL else None)
+    assert {"name": GIVEN_GPUS_VARIABLE, "value": str(int(pool == GPU_POOL))} in container["env"]
     assert job["spec"]["ttlSecondsAfterFinished"] == 10

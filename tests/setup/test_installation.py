@@ -50,6 +50,7 @@ def test_amounts_may_be_spelt_as_in_a_pod(changed):
         ({"gpu_classes": [{"name": "a", "memory_gb": 1}] * 2}, "of one name"),
         ({"services": {"image": "a", "min_replicas": 2}}, "min_replicas above max_replicas"),
         ({"services": {"image": "a", "max_replicas": 9}}, "`gpu_budget` below"),
+        ({"services": {"image": "a", "max_replicas": 2}}, "nothing would add replicas"),
         ({"gpu_classes": [{"name": "a", "memory_gb": 24576}]}, "memory_gb.*2000"),
         ({"flows": {"image": "a", "node_selector": {"a": "NVIDIA L4"}}}, "not a label's value"),
         ({"flows": {"image": "a", "tolerations": [{"value": "b"}]}}, "not a toleration"),

@@ -13,26 +13,32 @@ _GROUPS = {
     "inferenceservices": "apis/serving.kserve.io/v1beta1",
     "jobs": "apis/batch/v1",
     "deployments": "apis/apps/v1",
+    "replicasets": "apis/apps/v1",
     "networkpolicies": "apis/networking.k8s.io/v1",
 }
 
 
 def cluster_settings(image):
-    """Small pods for a small node, whose GPUs exist only for the scheduler."""
+    """Small pods for a small node, whose GPUs exist only for the scheduler.
+
+    A `{}` in `image` stands for flows, convert or serving.
+    """
+    flows, convert, serving = map(image.format, ("flows", "convert", "serving"))
     on_gpus = {"node_selector": {"nvidia.com/gpu.present": True}}
     return {
-        "flows": {"image": image, "cpu": 0.05},
-        "convert": {"image": image, "cpu": 0.05, "memory_gb": 2, **on_gpus},
-        "services": {"image": image, "cpu": 0.05, "memory_gb": 2, "engine": "torch"},
+        "flows": {"image": flows, "cpu": 0.05},
+        "convert": {"image": convert, "cpu": 0.05, "memory_gb": 2, **on_gpus},
+        "services": {"image": serving, "cpu": 0.05, "memory_gb": 2, "engine": "torch"},
         "training": {"cpu": 0.05, "memory_gb": 2, **on_gpus},
         "gpu_classes": [{"name": "small", "memory_gb": 24, **on_gpus}],
         "gpu_budget": 1,
+        "simulated_gpus": True,
         "image_pull_secrets": ["pull"],
         "finished_job_ttl_seconds": 10,
     }
 
 
-def kserve_block(kubernetes, image, account="audition-flow", **changes):
+def kserve_block(kubernetes, image, account="audition-flow", mode="Standard", **changes):
     """The block as a flow's pod has it: with the token of that pod's account, and no more."""
     from prefect_kubernetes import KubernetesClusterConfig, KubernetesCredentials
 
@@ -43,7 +49,9 @@ def kserve_block(kubernetes, image, account="audition-flow", **changes):
     config["users"][0]["user"] = {"token": token}
     named = KubernetesClusterConfig(config=config, context_name=config["current-context"])
     credentials = KubernetesCredentials(cluster_config=named)
-    return KServeServices(**cluster_settings(image) | changes, credentials=credentials)
+    settings = cluster_settings(image)
+    settings["services"]["mode"] = mode
+    return KServeServices(**settings | changes, credentials=credentials)
 
 
 class Kubernetes:

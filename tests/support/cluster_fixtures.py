@@ -21,9 +21,7 @@ def pytest_addoption(parser):
     group = parser.getgroup("cluster")
     group.addoption("--kubeconfig", help="of a throwaway cluster with KServe's CRD, no controller")
     group.addoption("--node-ip", help="an address of this machine that its pods can reach")
-    group.addoption(
-        "--image", help="NAME:TAG of an image with this checkout's Audition on its PATH"
-    )
+    group.addoption("--image", help="this checkout's images, as REGISTRY/audition-{}:TAG")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -67,6 +65,7 @@ def kubernetes(cluster_options, node_minio, read_only_keys, tmp_path_factory):
             pytest.fail(f"That cluster has a namespace {cluster.NAMESPACE}. Use an empty one.")
         for name in ("namespace", "accounts"):
             kubernetes.kubectl("apply", "-f", MANIFESTS / f"base/{name}.yaml")
+        kubernetes.kubectl("apply", "-f", MANIFESTS / "without-kserve/role.yaml")
         try:
             kubernetes.apply(
                 secret("audition-storage", node_minio.keys),

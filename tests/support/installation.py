@@ -75,14 +75,14 @@ class Installation:
         assert done.returncode == status, done.stdout + done.stderr
         return yaml.safe_load(done.stdout)
 
-    def set_up(self, **changes):
+    def set_up(self, status=0, **changes):
         """Run `audition setup` again, with these changes to the `kubernetes` section."""
         settings = copy.deepcopy(self.settings)
         for name, value in changes.items():
             before = settings["kubernetes"].get(name)
             settings["kubernetes"][name] = before | value if isinstance(before, dict) else value
         (self.folder / "changed.yaml").write_text(yaml.safe_dump(settings))
-        done = self.cli("setup", self.folder / "changed.yaml")
+        done = self.cli("setup", self.folder / "changed.yaml", status=status)
         self._pause_schedules()
         return done
 
@@ -129,8 +129,9 @@ class Installation:
         overlay = shutil.copytree(MANIFESTS, self.folder / "kubernetes") / "example"
         (overlay / "setup.yaml").write_text(yaml.safe_dump(self.settings))
         kustomization = yaml.safe_load((overlay / "kustomization.yaml").read_text())
-        name, _, tag = image.rpartition(":")
+        name, _, tag = image.format("flows").rpartition(":")
         kustomization["images"][0] |= {"newName": name, "newTag": tag}
+        kustomization["components"].append("../without-kserve")
         (overlay / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
         self.kubernetes.apply(
             volume("prefect", self.folder / "prefect", "ReadWriteOnce"),

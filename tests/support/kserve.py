@@ -1,13 +1,14 @@
 """A stand-in for KServe's controller in Standard mode, for a predictor with its own container.
 
 It makes the Deployment and the Service under KServe's names and labels, honours the stop
-annotation, and reports the Deployment's conditions. It has no webhook, autoscaler or ingress.
+annotation, and reports the Deployment's conditions. It has no webhook, autoscaler or ingress,
+and rejects Knative mode as KServe does on a cluster without Knative.
 """
 
 import threading
 from contextlib import contextmanager
 
-_NOT_OF_THE_POD = ("minReplicas", "maxReplicas", "annotations")
+_NOT_OF_THE_POD = ("minReplicas", "maxReplicas", "annotations", "deploymentStrategy", "autoScaling")
 _MERGE = {"Content-Type": "application/merge-patch+json"}
 
 
@@ -33,7 +34,12 @@ def controller(kubernetes):
 def _reconcile(kubernetes, service):
     http, metadata = kubernetes.http, service["metadata"]
     name = f"{metadata['name']}-predictor"
-    if metadata.get("annotations", {}).get("serving.kserve.io/stop") == "true":
+    if metadata["annotations"]["serving.kserve.io/deploymentMode"] == "Knative":
+        about = {key: metadata[key] for key in ("name", "namespace", "uid")}
+        event = {"type": "Warning", "reason": "ServerlessModeRejected", "involvedObject": about}
+        http.post(kubernetes.path("events"), json={"metadata": {"name": metadata["uid"]}, **event})
+        return
+    if metadata["annotations"].get("serving.kserve.io/stop") == "true":
         for kind in ("deployments", "services"):
             kubernetes.delete(kind, name)
         ready = {"status": "False", "reason": "Stopped"}
@@ -74,6 +80,7 @@ def _owned(service, name):
     pod = {key: value for key, value in predictor.items() if key not in _NOT_OF_THE_POD}
     deployment = {
         "replicas": predictor["minReplicas"],
+        "strategy": predictor["deploymentStrategy"],
         "selector": {"matchLabels": selector},
         "template": {"metadata": {"labels": labels}, "spec": pod},
     }

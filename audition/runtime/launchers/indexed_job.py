@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from audition.base.gpus import GIVEN_GPUS_VARIABLE
 from audition.runtime import pods
 from audition.runtime.cluster import Object
 from audition.runtime.job_template import STORAGE_SECRET
@@ -33,6 +34,7 @@ def render_job(spec: TrainingSpec, settings: ClusterSettings, seconds: float) ->
         "serviceAccountName": SERVICE_ACCOUNT,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
+        **pods.runtime_class(settings, training.gpus),
         "terminationGracePeriodSeconds": 10,
         "securityContext": pods.POD_SECURITY,
         "nodeSelector": training.node_selector,
@@ -102,6 +104,7 @@ def _container(spec: TrainingSpec, settings: ClusterSettings) -> dict[str, Any]:
         arguments += [f"--master={first}:{_PORT}", f"--patience={patience}"]
     environment = {
         **pods.ENVIRONMENT,
+        GIVEN_GPUS_VARIABLE: pods.given_gpus(settings, each * training.gpus),
         "OMP_NUM_THREADS": str(math.ceil(training.cpu)),
         SPEC_VARIABLE: pods.escaped_json(spec),
     }

@@ -1,0 +1,126 @@
+"""Renders a service's pod and labels, which are the same with KServe and without it."""
+
+import os
+from typing import Any
+
+from audition.base.gpus import GIVEN_GPUS_VARIABLE
+from audition.base.naming import kubernetes_name
+from audition.runtime import pods
+from audition.runtime.cluster import Object
+from audition.runtime.settings import ClusterSettings
+from audition.serving.spec import METRICS_TOKEN_VARIABLE, SPEC_VARIABLE, ServiceSpec
+
+CONTAINER = "kserve-container"  # KServe insists on the name.
+PORT = 8080
+SERVICE_ACCOUNT = "audition-service"
+EPOCH_LABEL, INSTALLATION_LABEL = "audition/epoch", "audition/installation"
+PURPOSE_LABEL = "app.kubernetes.io/component"
+# An annotation, since not every id can be a label's value.
+SUBMISSION_ANNOTATION = "audition/submission-id"
+
+_METRICS_SECRET = "audition-metrics"
+_WORK = "/var/lib/audition/models"
+# vLLM's compiled kernels, and the tokenizer's files.
+_SPARE_DISK_BYTES = 2_000_000_000
+
+
+def metadata(spec: ServiceSpec, settings: ClusterSettings) -> Object:
+    return {
+        "name": kubernetes_name(spec.id, settings.namespace),
+        "namespace": settings.namespace,
+        "labels": {
+            "app.kubernetes.io/managed-by": "audition",
+            PURPOSE_LABEL: spec.id.purpose,
+            INSTALLATION_LABEL: spec.installation,
+            EPOCH_LABEL: str(spec.id.epoch),
+        },
+        "annotations": {SUBMISSION_ANNOTATION: spec.submission_id},
+    }
+
+
+def replicas(spec: ServiceSpec, settings: ClusterSettings) -> tuple[int, int]:
+    """Return the fewest and the most replicas. A profile is of one."""
+    services = settings.services
+    return (services.min_replicas, services.max_replicas) if spec.id.purpose == "chat" else (1, 1)
+
+
+def pod_spec(spec: ServiceSpec, settings: ClusterSettings) -> Object:
+    assert spec.placement, "a service on a cluster is placed before it is rendered"
+    card = next(each for each in settings.gpu_classes if each.name == spec.placement.gpu_class)
+    pod = {
+        "serviceAccountName": SERVICE_ACCOUNT,
+        "automountServiceAccountToken": False,
+        # A Service named vllm would set VLLM_PORT to a URL.
+        "enableServiceLinks": False,
+        **pods.runtime_class(settings, spec.placement.gpu_count),
+        "securityContext": pods.POD_SECURITY,
+        "nodeSelector": card.node_selector,
+        "tolerations": card.toleration_specs(),
+        "imagePullSecrets": [{"name": name} for name in settings.image_pull_secrets],
+        "containers": [_container(spec, spec.placement.gpu_count, settings)],
+        "volumes": [
+            {"name": "models", "emptyDir": {}},
+            {"name": "tmp", "emptyDir": {}},
+            # vLLM's processes talk through it, and a container's own is 64 MB.
+            {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "2Gi"}},
+        ],
+    }
+    return {key: value for key, value in pod.items() if value not in ([], {})}
+
+
+def _container(spec: ServiceSpec, gpus: int, settings: ClusterSettings) -> dict[str, Any]:
+    services = settings.services
+    environment = {
+        **pods.ENVIRONMENT,
+        GIVEN_GPUS_VARIABLE: pods.given_gpus(settings, gpus),
+        "HF_HUB_OFFLINE": "1",
+        SPEC_VARIABLE: pods.escaped_json(spec),
+    }
+    token = {"secretKeyRef": {"name": _METRICS_SECRET, "key": "token", "optional": True}}
+    # Where flows have keys and no role, so must services. Kubernetes then names a missing Secret,
+    # and starts the pod once it is there.
+    has_a_role = "AWS_ACCESS_KEY_ID" not in os.environ
+    return {
+        "name": CONTAINER,
+        "image": services.image,
+        "command": ["python", "-m", "audition.serving"],
+        "args": [
+            "--host=0.0.0.0",
+            f"--port={PORT}",
+            f"--work={_WORK}",
+            "--error-file=/dev/termination-log",
+        ],
+        "ports": [{"containerPort": PORT, "protocol": "TCP"}],
+        "env": [
+            *pods.variables(environment),
+            {"name": METRICS_TOKEN_VARIABLE, "valueFrom": token},
+        ],
+        "envFrom": [{"secretRef": {"name": services.storage_secret, "optional": has_a_role}}],
+        "resources": _resources(spec, gpus, settings),
+        "startupProbe": _probe("/health", period=2, failures=150),
+        "readinessProbe": _probe("/ready", period=2, failures=5),
+        "livenessProbe": _probe("/health", period=10, failures=6),
+        "securityContext": pods.CONTAINER_SECURITY,
+        "volumeMounts": [
+            {"name": "models", "mountPath": _WORK},
+            {"name": "tmp", "mountPath": "/tmp"},
+            {"name": "shm", "mountPath": "/dev/shm"},
+        ],
+    }
+
+
+def _resources(spec: ServiceSpec, gpus: int, settings: ClusterSettings) -> dict[str, Any]:
+    cpu, memory = settings.services.cpu * gpus, settings.services.memory_gb * 1e9 * gpus
+    found = pods.resources(cpu, memory, disk=spec.stored_bytes + _SPARE_DISK_BYTES, gpus=gpus)
+    # KServe would otherwise put in a limit of one core, below the request.
+    found["limits"]["cpu"] = pods.cores(max(2 * cpu, 2))
+    return found
+
+
+def _probe(path: str, *, period: int, failures: int) -> dict[str, Any]:
+    return {
+        "httpGet": {"path": path, "port": PORT},
+        "periodSeconds": period,
+        "timeoutSeconds": 5,
+        "failureThreshold": failures,
+    }
