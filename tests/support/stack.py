@@ -18,11 +18,13 @@ from audition.base.processes import FORK_NAME, marked
 from audition.prefect_api import PrefectApi
 
 
-def run_cli(*arguments, home, program=None, env=None, **options):
+def run_cli(*arguments, home, program=None, env=None, seconds=400, **options):
     program = program or Path(sys.executable).with_name("audition")
     env = {**os.environ, "AUDITION_HOME": str(home), **(env or {})}
     command = [str(program), *map(str, arguments)]
-    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=400, **options)
+    return subprocess.run(
+        command, env=env, capture_output=True, text=True, timeout=seconds, **options
+    )
 
 
 def start_cli(*arguments, home, env=None):
