@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from audition.base.errors import PermanentError
 from audition.base.processes import release_freed_memory
 from audition.checkpoint.quantizing.packing import Packed, Tensor, best_device, quantize
-from audition.checkpoint.quantizing.weights import SourceWeights, storage_dtype
+from audition.checkpoint.quantizing.weights import TORCH_DTYPES, SourceWeights, storage_dtype
 from audition.checkpoint.reading.config import description_files
 from audition.checkpoint.recipe import Planned, Recipe, Scheme, Shard
 from audition.checkpoint.repairing.layout import stored_names
@@ -73,7 +73,8 @@ def _parts(
         packed, scales = source.repacked(tensor, scheme)
     elif not tensor.quantize:
         value = source.value(tensor).reshape(tensor.shape)  # A scale may gain or lose an axis.
-        return [value.to(storage_dtype(tensor)) if tensor.lora else value]
+        is_rounded = tensor.lora or tensor.dtype in TORCH_DTYPES
+        return [value.to(storage_dtype(tensor)) if is_rounded else value]
     elif calibrated:
         packed, scales = calibrated[tensor.name]
     else:

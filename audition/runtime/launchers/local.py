@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from audition.base.gpus import GIVEN_GPUS_VARIABLE
 from audition.base.home import Home
 from audition.base.processes import LOOPBACK, Detached, bind_loopback, log_tail, marked, stop_all
 from audition.runtime.launchers.protocol import TORCHRUN, ended, inherited, unavailable
@@ -30,7 +31,8 @@ class LocalLauncher:
 
         gpus = torch.cuda.device_count()
         if finetune.processes > (gpus or _MOST_PROCESSES):
-            limit = f"has {gpus} GPUs" if gpus else f"takes {_MOST_PROCESSES} at most"
+            cards = f"{gpus} GPU{'s' * (gpus > 1)}"
+            limit = f"has {cards}" if gpus else f"takes {_MOST_PROCESSES} at most"
             raise unavailable(
                 f"it has {finetune.processes} processes, and this machine {limit}",
                 "Lower `nodes` or `processes_per_node`, or choose another `launcher`.",
@@ -89,6 +91,8 @@ class LocalLauncher:
             **self._home.environment,
             # Or every node would take the first cards.
             "CUDA_VISIBLE_DEVICES": ",".join(visible.split(",")[rank * each :][:each]),
+            # If this process was given GPUs, a node sees only its own share of them.
+            GIVEN_GPUS_VARIABLE: str(each if int(os.environ.get(GIVEN_GPUS_VARIABLE) or 0) else 0),
             JOB_VARIABLE: str(self._folder(spec.run_id)),
         }
 

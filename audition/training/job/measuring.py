@@ -1,7 +1,6 @@
 """Measures the model on the held-out examples. Each counts once, however many ranks there are."""
 
 import hashlib
-from contextlib import nullcontext
 from typing import Any, assert_never
 
 import torch
@@ -16,7 +15,7 @@ from audition.training.settings import Finetune
 def measure(model: Any, examples: Any, finetune: Finetune, ranks: Ranks) -> Measures:
     model.eval()
     own = (examples[n] for n in range(ranks.rank, len(examples), ranks.count))
-    with torch.autocast("cuda", model.dtype) if ranks.on_gpu else nullcontext():
+    with torch.autocast(ranks.device.type, ranks.dtype, enabled=ranks.dtype != torch.float32):
         match finetune.objective:
             case "sft":
                 values = [_sft_loss(model, each) for each in own]

@@ -12,7 +12,7 @@ from audition.checkpoint.quantizing.shards import write_description, write_shard
 from audition.checkpoint.reading.architecture import model_class, parse_config
 from audition.checkpoint.reading.snapshot import pin
 from audition.checkpoint.reading.source import HubAccess
-from audition.checkpoint.recipe import UNQUANTIZED, Planned, Role, Shard
+from audition.checkpoint.recipe import UNQUANTIZED, Planned, Recipe, Role, Shard
 
 # A tensor's entry in a file's header, besides its name; and the header's own.
 _ENTRY_BYTES, _HEADER_BYTES = 128, 64
@@ -35,7 +35,7 @@ class Merge:
             # A causal classifier gives its verdict at the last token that is not padding.
             name = model_class(parse_config(recipe.config), role).__name__
             changes = {"architectures": [name], "pad_token_id": pad_id}
-        self.shards = _shards(recipe.tensors, max_shard_bytes)
+        self.shards = _shards(_in_bases_type(recipe, adapter), max_shard_bytes)
         update = {"config": recipe.config | changes, "shards": self.shards}
         self._recipe = recipe.model_copy(update=update)
 
@@ -44,6 +44,16 @@ class Merge:
         for shard in self.shards:
             yield write_shard(shard, UNQUANTIZED, paths, folder)
         yield from write_description(self._recipe, paths, folder)
+
+
+def _in_bases_type(recipe: Recipe, adapter: Path) -> list[Planned]:
+    """Return the tensors, with the head that was trained in float32 in the type of the others."""
+    dtype = next(tensor.dtype for tensor in recipe.tensors if tensor.lora)
+    trained = {file.digest for file in recipe.weight_files if adapter.samefile(file.location)}
+    return [
+        tensor.model_copy(update={"dtype": dtype}) if tensor.source.file in trained else tensor
+        for tensor in recipe.tensors
+    ]
 
 
 def _shards(tensors: Sequence[Planned], max_bytes: int) -> list[Shard]:

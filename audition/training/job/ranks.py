@@ -3,12 +3,14 @@
 import os
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from typing import TypeVar
 
 import torch
 from torch import distributed
 
 from audition.base.errors import PlatformError
+from audition.base.gpus import require_given_gpus
 
 T = TypeVar("T")
 
@@ -26,6 +28,7 @@ class Ranks:
 
     @classmethod
     def join(cls) -> "Ranks":
+        require_given_gpus()
         rank, count = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
         ranks = cls(rank, count, _device(int(os.environ.get("LOCAL_RANK", 0))))
         if count > 1:
@@ -39,6 +42,15 @@ class Ranks:
     @property
     def backend(self) -> str:
         return "nccl" if self.on_gpu else "gloo"
+
+    @cached_property
+    def dtype(self) -> torch.dtype:
+        """The type that the base is held and run in. All ranks must ask, since they agree on it."""
+        if not self.on_gpu:
+            return torch.float32
+        # A rank in float16 scales its gradients, so the ranks that it sums them with must too.
+        native = self.gathered(torch.cuda.is_bf16_supported(including_emulation=False))
+        return torch.bfloat16 if all(native) else torch.float16
 
     def gathered(self, value: T) -> list[T]:
         """Return every rank's value, once all of them have called this."""

@@ -57,9 +57,17 @@ class StepCallback(TrainerCallback):
 
 
 def refuse_diverged(value: float, step: int) -> None:
-    if not math.isfinite(value):
+    if math.isfinite(value):
+        return
+    if not step:
         raise PermanentError(
             "training_diverged",
-            f"The loss, its gradient or the adapter is NaN or infinite at step {step}.",
-            "Lower `optimizer.learning_rate`, or add `optimizer.warmup_steps`.",
+            "The base's loss is NaN or infinite before any training.",
+            "Some models overflow in float16, which a T4 or V100 trains in: use a GPU that has "
+            "bfloat16. Otherwise, choose another base.",
         )
+    raise PermanentError(
+        "training_diverged",
+        f"The loss, its gradient or the adapter is NaN or infinite at step {step}.",
+        "Lower `optimizer.learning_rate`, or add `optimizer.warmup_steps`.",
+    )

@@ -19,7 +19,7 @@ from audition.base.errors import RefusedError, summary
 from audition.checkpoint.reading.architecture import body_of, model_class
 from audition.prompting.vocabulary import Vocabulary
 from audition.training.job.ranks import WAIT, Ranks
-from audition.training.job.trl_internals import Pretokenized
+from audition.training.job.trl_internals import Pretokenized, Resumable, keep_to_one_gpu
 from audition.training.spec import TrainingSpec
 
 IGNORED = -100
@@ -33,6 +33,8 @@ _HEADS = ["score", "classifier", "pre_classifier"]
 def build_trainer(spec: TrainingSpec, ranks: Ranks, base: Path, examples: Any, folder: Path) -> Any:
     finetune, lora = spec.finetune, spec.finetune.lora
     transformers.set_seed(finetune.seed)  # A reward model's new head is random.
+    # An H100 prefers cuDNN's attention, which keeps a graph in host memory for each shape it sees.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     model = _load(spec, ranks, base)
     tokenizer = Vocabulary.load(base).tokenizer
     tokenizer.pad_token = tokenizer.convert_ids_to_tokens(_pad_id(model.config, tokenizer))
@@ -58,8 +60,9 @@ def build_trainer(spec: TrainingSpec, ranks: Ranks, base: Path, examples: Any, f
             kind, config = RewardTrainer, RewardConfig(**settings)
         case _:
             assert_never(finetune.objective)
+    keep_to_one_gpu(config)
     try:
-        trainer = type(kind.__name__, (Pretokenized, kind), {})(
+        trainer = type(kind.__name__, (Pretokenized, Resumable, kind), {})(
             model=model,
             args=config,
             train_dataset=examples,
@@ -73,8 +76,20 @@ def build_trainer(spec: TrainingSpec, ranks: Ranks, base: Path, examples: Any, f
             f"No adapter can be trained on {spec.base.location} like this: {summary(error)}",
             "Name other layers in `lora.target_modules`, or choose another base.",
         ) from None
+    _train_in_float32(trainer.model)
     trainer.remove_callback(transformers.PrinterCallback)
     return trainer
+
+
+def _train_in_float32(model: Any) -> None:
+    """Hold the trained weights in float32, whatever type the frozen ones have.
+
+    The gradient scaler refuses float16 weights, and small steps round away in bfloat16. peft leaves
+    a classifier's head in the base's type, and trl casts a quantized base's adapter to bfloat16.
+    """
+    for weight in model.parameters():
+        if weight.requires_grad:
+            weight.data = weight.data.float()
 
 
 def _default_targets(model: Any) -> str:
@@ -101,19 +116,19 @@ def _load(spec: TrainingSpec, ranks: Ranks, base: Path) -> Any:
     config.use_cache = False
     if spec.role == "reward":
         config.num_labels = 1
-    dtype, quantization = _dtype(ranks), None
+    quantization = None
     if bits := spec.finetune.load_in_bits:
         quantization = transformers.BitsAndBytesConfig(
             load_in_8bit=bits == 8,
             load_in_4bit=bits == 4,
             bnb_4bit_quant_type="nf4",
-            bnb_4bit_compute_dtype=dtype,
+            bnb_4bit_compute_dtype=ranks.dtype,
             llm_int8_skip_modules=_HEADS if spec.role == "reward" else None,
         )
     model = model_class(config, spec.role).from_pretrained(
         base,
         config=config,
-        dtype=dtype,
+        dtype=ranks.dtype,
         device_map={"": ranks.device},
         quantization_config=quantization,
         use_safetensors=True,
@@ -127,19 +142,13 @@ def _load(spec: TrainingSpec, ranks: Ranks, base: Path) -> Any:
     return model
 
 
-def _dtype(ranks: Ranks) -> torch.dtype:
-    if not ranks.on_gpu:
-        return torch.float32
-    native = torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if native else torch.float16
-
-
 def _settings(spec: TrainingSpec, ranks: Ranks, folder: Path) -> dict[str, Any]:
     finetune, optimizer = spec.finetune, spec.finetune.optimizer
     return {
         "output_dir": str(folder),
         "max_steps": spec.steps,
         "max_length": None,
+        "pad_to_multiple_of": None,  # trl pads for cuDNN, even past the model's last position.
         "seed": finetune.seed,
         "learning_rate": optimizer.learning_rate,
         "lr_scheduler_type": _SCHEDULES.get(optimizer.schedule, optimizer.schedule),
@@ -155,8 +164,8 @@ def _settings(spec: TrainingSpec, ranks: Ranks, folder: Path) -> dict[str, Any]:
         "logging_steps": math.ceil(spec.steps / MAX_POINTS),
         "logging_nan_inf_filter": False,
         "use_cpu": not ranks.on_gpu,
-        "bf16": _dtype(ranks) == torch.bfloat16,
-        "fp16": _dtype(ranks) == torch.float16,
+        "bf16": ranks.dtype == torch.bfloat16,
+        "fp16": ranks.dtype == torch.float16,
         "ddp_backend": ranks.backend if ranks.count > 1 else None,
         "ddp_timeout": int(WAIT.total_seconds()),
         "ddp_find_unused_parameters": False,

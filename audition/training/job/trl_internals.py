@@ -1,6 +1,11 @@
-"""The one private name of trl that Audition relies on. A test fails if it moves."""
+"""The private names of trl's trainers that Audition relies on. A test fails if one moves."""
 
 from typing import Any
+
+
+def keep_to_one_gpu(config: Any) -> None:
+    """Stop a trainer that torchrun did not start from claiming every GPU, which trl refuses."""
+    config._n_gpu = min(config.n_gpu, 1)
 
 
 class Pretokenized:
@@ -15,3 +20,19 @@ class Pretokenized:
 
     def create_model_card(self, *args: Any, **options: Any) -> None:
         """Write nothing: a checkpoint needs no model card."""
+
+
+class Resumable:
+    """Makes one of trl's trainers resume on its own device, whichever kind wrote the checkpoint."""
+
+    model: Any
+    accelerator: Any
+
+    def _load_from_checkpoint(self, folder: str) -> None:
+        # Unless it is told a device, peft reads the weights onto the first GPU, on every rank.
+        self.model.load_adapter(folder, "default", is_trainable=True, torch_device="cpu")
+
+    def _load_scaler(self, folder: str | None) -> None:
+        # Only float16 has a gradient scaler, and transformers takes its file to mean there is one.
+        if self.accelerator.scaler:
+            super()._load_scaler(folder)  # type: ignore[misc]
