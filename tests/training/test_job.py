@@ -1,6 +1,7 @@
 """One rank, in this process."""
 
 import json
+from subprocess import CalledProcessError
 
 import peft
 import pytest
@@ -286,6 +287,8 @@ def test_a_base_that_has_changed_is_not_trained_on(tmp_path):
         (RuntimeError("[tcp/pair.cc] Connection closed by peer"), "rank_lost", "transient"),
         (torch.distributed.DistBackendError("Timed out"), "rank_lost", "transient"),
         (ModuleNotFoundError("No module named 'trl'"), "extra_missing", "permanent"),
+        (RuntimeError("Failed to find C compiler."), "compiler_missing", "platform"),
+        (CalledProcessError(1, ["gcc", "/tmp/x/cuda_utils.c"]), "compiler_missing", "platform"),
         (KeyError("x"), "internal_error", "permanent"),
     ],
 )
