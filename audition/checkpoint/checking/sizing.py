@@ -4,12 +4,13 @@ from collections.abc import Mapping
 
 from audition.checkpoint.checking.inspection import Inspection
 from audition.checkpoint.checking.placement import Footprint
-from audition.checkpoint.recipe import FLOAT_DTYPES, Recipe, Role
+from audition.checkpoint.recipe import DTYPE_BYTES, FLOAT_DTYPES, Recipe, Role
 from audition.records import Estimate
 from audition.submission import GenerationParams
 
 # What a service takes before it loads a model: Python, torch and transformers.
 _RUNTIME_BYTES = 500_000_000
+_WIDTHS = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2}
 
 
 def estimate(
@@ -33,7 +34,7 @@ def footprint(
     if reward := inspections.get("reward"):
         # It runs in its checkpoint's own type, which may be float32.
         cache = 4 * _tokens(params) * reward.cached_values_per_token
-        reward_bytes = recipes["reward"].stored_bytes + cache
+        reward_bytes = reward.parameter_count * _loaded_width(recipes["reward"]) + cache
     return Footprint(
         weight_bytes=_bytes_on_gpu(recipes["model"]),
         cache_bytes_per_request=2 * _tokens(params) * model.cached_values_per_token,
@@ -59,6 +60,16 @@ def _bytes_on_gpu(recipe: Recipe) -> int:
         else recipe.scheme.stored_bytes(tensor)
         for tensor in recipe.tensors
     )
+
+
+def _loaded_width(recipe: Recipe) -> int:
+    """Return the bytes of one weight in transformers, which unpacks a quantized reward model.
+
+    It loads in the config's type or, if that names none, in one of the tensors'.
+    """
+    named = recipe.config.get("dtype") or recipe.config.get("torch_dtype")
+    stored = (DTYPE_BYTES[t.dtype] for t in recipe.tensors if t.dtype in FLOAT_DTYPES)
+    return _WIDTHS.get(str(named)) or max(stored, default=4)
 
 
 def _group_size(recipe: Recipe) -> int:
