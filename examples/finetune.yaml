@@ -5,7 +5,6 @@ dataset: finetune-dialogues.jsonl
 objective: sft
 max_length: 128
 load_in_bits: 8
-nodes: 2
 max_steps: 12
 checkpoint_steps: 4
 held_out_share: 0.1

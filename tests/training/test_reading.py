@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from audition.base.errors import RefusedError
+from audition.base.home import Home
+from audition.runtime.launchers.local import LocalLauncher
 from audition.storage import FolderStore
 from audition.submission import parse_submission
 from audition.submission.formatter import PRESETS
@@ -129,8 +131,10 @@ def test_what_a_flow_imports_brings_in_no_training_library():
 
 
 @pytest.mark.parametrize("name", ["finetune.yaml", "finetune-reward.yaml"])
-def test_the_examples_and_their_data_are_sound(name):
+def test_the_examples_are_sound_and_run_on_one_gpu(name, tmp_path, monkeypatch):
     finetune = read_finetune(EXAMPLES / name)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    LocalLauncher(Home(tmp_path), tmp_path).refuse(finetune)
     found = survey({name: Path(finetune.dataset)}, finetune)
     assert found.held_out
     assert not list(found.notes())
