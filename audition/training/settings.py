@@ -115,7 +115,9 @@ class Finetune(_Tidy):
     max_held_out: int = Field(500, ge=1, le=100_000, description="The most rows to hold out.")
     skip_bad_rows: bool = Field(False, description="Leave faulty rows out instead of refusing.")
     load_in_bits: Literal[4, 8] | None = Field(
-        None, description="Hold the frozen base in 4 bits (NF4) or 8. Left out: unquantized."
+        None,
+        description="Hold the frozen base's linear layers in 4 bits (NF4) or 8. A mixture's "
+        "experts stay unquantized, as everything does if this is left out.",
     )
     launcher: Annotated[LauncherName, Lowered] | None = Field(
         None, description="Where to train. Left out: `kubernetes` on a cluster, and else `local`."
