@@ -11,7 +11,7 @@ from audition.base.errors import TransientError
 from audition.base.home import OWNER_VARIABLE, Home
 from audition.base.polling import answers
 from audition.base.processes import flow_run_of, marked, stop_all, url_of
-from audition.embedded import mismatches
+from audition.embedded import hosting, mismatches
 from audition.embedded.background import BackgroundProcess
 from audition.embedded.environment import environment, external_api_url, settings_digest
 from audition.prefect_api import PrefectApi
@@ -75,6 +75,8 @@ class Stack:
                 yield self._ensure_server(self._reader)
             finally:
                 self._reader.stop()
+                if not self._runner.alive:
+                    hosting.release(self.home)
 
     def has_lost_its_runner(self) -> bool:
         return self._runner.recorded is not None and not self._runner.alive
@@ -125,7 +127,9 @@ class Stack:
             with suppress(TransientError):
                 if self._runner.recorded and not self._registry.facts.get("namespace"):
                     fail_open_work(self._registry)  # First, or the runner would call it cancelled.
-            return self._stop_processes()
+            stopped = self._stop_processes()
+            hosting.release(self.home)
+            return stopped
 
     def refuse_a_clusters_registry(self) -> None:
         mismatches.refuse_a_clusters_registry(self._registry)
@@ -162,7 +166,8 @@ class Stack:
             with server.listener() as listener:
                 server.start(self._environment(f"{url_of(listener)}/api"), listener)
         api = self._own_api(server)
-        server.wait_for(api.is_healthy)
+        with hosting.claiming(self.home):
+            server.wait_for(api.is_healthy)
         return api
 
     def _ensure_runner(self, api: PrefectApi, cold: bool) -> None:
@@ -181,7 +186,8 @@ class Stack:
                 "The stack is running with other HF_* variables, or from another installation, "
                 "than this command. `audition down` and `audition up` restart it with these."
             )
-        runner.wait_for(ready.exists)
+        with hosting.claiming(self.home):
+            runner.wait_for(ready.exists)
 
     def _own_api(self, server: BackgroundProcess) -> PrefectApi:
         return PrefectApi(f"{server.url}/api", self.home.prefect_auth())
@@ -193,8 +199,12 @@ class Stack:
     def _external_url(self) -> str | None:
         return external_api_url(self._server.url)
 
-    def _lock(self) -> FileLock:
-        return FileLock(self.home.stack / "lock")
+    @contextmanager
+    def _lock(self) -> Iterator[None]:
+        """Take the turn to start or stop processes, unless they are another machine's."""
+        with FileLock(self.home.stack / "lock"):
+            hosting.refuse_another_hosts(self.home)
+            yield
 
 
 class AttachedStack(Stack):

@@ -9,6 +9,7 @@ from prefect.runner import Runner
 
 from audition.base.redaction import redact_logs
 from audition.embedded.forking import fork_flow_runs
+from audition.embedded.hosting import keep_claim
 from audition.prefect_api import PrefectApi
 from audition.setup.local import declared_deployments, save_default_blocks, with_saved_schedules
 
@@ -22,6 +23,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     redact_logs()
+    keep_claim("runner")
     save_default_blocks()
     deployments = list(map(with_saved_schedules, declared_deployments()))
     fork_flow_runs()

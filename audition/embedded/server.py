@@ -15,6 +15,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from audition.base.redaction import redact_logs
+from audition.embedded.hosting import keep_claim
 
 _LOCAL_NAMES = ("127.0.0.1", "localhost", "[::1]")
 
@@ -76,6 +77,7 @@ def main() -> None:
     parser.add_argument("--fd", type=int, required=True)
     listener = socket.socket(fileno=parser.parse_args().fd)
     redact_logs()
+    keep_claim("server")
     app = PasswordInUrl(create_app(final=True), os.environ["PREFECT_SERVER_API_AUTH_STRING"])
     config = uvicorn.Config(LocalOnly(app), log_level="warning", timeout_graceful_shutdown=2)
     uvicorn.Server(config).run([listener])
