@@ -6,7 +6,7 @@ from audition.arena.policy import RETIREMENT_BLOCK, Retirement
 from audition.base.limits import LIMITS_BLOCK, Limits
 from audition.blocks.settings import Settings
 from audition.reconciling.policy import RECONCILE_BLOCK, Reconciling
-from audition.runtime.launchers.slurm import SLURM_BLOCK, SlurmSettings
+from audition.runtime.launchers.slurm_request import SLURM_BLOCK, SlurmSettings
 from audition.scoring.settings import EVALUATION_BLOCK, Evaluation, Profiling
 from audition.submission.policy import Policy
 

@@ -4,6 +4,7 @@ from audition.tasks.finetune_checks import check_finetune, check_result
 from audition.tasks.finetune_data import prepare_data
 from audition.tasks.finetune_result import finish_finetune, submit_result
 from audition.tasks.finetune_run import clear_interrupted, finetuning
+from audition.tasks.finetune_slurm import prepare_data_in_job, stage_base
 from audition.tasks.train import Training, train
 from audition.training.settings import Finetune
 
@@ -25,7 +26,11 @@ def finetune(
     """
     with finetuning(settings, resume) as run:
         base = check_finetune(run)
-        spec = prepare_data(run, base)
+        if settings.launcher == "slurm":
+            spec = prepare_data_in_job(run, base)
+            stage_base(run, spec)
+        else:
+            spec = prepare_data(run, base)
         result = train(Training(run, spec))
         check_result(run, spec)
         submission_id = None

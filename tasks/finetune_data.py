@@ -1,6 +1,7 @@
 """Prepares a fine-tune's data, and fixes the spec that its job is given."""
 
 import time
+from collections.abc import Callable
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -11,7 +12,7 @@ from audition.tasks.finetune_report import say
 from audition.tasks.finetune_run import FinetuneRun
 from audition.tasks.stage import MINUTE, retrying
 from audition.tasks.termination import end_if_told_to
-from audition.training.data.preparing import prepare
+from audition.training.data.preparing import Preparation, prepare
 from audition.training.data.retention import kept_data
 from audition.training.reports import Reports
 from audition.training.resuming import resumed_settings
@@ -20,14 +21,21 @@ from audition.training.spec import PinnedBase, PreparedData, TrainingSpec
 
 _REPORT_SECONDS = 15
 
+_InJob = Callable[[Preparation], PreparedData] | None
+
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=12 * 60 * MINUTE)
 def prepare_data(run: FinetuneRun, base: PinnedBase) -> TrainingSpec:
+    return prepared_spec(run, base)
+
+
+def prepared_spec(run: FinetuneRun, base: PinnedBase, in_job: _InJob = None) -> TrainingSpec:
+    """Prepare the data, unless the store has it, and save the spec."""
     storage, saved = current_storage(), run.saved_spec()
     finetune = resumed_settings(run.finetune, saved) if saved else run.finetune
     run.may_have_data = True
     try:
-        data = _left_over(run, saved) or _prepared(run, finetune, base, saved)
+        data = _left_over(run, saved) or _prepared(run, finetune, base, saved, in_job)
     finally:
         remove_folder(run.scratch())
     spec = TrainingSpec.of(
@@ -49,7 +57,11 @@ def _left_over(run: FinetuneRun, saved: TrainingSpec | None) -> PreparedData | N
 
 
 def _prepared(
-    run: FinetuneRun, finetune: Finetune, base: PinnedBase, saved: TrainingSpec | None
+    run: FinetuneRun,
+    finetune: Finetune,
+    base: PinnedBase,
+    saved: TrainingSpec | None,
+    in_job: _InJob,
 ) -> PreparedData:
     said_at = time.monotonic()
 
@@ -61,7 +73,8 @@ def _prepared(
             said_at = time.monotonic()
 
     earlier = saved.data if saved else None
-    data = prepare(finetune, base, run.access(), run.data_place(), run.scratch(), on_rows, earlier)
+    access, place, scratch = run.access(), run.data_place(), run.scratch()
+    data = prepare(finetune, base, access, place, scratch, on_rows, earlier, in_job=in_job)
     for note in data.notes:
         say(note)
     say(

@@ -1,8 +1,10 @@
 """A finetune run's working state, which its tasks share, and the clean-up when it fails."""
 
 import logging
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +13,12 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import FlowRun, State
 from pydantic import ValidationError
 
-from audition.base.errors import RefusedError
+from audition.base.errors import PermanentError, RefusedError
 from audition.base.naming import finetune_name, is_finetune_name
-from audition.blocks import HubCredentials, current_services, current_storage
+from audition.blocks import DeployPolicy, HubCredentials, current_services, current_storage
 from audition.checkpoint.reading.source import HubAccess
 from audition.records.finetune import Finetuned
+from audition.runtime.watch import Watch
 from audition.storage.folder import remove_folder
 from audition.storage.place import StorePlace
 from audition.tasks.finetune_report import publish_outcome, say
@@ -54,6 +57,20 @@ class FinetuneRun:
     def save_spec(self, spec: TrainingSpec) -> None:
         self._place().write(SPEC_FILE, spec.model_dump_json())
 
+    def seconds_left(self, watch: Watch) -> float:
+        """Return the time to the deadline, or raise. It runs from the launch of the first job."""
+        began, limit = self._deadline
+        left = began + limit - time.monotonic()
+        if left > 0:
+            return left
+        held_up = watch.cause()
+        cause = f" {held_up.message}" if held_up else ""
+        raise PermanentError(
+            "deadline_exceeded",
+            f"The training was not finished within {limit:g} s.{cause}",
+            "Resume it, or raise train_deadline_seconds in the policy block.",
+        )
+
     def clear(self) -> None:
         """Leave no job, no scratch and no prepared data. Checkpoints stay."""
         if not is_finetune_name(self.name):
@@ -65,6 +82,10 @@ class FinetuneRun:
             remove_folder(self.scratch())
             self.data_place().delete()
             delete_shared_data(current_storage().store())
+
+    @cached_property
+    def _deadline(self) -> tuple[float, float]:
+        return time.monotonic(), DeployPolicy.current().train_deadline_seconds
 
     def _place(self) -> StorePlace:
         return StorePlace(current_storage().store(), work_prefix(self.name))

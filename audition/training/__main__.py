@@ -39,10 +39,12 @@ def main() -> int:
         if not reports.result():
             if is_first:
                 reports.forget_failure()
+            from audition.training.base_model import fetched_base
             from audition.training.job.run import TrainingJob
 
             node = f"node-{os.environ.get('GROUP_RANK', '0')}"
-            TrainingJob(spec, reports, arguments.scratch.resolve() / node).run()
+            scratch = arguments.scratch.resolve()
+            TrainingJob(spec, reports, scratch / node, fetched_base(spec.base, scratch)).run()
     except Exception as error:
         _report_failure(error, reports, is_first)
         return 1

@@ -1,8 +1,7 @@
-"""Pins and checks the base model before any GPU is asked for, and fetches it on each node."""
+"""Pins and checks the base model before any GPU is asked for, and fetches it for the job."""
 
 import json
 import re
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -13,8 +12,8 @@ from audition.checkpoint.reading.snapshot import Snapshot, pin, read_json, read_
 from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.recipe import Recipe, Role
 from audition.prompting.rendering import Renderer
-from audition.prompting.vocabulary import Vocabulary
 from audition.storage.folder import remove_folder
+from audition.training.load_in_bits import unquantized_experts_note
 from audition.training.settings import DEFAULT_MAX_LENGTH, Finetune
 from audition.training.spec import PinnedBase
 
@@ -44,6 +43,7 @@ def check_base(finetune: Finetune, access: HubAccess) -> PinnedBase:
         max_length = _max_length(finetune, found)
     if problems:
         raise RefusedError.of(problems)
+    notes = (None if finetune.formatter else own.note, unquantized_experts_note(finetune, recipe))
     return PinnedBase(
         location=location,
         commits=snapshot.commits(),
@@ -55,12 +55,12 @@ def check_base(finetune: Finetune, access: HubAccess) -> PinnedBase:
         side_files=recipe.side_files,
         tokenizer_changes=recipe.tokenizer_changes,
         formatter=own.formatter,
-        notes=[*found.notes, *([own.note] if own.note and not finetune.formatter else [])],
+        notes=[*found.notes, *filter(None, notes)],
     )
 
 
-def load_vocabulary(base: PinnedBase, access: HubAccess) -> Vocabulary:
-    """Load the base's tokenizer, from the very files that a service of the result will load."""
+def fetch_vocabulary(base: PinnedBase, access: HubAccess, folder: Path) -> None:
+    """Fetch the base's tokenizer, as the very files that a service of the result will load."""
     from audition.checkpoint.repairing.multimodal import text_config
 
     contents = description_files(
@@ -68,17 +68,22 @@ def load_vocabulary(base: PinnedBase, access: HubAccess) -> Vocabulary:
     )
     config = next(file for file in base.side_files if file.name == "config.json")
     contents["config.json"] = json.dumps(text_config(read_json(config, access))).encode()
-    with tempfile.TemporaryDirectory() as folder:
-        for name, data in contents.items():
-            Path(folder, name).write_bytes(data)
-        return Vocabulary.load(Path(folder))
+    folder.mkdir()
+    for name, data in contents.items():
+        (folder / name).write_bytes(data)
+
+
+def fetched_base(base: PinnedBase, scratch: Path) -> Path | None:
+    """Return the base's folder, if `fetch_base` has put it in `scratch`."""
+    folder = _base_folder(base, scratch)
+    return folder if folder.is_dir() else None
 
 
 def fetch_base(base: PinnedBase, access: HubAccess, scratch: Path) -> Path:
     """Fetch the base as a deploy would store it, so no loader meets a pickle or a repo's code."""
     from audition.checkpoint.quantizing.direct import DirectConversion
 
-    folder, work = scratch / f"base-{base.key}", scratch / "fetching"
+    folder, work = _base_folder(base, scratch), scratch / "fetching"
     if folder.is_dir():
         return folder
     snapshot = pin(base.location, "main", access, pinned=base.commits)
@@ -94,6 +99,10 @@ def fetch_base(base: PinnedBase, access: HubAccess, scratch: Path) -> Path:
     conversion.write().rename(folder)
     remove_folder(work)
     return folder
+
+
+def _base_folder(base: PinnedBase, scratch: Path) -> Path:
+    return scratch / f"base-{base.key}"
 
 
 def _role(finetune: Finetune, snapshot: Snapshot, access: HubAccess) -> Role:

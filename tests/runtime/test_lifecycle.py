@@ -12,6 +12,7 @@ from audition.runtime.watch import Watch
 
 NO_NODE = PlatformError("pod_unschedulable", "No node.", "Add one.").failure
 DIED = TransientError("service_died", "It died.", "Redeploy.").failure
+CANCELLED = PermanentError("cancelled", "It was cancelled.", "Resume.").failure
 LOST_PEER = TransientError("training_failed", "A peer is lost.", "Resume.").failure
 
 
@@ -36,9 +37,23 @@ def test_a_service_that_is_not_ready_fails_with_the_most_telling_cause(monkeypat
         await_ready(ServiceFault(DIED), not_wanted)
 
 
+def test_each_reason_to_wait_is_told_once():
+    told = []
+    watch = Watch(told.append)
+    for message in ("Priority, 9 ahead.", "Priority, 8 ahead.", "Resources.", "Priority, 1 ahead."):
+        fault = ServiceFault(PlatformError("pending", message, "").failure, final=False)
+        assert watch.look(lambda fault=fault: fault) is None
+    assert told == ["Still waiting. Priority, 9 ahead.", "Still waiting. Resources."]
+
+
 @pytest.mark.parametrize(
     ("seen", "reported", "expected"),
-    [(DIED, None, DIED), (DIED, LOST_PEER, LOST_PEER), (NO_NODE, LOST_PEER, NO_NODE)],
+    [
+        (DIED, None, DIED),
+        (DIED, LOST_PEER, LOST_PEER),
+        (NO_NODE, LOST_PEER, NO_NODE),
+        (CANCELLED, LOST_PEER, CANCELLED),
+    ],
 )
 def test_a_jobs_own_report_explains_its_end_unless_the_platform_ended_it(seen, reported, expected):
     launcher = SimpleNamespace(trouble=lambda name: ServiceFault(seen))

@@ -1,96 +1,111 @@
-"""The Slurm launcher, against stand-ins for Slurm's commands that run its script."""
+"""The Slurm launcher's rules. tests/slurm runs it on a real Slurm, which wrote the logs here."""
 
-import json
-import os
-import subprocess
-import sys
+import math
 
 import pytest
 
-from audition.base.errors import PlatformError, RefusedError, TransientError
-from audition.runtime.launchers.slurm import SlurmLauncher, SlurmSettings
-from audition.training.spec import TrainingSpec
-from tests.support.finetunes import NAME, unrunnable_spec
+from audition.base.errors import RefusedError, TransientError
+from audition.base.gpus import GIVEN_GPUS_VARIABLE
+from audition.runtime.launchers.slurm import SlurmLauncher
+from audition.runtime.launchers.slurm_commands import SlurmJob, call, limits_in
+from audition.runtime.launchers.slurm_faults import ending_fault, waiting_fault
+from audition.runtime.launchers.slurm_request import (
+    LAST_LINE,
+    SlurmSettings,
+    batch_options,
+    training_script,
+)
+from tests.support.finetunes import unrunnable_spec
 
-COMMANDS = {
-    "sbatch": 'printf "%s\\n" "$@" > "$FAKE/options"; env > "$FAKE/env"; '
-    'echo >> "$FAKE/submitted"; echo "7|PENDING|Priority" > "$FAKE/queue"',
-    "squeue": 'cat "$FAKE/queue"',
-    "scancel": '[ "$1" = 7 ] && : > "$FAKE/queue"',
-    "scontrol": 'printf "gpu-1\\ngpu-2\\n"',
-    "srun": 'while [ "${1#--}" != "$1" ]; do shift; done; '
-    'for n in 0 1; do SLURM_NODEID=$n "$@"; done',
-    "python": f"exec '{sys.executable}' -c 'import json, sys; print(json.dumps(sys.argv))' \"$@\"",
-}
-
-
-def install(folder, name, script):
-    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
-    (folder / name).chmod(0o755)
-
-
-@pytest.fixture
-def slurm(tmp_path, monkeypatch):
-    (folder := tmp_path / "slurm").mkdir()
-    (folder / "queue").touch()
-    for name, script in COMMANDS.items():
-        install(folder, name, script)
-    monkeypatch.setenv("FAKE", str(folder))
-    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
-    return folder
+PARTITIONS = """\
+PartitionName=day Default=YES MaxNodes=UNLIMITED MaxTime=1-00:00:00 TotalNodes=2
+PartitionName=hour Default=NO MaxNodes=1 MaxTime=01:00:00 TotalNodes=2
+PartitionName=urgent Default=NO MaxNodes=UNLIMITED MaxTime=UNLIMITED TotalNodes=2
+"""
+JOB = "slurmstepd-node1: error: *** JOB 7 ON node1 CANCELLED AT 2027-01-01T03:59:32{} ***\n"
+STEP = "slurmstepd-node1: error: *** STEP 7.0 ON node1 CANCELLED AT 2027-01-01T03:59:15 ***\n"
+TASK_FAILED = "srun: launch/slurm: _step_signal: Terminating StepId=7.0\n"
+OVER_MEMORY = "slurmstepd-node1: error: Exceeded job memory limit\n"
 
 
-def test_the_script_starts_a_torchrun_on_each_node_and_expands_nobodys_text(slurm, tmp_path):
-    scratch = tmp_path / "it's $(touch expanded) `here`"
-    formatter = {"response_template": "'; touch expanded; $(touch expanded)"}
-    spec = unrunnable_spec(tmp_path, nodes=2, processes_per_node=4, formatter=formatter)
-    settings = SlurmSettings(
-        partition="a b", gpu_type="a100", python=str(slurm / "python"), setup="touch set-up"
-    )
-    SlurmLauncher(settings, scratch).start(spec, 90, {"HF_TOKEN": "a-secret"})
-
-    *options, script = (slurm / "options").read_text().splitlines()
-    asked = {"--nodes=2", "--ntasks-per-node=1", "--gres=gpu:a100:4", "--time=2", "--partition=a b"}
-    assert asked <= set(options)
-    env = os.environ | {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "gpu-[1-2]"}
-    printed = subprocess.check_output(["bash", script], cwd=tmp_path, env=env, text=True)
-    folder = scratch / f"finetune-{NAME}"
-    for rank, line in zip((0, 1), printed.splitlines(), strict=True):
-        assert json.loads(line)[4:] == [
-            *("--nodes=2", "--processes=4", f"--scratch={folder}", f"--spec={folder}/spec.json"),
-            *("--master=gpu-1:20007", f"--rank={rank}"),
-        ]
-    assert TrainingSpec.model_validate_json((folder / "spec.json").read_text()) == spec
-    assert [(tmp_path / name).exists() for name in ("set-up", "expanded")] == [True, False]
-    environment = (slurm / "env").read_text()
-    assert ("HF_TOKEN=a-secret" in environment, "PREFECT_" in environment) == (True, False)
-    assert not any(
-        "a-secret" in path.read_text() for path in (slurm / "options", *folder.iterdir())
-    )
+@pytest.mark.parametrize(
+    ("state", "log", "code", "is_retried"),
+    [
+        ("TIMEOUT", "", "job_time_limit", True),
+        ("PREEMPTED", "", "job_preempted", True),
+        ("NODE_FAIL", "", "job_node_failed", True),
+        ("CANCELLED", "", "cancelled", False),
+        ("OUT_OF_MEMORY", "", "out_of_memory", False),
+        ("FAILED", OVER_MEMORY + STEP, "out_of_memory", False),
+        ("FAILED", TASK_FAILED + STEP, "training_died", True),
+        ("FAILED", STEP + TASK_FAILED, "cancelled", False),
+        ("FAILED", "", "training_died", True),
+        (None, JOB.format(" DUE TO TIME LIMIT"), "job_time_limit", True),
+        (None, JOB.format(" DUE TO PREEMPTION"), "job_preempted", True),
+        (None, TASK_FAILED + JOB.format(""), "cancelled", False),
+        (None, "", "cancelled", False),
+        (None, "Step 5 of 9\n", "job_node_failed", True),
+        (None, f"CUDA out of memory\n{LAST_LINE}\n", "training_died", True),
+    ],
+)
+def test_an_ending_is_told_by_its_state_or_else_by_its_log(state, log, code, is_retried):
+    fault = ending_fault("7", state, log)
+    assert (fault.failure.code, fault.failure.kind == "transient") == (code, is_retried)
 
 
-def test_a_job_is_submitted_once_followed_and_cancelled(slurm, tmp_path):
-    launcher, spec = SlurmLauncher(SlurmSettings(), tmp_path), unrunnable_spec(tmp_path)
-    for _ in range(2):
-        launcher.start(spec, 60, {})
-    assert (slurm / "submitted").read_text() == "\n"
-    waiting = launcher.trouble(NAME)
-    assert (waiting.final, "pending (Priority)" in waiting.failure.message) == (False, True)
-    (slurm / "queue").write_text("7|RUNNING|None\n")
-    assert launcher.trouble(NAME) is None
-    launcher.clear(NAME)
-    assert launcher.trouble(NAME).failure.code == "training_died"
-    assert list(tmp_path.iterdir()) == [slurm]
+@pytest.mark.parametrize(
+    ("reason", "is_final"),
+    [
+        ("QOSMaxWallDurationPerJobLimit", True),
+        ("AssocMaxNodePerJobLimit", True),
+        ("QOSMinGRES", True),
+        ("QOSMaxJobsPerUserLimit", False),
+        ("QOSMaxNodePerUserLimit", False),
+        ("PartitionNodeLimit", False),
+        ("PartitionDown", False),
+        ("Priority", False),
+    ],
+)
+def test_only_a_limit_on_the_job_itself_ends_the_wait(reason, is_final):
+    fault = waiting_fault(SlurmJob("7", "PENDING", "day", 2, reason), most_nodes=2)
+    assert (fault.final, reason in fault.failure.message) == (is_final, True)
 
 
-def test_a_refusal_is_final_and_an_outage_is_not(slurm, tmp_path, monkeypatch):
-    launcher, spec = SlurmLauncher(SlurmSettings(), tmp_path), unrunnable_spec(tmp_path)
-    install(slurm, "sbatch", "echo 'sbatch: error: invalid partition specified' >&2; exit 1")
-    with pytest.raises(PlatformError, match=r"slurm_refused.*invalid partition"):
-        launcher.start(spec, 60, {})
-    install(slurm, "squeue", "echo 'Unable to contact slurm controller' >&2; exit 1")
+@pytest.mark.parametrize(
+    ("partition", "seconds", "nodes"),
+    [(None, 86_400, 2), ("urgent,hour", 3600, 1), ("urgent", math.inf, 2), ("x", *[math.inf] * 2)],
+)
+def test_a_partitions_limits_are_read(partition, seconds, nodes):
+    limits = limits_in(PARTITIONS, partition)
+    assert (limits.seconds, limits.nodes) == (seconds, nodes)
+
+
+@pytest.mark.parametrize(
+    ("settings", "given"),
+    [
+        ({}, 4),
+        ({"gpus": False}, 0),
+        ({"gpus": False, "options": ["--gres=nvme:1"]}, 0),
+        ({"gpus": False, "options": ["--gpus-per-node=4"]}, 4),
+    ],
+)
+def test_a_node_is_told_how_many_gpus_were_asked_for(tmp_path, settings, given):
+    spec = unrunnable_spec(tmp_path, processes_per_node=4)
+    script = training_script(spec, SlurmSettings(**settings), tmp_path)
+    assert f"export {GIVEN_GPUS_VARIABLE}={given}" in script.splitlines()
+
+
+def test_the_datas_job_can_go_to_a_partition_without_gpus():
+    settings = SlurmSettings(partition="gpu", qos="big", account="lab", options=["--constraint=ib"])
+    assert settings.for_data() == settings
+    apart = settings.model_copy(update={"data_options": ["--partition=cpu"]}).for_data()
+    assert batch_options(apart, 1, 1, 90)[3:] == ["--time=2", "--account=lab", "--partition=cpu"]
+    assert apart.named_partition() == "cpu"
+
+
+def test_a_command_that_fails_is_an_outage_and_one_that_is_missing_a_refusal(tmp_path, monkeypatch):
     with pytest.raises(TransientError, match="slurm_unavailable"):
-        launcher.trouble(NAME)
+        call("false")
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(RefusedError, match=r"launcher_unavailable.*no sbatch"):
-        launcher.refuse(spec.finetune)
+        SlurmLauncher(SlurmSettings(), tmp_path).refuse(unrunnable_spec(tmp_path).finetune)

@@ -11,6 +11,10 @@ from audition.training.spec import TrainingSpec
 
 TORCHRUN = "audition.runtime.torchrun"
 
+# The scheduler took the nodes back from a job that was well. That is no failure of the job's.
+INTERRUPTIONS = ("job_time_limit", "job_preempted")
+ENDED_FROM_OUTSIDE = (*INTERRUPTIONS, "job_node_failed", "cancelled")
+
 
 class Launcher(Protocol):
     """Runs training jobs. A job is known by its spec's `run_id`, which is a DNS label."""

@@ -9,10 +9,12 @@ from typing import Any
 
 from audition.base.errors import PermanentError, RefusedError
 from audition.checkpoint.reading.source import HubAccess
+from audition.checkpoint.recipe import Plain
 from audition.prompting.rendering import Renderer
+from audition.prompting.vocabulary import Vocabulary
 from audition.storage.place import StorePlace
 from audition.submission.location import is_folder
-from audition.training.base_model import load_vocabulary
+from audition.training.base_model import fetch_vocabulary
 from audition.training.data.files import DataFile, data_files
 from audition.training.data.first_pass import DataSummary, survey, usable_rows
 from audition.training.data.tokenizing import Example, ExampleEncoder
@@ -33,6 +35,21 @@ _DECIDING_FIELDS = {
 }
 _TOKENS_PER_BATCH = 1 << 18
 _ROWS_PER_REPORT = 1000
+_TOKENIZER = ".tokenizer"  # No file of a data set has a name that starts with a dot.
+
+
+class Preparation(Plain):
+    """A data set that is ready to be tokenized, with no network and no store."""
+
+    finetune: Finetune
+    base: PinnedBase
+    key: str
+    uri: str
+    commit: str | None
+    paths: dict[str, Path]
+    """The data set's files, by their names in it."""
+    folder: Path
+    """Holds the tokenizer, and takes the examples."""
 
 
 def prepare(
@@ -43,8 +60,10 @@ def prepare(
     scratch: Path,
     on_rows: Callable[[int], None] = lambda count: None,
     earlier: PreparedData | None = None,
+    *,
+    in_job: Callable[[Preparation], PreparedData] | None = None,
 ) -> PreparedData:
-    """Tokenize the data set, and publish it at `place`.
+    """Tokenize the data set, here or through `in_job`, and publish it at `place`.
 
     A resumed run gives its `earlier` data, and is refused if the result would differ from that.
     """
@@ -58,12 +77,17 @@ def prepare(
     scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=scratch, prefix="preparing-") as name:
         folder = Path(name)
-        paths = {file.name: file.fetch(folder) for file in files}
-        found = survey(paths, finetune)
-        vocabulary = load_vocabulary(base, access)
-        renderer = Renderer.of(finetune.chosen_formatter(base.formatter), vocabulary.chat_template)
-        encoder = ExampleEncoder(finetune.objective, renderer, vocabulary, base.max_length)
-        train, held_out = _encode(paths, finetune, found, encoder, folder, on_rows)
+        fetch_vocabulary(base, access, folder / _TOKENIZER)
+        preparation = Preparation(
+            finetune=finetune,
+            base=base,
+            key=key,
+            uri=place.uri,
+            commit=files[0].commit,
+            paths={file.name: file.fetch(folder) for file in files},
+            folder=folder,
+        )
+        prepared = in_job(preparation) if in_job else tokenize(preparation, on_rows)
         files_now = data_files(finetune, access) if is_folder(finetune.dataset) else files
         if _key(finetune, base, files_now) != key:
             raise PermanentError(
@@ -71,21 +95,31 @@ def prepare(
                 f"{finetune.dataset} was changed while it was being prepared.",
                 "Let it be written completely, then start again.",
             )
-        if earlier and earlier.train_examples != train.count:
+        if earlier and earlier.train_examples != prepared.train_examples:
             raise _not_the_same(f"{finetune.dataset} no longer gives the same examples.")
-        prepared = PreparedData(
-            key=key,
-            uri=place.uri,
-            commit=files[0].commit,
-            rows=found.rows,
-            train_examples=train.count,
-            held_out_examples=held_out.count,
-            tokens=train.tokens,
-            stored_bytes=train.path.stat().st_size + held_out.path.stat().st_size,
-            notes=[*found.notes(), *_cut_note(encoder)],
-        )
-        place.publish([train.path, held_out.path], key, "data")
+        place.publish([folder / TRAIN_FILE, folder / HELD_OUT_FILE], key, "data")
     return prepared
+
+
+def tokenize(preparation: Preparation, on_rows: Callable[[int], None]) -> PreparedData:
+    """Check every row, then write the examples into the preparation's folder."""
+    finetune, base, folder = preparation.finetune, preparation.base, preparation.folder
+    found = survey(preparation.paths, finetune)
+    vocabulary = Vocabulary.load(folder / _TOKENIZER)
+    renderer = Renderer.of(finetune.chosen_formatter(base.formatter), vocabulary.chat_template)
+    encoder = ExampleEncoder(finetune.objective, renderer, vocabulary, base.max_length)
+    train, held_out = _encode(preparation.paths, finetune, found, encoder, folder, on_rows)
+    return PreparedData(
+        key=preparation.key,
+        uri=preparation.uri,
+        commit=preparation.commit,
+        rows=found.rows,
+        train_examples=train.count,
+        held_out_examples=held_out.count,
+        tokens=train.tokens,
+        stored_bytes=train.path.stat().st_size + held_out.path.stat().st_size,
+        notes=[*found.notes(), *_cut_note(encoder)],
+    )
 
 
 def _not_the_same(message: str) -> RefusedError:

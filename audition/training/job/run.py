@@ -28,10 +28,15 @@ from audition.training.spec import TrainingSpec
 
 
 class TrainingJob:
-    """One rank of a job. `scratch` is a folder that only this node's ranks share."""
+    """One rank of a job. `scratch` is a folder that only this node's ranks share.
 
-    def __init__(self, spec: TrainingSpec, reports: Reports, scratch: Path) -> None:
-        self._spec, self._reports, self._scratch = spec, reports, scratch
+    `base` is the base model's folder, if one copy was fetched for all the nodes.
+    """
+
+    def __init__(
+        self, spec: TrainingSpec, reports: Reports, scratch: Path, base: Path | None = None
+    ) -> None:
+        self._spec, self._reports, self._scratch, self._base = spec, reports, scratch, base
         self._ranks = Ranks.join()
         self._log = TrainingLog(reports, spec.steps, is_first_rank=self._ranks.rank == 0)
         self._checkpoints = Checkpoints(spec, reports.place)
@@ -79,7 +84,7 @@ class TrainingJob:
         scratch.mkdir(parents=True, exist_ok=True)
         # Whichever of a node's ranks comes first fetches for them all.
         with FileLock(scratch / "fetching.lock"):
-            base = fetch_base(spec.base, access, scratch)
+            base = self._base or fetch_base(spec.base, access, scratch)
             data, resumed = self._fetch_data(), self._checkpoints.last(scratch)
         steps = ranks.gathered(resumed and resumed.history.step)
         _require_same(steps, "found different checkpoints to resume from")
