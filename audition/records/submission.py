@@ -117,6 +117,8 @@ class Placement(StageResult):
     """What the fullest card must hold."""
     engine_share: float
     """The share of each card's memory that the engine may take. The reward model is outside it."""
+    cached_candidates: int = 0
+    """How many candidates the rest of that share can cache at their full length, up to a limit."""
 
     def summary(self) -> str:
         needs = f"needs {human_bytes(self.bytes_per_gpu)} of each"

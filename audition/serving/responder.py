@@ -1,14 +1,18 @@
 """Answers a chat request: builds the prompt, generates candidates, and ranks them."""
 
 import asyncio
+import json
 import math
+import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import assert_never
 
 from audition.base.errors import PermanentError, RefusedError
 from audition.base.processes import release_freed_memory
+from audition.checkpoint.reading.architecture import parse_config
 from audition.prompting.chat import Candidate, Reply
 from audition.prompting.prompt import MAX_CHARACTERS_PER_TOKEN, Prompt, build_prompt, quick_prompt
 from audition.prompting.rendering import Renderer
@@ -23,6 +27,7 @@ from audition.serving.loading import end_of_text_ids, load_model
 from audition.serving.reward import RewardModel
 from audition.serving.spec import ServiceSpec
 from audition.serving.vllm import VllmEngine
+from audition.serving.vllm_artifact import VllmArtifact
 from audition.storage.fetching import verified_folder
 
 
@@ -37,7 +42,10 @@ class Responder:
         self._vocabulary = vocabulary = Vocabulary.load(folder)
         self._renderer = Renderer.of(spec.formatter, vocabulary.chat_template)
         words = self._params.stopping_words
-        self._ending = ending_for(vocabulary, self._renderer, end_of_text_ids(folder), words)
+        ending = ending_for(vocabulary, self._renderer, end_of_text_ids(folder), words)
+        # A config may name -1 as its EOS, and a tokenizer may have more tokens than its model.
+        self._known_ids = known = _ids_with_embeddings(folder)
+        self._ending = replace(ending, stop_ids=frozenset(n for n in ending.stop_ids if n in known))
         # First, since vLLM takes memory that appears on its card while it starts for its own.
         self._reward = _reward_model(spec, work) if spec.reward_uri else None
         self.engine = _engine(spec, folder, cores_lock)
@@ -50,6 +58,7 @@ class Responder:
     async def reply(self, order: ServiceRequest, caller: str = "") -> Reply:
         """Answer a request. Cached prompts are shared only between requests of one `caller`."""
         prompt, params = await self._prompt(order), order.params(self._params)
+        self._refuse_unknown_token(prompt)
         ending = self._ending.also_at(order.stop)
         candidates = Candidates(self.engine, self._vocabulary, ending, params, caller)
         completions = await candidates.after(prompt, order.seed)
@@ -76,6 +85,17 @@ class Responder:
         needs = (order, self._renderer, self._vocabulary, budget)
         # Handing a short prompt to a thread would cost as much as making it.
         return quick_prompt(*needs) or await asyncio.to_thread(build_prompt, *needs)
+
+    def _refuse_unknown_token(self, prompt: Prompt) -> None:
+        """Refuse a token with no embedding. Either engine would fail its whole batch for it."""
+        last = max(prompt.ids, default=0)
+        if last not in self._known_ids:
+            token = self._vocabulary.continuation([last])
+            raise RefusedError(
+                "tokenizer_mismatch",
+                f"The prompt has the token {token!r}, for which the model has no embedding.",
+                "Leave that token out of the prompt and of the formatter.",
+            )
 
     def close(self) -> None:
         self.engine.close()
@@ -105,15 +125,20 @@ def _as_written(text: str, vocabulary: Vocabulary, budget: int) -> Prompt:
     )
 
 
+def _ids_with_embeddings(folder: Path) -> range:
+    config = parse_config(json.loads((folder / "config.json").read_bytes()))
+    return range(getattr(config, "vocab_size", None) or sys.maxsize)
+
+
 def _engine(spec: ServiceSpec, folder: Path, cores_lock: Path | None) -> Engine:
     match spec.engine:
         case "vllm":
-            return VllmEngine(spec, folder)
+            return VllmEngine(spec, VllmArtifact.read(folder))
         case "torch":
             model = load_model(folder, "model")
             cores = SharedCores(cores_lock) if cores_lock and model.device.type == "cpu" else None
             decoder = decoder_for(model, half=not spec.exact, cache_bytes=spec.prefix_cache_bytes)
-            return TorchEngine(decoder, spec.max_batch_candidates, cores)
+            return TorchEngine(decoder, spec.batch_candidates, cores)
         case _:
             assert_never(spec.engine)
 

@@ -16,6 +16,7 @@ METRICS_TOKEN_VARIABLE = "AUDITION_METRICS_TOKEN"
 SPEC_VARIABLE = "AUDITION_SERVICE_SPEC"
 MAX_REQUEST_BYTES = 1 << 20
 PREFIX_CACHE_MB = 256
+DEFAULT_BATCH_CANDIDATES = 64
 
 EngineName = Literal["torch", "vllm"]
 
@@ -23,8 +24,10 @@ EngineName = Literal["torch", "vllm"]
 class EngineOptions(BaseModel):
     """The operator's settings for every service."""
 
-    max_batch_candidates: int = Field(
-        default=64, ge=1, description="Candidates generated at once, over all requests."
+    max_batch_candidates: int | None = Field(
+        default=None,
+        ge=1,
+        description="Candidates generated at once, over all requests. Left out: 64.",
     )
     max_queued_requests: int = Field(
         default=16, ge=0, description="Requests that may wait. Any more are answered with 429."
@@ -66,5 +69,12 @@ class ServiceSpec(EngineOptions):
         return self.prefix_cache_mb * 10**6
 
     @property
+    def batch_candidates(self) -> int:
+        """The most candidates at once: the operator's number, or else what vLLM's cache holds."""
+        cached = self.placement.cached_candidates if self.placement and self.engine == "vllm" else 0
+        # vLLM queues what does not fit, and most prompts are shorter than their budget.
+        return self.max_batch_candidates or max(DEFAULT_BATCH_CANDIDATES, cached)
+
+    @property
     def max_running_requests(self) -> int:
-        return max(1, self.max_batch_candidates // self.generation_params.best_of)
+        return max(1, self.batch_candidates // self.generation_params.best_of)

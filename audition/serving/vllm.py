@@ -2,8 +2,8 @@
 
 import asyncio
 import hashlib
+import json
 import os
-import re
 import subprocess
 import sys
 import threading
@@ -11,19 +11,12 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx
 import msgspec
 
-from audition.base.errors import (
-    AuditionError,
-    PermanentError,
-    PlatformError,
-    TransientError,
-    summary,
-)
+from audition.base.errors import PlatformError, TransientError, summary
 from audition.base.polling import answers, wait_until
 from audition.base.processes import LOOPBACK, bind_loopback, stop_tree
 from audition.serving.completion import (
@@ -34,17 +27,15 @@ from audition.serving.completion import (
     overflowed,
 )
 from audition.serving.posting import Poster
-from audition.serving.spec import ServiceSpec
+from audition.serving.spec import DEFAULT_BATCH_CANDIDATES, ServiceSpec
+from audition.serving.vllm_artifact import VllmArtifact
+from audition.serving.vllm_failures import cause_among, error_in, failed_start
 
 T = TypeVar("T")
 
 MODEL_NAME = "model"
 
-_ERROR_LINE = re.compile(r"\b\w*(?:Error|Exception): .*|\berror: .*")
-_NO_MEMORY = re.compile(
-    r"out of memory|No available memory|Free memory on device|available KV cache memory", re.I
-)
-_ENVIRONMENT = {
+ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_OFFLINE": "1",
     "VLLM_HOST_IP": LOOPBACK,
@@ -68,16 +59,21 @@ class _Answer(msgspec.Struct):
     choices: list[_Choice]
 
 
-def command(spec: ServiceSpec, folder: Path, port: int) -> list[str]:
-    params = spec.generation_params
+def command(spec: ServiceSpec, artifact: VllmArtifact, port: int) -> list[str]:
+    params, batch = spec.generation_params, spec.batch_candidates
+    # It does not start without room for every candidate's state, which placement does not count.
+    if artifact.is_recurrent:
+        batch = spec.max_batch_candidates or DEFAULT_BATCH_CANDIDATES
     options = {
         "host": LOOPBACK,
         "port": port,
         "served-model-name": MODEL_NAME,
+        # A stored config may name a bare model, for which it would serve embeddings.
+        "hf-overrides": json.dumps({"architectures": [artifact.class_name]}),
         # Or the repo's generation_config.json would change the sampling defaults.
         "generation-config": "vllm",
         "max-model-len": params.total_tokens,
-        "max-num-seqs": max(spec.max_batch_candidates, params.best_of),
+        "max-num-seqs": max(batch, params.best_of),
     }
     if spec.placement:
         options["tensor-parallel-size"] = spec.placement.gpu_count
@@ -85,7 +81,7 @@ def command(spec: ServiceSpec, folder: Path, port: int) -> list[str]:
     flags = (f"--{name}={value}" for name, value in options.items())
     # Prefix caching is what lets a request's candidates share their prompt's KV.
     switches = ("--enable-prefix-caching", "--disable-uvicorn-access-log")
-    return ["vllm", "serve", str(folder), *flags, *switches]
+    return ["vllm", "serve", str(artifact.folder), *flags, *switches]
 
 
 def request_body(request: CompletionRequest) -> dict[str, Any]:
@@ -115,22 +111,22 @@ def request_body(request: CompletionRequest) -> dict[str, Any]:
 
 
 class VllmEngine:
-    def __init__(self, spec: ServiceSpec, folder: Path) -> None:
+    def __init__(self, spec: ServiceSpec, artifact: VllmArtifact) -> None:
         """Start vLLM and wait until it has loaded the model. The deploy keeps the deadline."""
         self._errors: deque[str] = deque(maxlen=50)
         self._worker = ThreadPoolExecutor(1, "reward")
         with bind_loopback() as listener:
             port = listener.getsockname()[1]
-        url = f"http://{LOOPBACK}:{port}"
+        self.url = url = f"http://{LOOPBACK}:{port}"
         self._poster = Poster(f"{url}/v1/completions")
-        self._child = _started(command(spec, folder, port))
+        self._child = _started(command(spec, artifact, port))
         self._relay = threading.Thread(target=self._relay_output, name="vllm", daemon=True)
         self._relay.start()
         # Sets `returncode`. Polling for it would cost each request a system call.
         threading.Thread(target=self._child.wait, name="vllm-end", daemon=True).start()
         wait_until(lambda: not self.alive or answers(f"{url}/health"), every=0.5)
         if not self.alive:
-            raise self._failed_start()
+            raise failed_start(self.last_words())
 
     @property
     def alive(self) -> bool:
@@ -138,10 +134,7 @@ class VllmEngine:
 
     def last_words(self) -> str:
         self._relay.join(2)
-        # The first error is the cause. Those after it are each parent process giving up.
-        said = next((line for line in self._errors if _NO_MEMORY.search(line)), None)
-        said = said or next(iter(self._errors), "It printed no error.")
-        return f"vLLM ended with status {self._child.returncode}. {said}"
+        return f"vLLM ended with status {self._child.returncode}. {cause_among(self._errors)}"
 
     async def complete(self, request: CompletionRequest) -> list[Completion]:
         body, ending = request_body(request), request.ending
@@ -175,23 +168,8 @@ class VllmEngine:
         with self._child.stdout as lines:
             for line in lines:
                 sys.stderr.write(line)
-                if found := _ERROR_LINE.search(line):
-                    self._errors.append(found[0][:600])
-
-    def _failed_start(self) -> AuditionError:
-        said = self.last_words()
-        if _NO_MEMORY.search(said):
-            return PlatformError(
-                "out_of_memory",
-                f"The model does not fit its GPUs. {said}",
-                "The operator should check the class's memory_gb against its cards. Meanwhile, "
-                "resubmit with a larger `gpu_class` or `gpu_count`.",
-            )
-        return PermanentError(
-            "model_load_failed",
-            f"The service could not load its model. {said}",
-            "Check that vLLM supports the architecture. `audition logs` has its last lines.",
-        )
+                if error := error_in(line):
+                    self._errors.append(error)
 
 
 def _completion(choice: _Choice, ending: Ending) -> Completion:
@@ -219,7 +197,7 @@ def _started(arguments: list[str]) -> "subprocess.Popen[str]":
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=inherited | _ENVIRONMENT,
+            env=inherited | ENVIRONMENT,
             errors="replace",
         )
     except FileNotFoundError:

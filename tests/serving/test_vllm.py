@@ -21,6 +21,7 @@ from audition.runtime import LocalRuntime
 from audition.runtime.caller import ServiceCaller
 from audition.serving.completion import CompletionRequest, Ending
 from audition.serving.vllm import VllmEngine
+from audition.serving.vllm_artifact import VllmArtifact
 from audition.submission import GenerationParams
 from tests.support.artifacts import service_spec, stored
 from tests.support.models import save, tiny, tokenizer
@@ -30,6 +31,7 @@ from tests.support.stack import eventually
 ENDING = Ending(lambda ids: "".join(map(chr, ids)), {0}, ["\n"])
 PLACEMENT = Placement(gpu_class="a", gpu_count=4, bytes_per_gpu=1, engine_share=0.8)
 SPEC = service_spec(engine="vllm", placement=PLACEMENT)
+ARTIFACT = VllmArtifact(Path("/models/m"), "LlamaForCausalLM")
 
 
 class Fake:
@@ -58,7 +60,7 @@ def fake(tmp_path, monkeypatch):
 
 @pytest.fixture
 def engine(fake):
-    with closing(VllmEngine(SPEC, Path("/models/m"))) as engine:
+    with closing(VllmEngine(SPEC, ARTIFACT)) as engine:
         yield engine
 
 
@@ -153,25 +155,41 @@ def test_a_caller_who_gives_up_is_hung_up_on_vllm_too(fake, engine):
     [
         ("ValueError: No available memory for the cache blocks.", "out_of_memory", "platform"),
         ("torch.OutOfMemoryError: CUDA out of memory.", "out_of_memory", "platform"),
-        (
-            "ValueError: Model architectures ['X'] are not supported",
-            "model_load_failed",
-            "permanent",
-        ),
+        ("KeyError: 'layers.2.mlp.weight'", "model_load_failed", "permanent"),
     ],
 )
 def test_a_failed_start_names_its_first_cause(fake, cause, code, kind):
     fake.behave(fails_to_start=["INFO loading", f"ERROR {cause}", "RuntimeError: See above."])
     with pytest.raises(AuditionError) as raised:
-        VllmEngine(SPEC, Path())
+        VllmEngine(SPEC, ARTIFACT)
     assert (raised.value.code, raised.value.kind) == (code, kind)
     assert cause.partition(": ")[2] in raised.value.message
+
+
+@pytest.mark.parametrize(
+    ("reason", "rest"),
+    [
+        ("Model architectures ['X'] are not supported for now", ". Supported architectures: [Y]"),
+        (
+            "Model architecture X was supported in vLLM until v0.9, and is not supported anymore",
+            ".",
+        ),
+        ("model type `x` but Transformers does not recognize this architecture", ". This could be"),
+    ],
+)
+def test_an_architecture_that_vllm_cannot_run_is_named(fake, reason, rest):
+    counted = "pydantic_core._pydantic_core.ValidationError: 1 validation error for ModelConfig"
+    fake.behave(fails_to_start=[counted, f"(APIServer pid=7)   Value error, {reason}{rest}"])
+    with pytest.raises(AuditionError) as raised:
+        VllmEngine(SPEC, ARTIFACT)
+    assert (raised.value.code, raised.value.kind) == ("unsupported_architecture", "permanent")
+    assert raised.value.message.endswith(f"{reason}.")
 
 
 def test_an_image_without_vllm_says_so(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(AuditionError, match=r"engine_missing.*serving image"):
-        VllmEngine(SPEC, Path())
+        VllmEngine(SPEC, ARTIFACT)
 
 
 @pytest.fixture

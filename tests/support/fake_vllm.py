@@ -1,7 +1,6 @@
 """Stands in for `vllm serve`. FAKE_VLLM names a JSON file that says how to behave, and gets a log.
 
-It answers in the shape that vLLM 0.32 does. tests/serving/test_real_vllm.py holds the engine's
-flags and requests against the real one.
+It answers in the shape that vLLM 0.32 does. `make test-vllm` holds the engine against the real one.
 """
 
 import json
@@ -56,5 +55,5 @@ if __name__ == "__main__":
     note(arguments=sys.argv[1:], environment=dict(os.environ), pid=os.getpid())
     if lines := json.loads(SCRIPT.read_text()).get("fails_to_start"):
         sys.exit("\n".join(lines))
-    options = dict(each[2:].split("=") for each in sys.argv if "=" in each)
+    options = dict(each[2:].split("=", 1) for each in sys.argv if "=" in each)
     ThreadingHTTPServer((options["host"], int(options["port"])), Handler).serve_forever()

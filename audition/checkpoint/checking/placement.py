@@ -14,6 +14,8 @@ USABLE_SHARE = 0.92
 ENGINE_BYTES = 2_500_000_000
 # On the first card, for the reward model's CUDA context and activations.
 REWARD_BYTES = 1_000_000_000
+# vLLM's own default limits on sequences at once, and the card from which the higher one applies.
+_MOST_CANDIDATES, _MOST_ON_LARGE_CARD, _LARGE_CARD_GB = 256, 1024, 75
 
 
 class Footprint(Plain):
@@ -46,6 +48,11 @@ class Footprint(Plain):
         cache = requests * self.cache_bytes_per_request // min(count, self.cache_heads)
         return self.weight_bytes // count + cache + ENGINE_BYTES + self.beside_engine
 
+    def requests_in(self, usable_bytes: float, count: int) -> int:
+        """Count the requests whose cache fits beside the rest, on cards with this much room."""
+        spare = (usable_bytes - self.bytes_per_gpu(count, 0)) * min(count, self.cache_heads)
+        return int(spare // max(1, self.cache_bytes_per_request))
+
 
 class GpuCard(Protocol):
     @property
@@ -61,6 +68,7 @@ def place(
     classes: Sequence[GpuCard],
     *,
     requests: int,
+    best_of: int = 1,
     gpu_class: str | None = None,
     gpu_count: int | None = None,
     most_gpus: int | None = None,
@@ -90,11 +98,14 @@ def place(
         needed = footprint.bytes_per_gpu(count, requests)
         if needed <= _usable(card):
             share = USABLE_SHARE - footprint.beside_engine / (card.memory_gb * 1e9)
+            most = _MOST_ON_LARGE_CARD if card.memory_gb >= _LARGE_CARD_GB else _MOST_CANDIDATES
+            cached = min(footprint.requests_in(_usable(card), count), most // best_of)
             return Placement(
                 gpu_class=card.name,
                 gpu_count=count,
                 bytes_per_gpu=needed,
                 engine_share=math.floor(share * 1000) / 1000,
+                cached_candidates=cached * best_of,
             )
     reason = f"{gpu_count} GPUs are more than a node has, or than the budget allows"
     if options:

@@ -180,6 +180,12 @@ class Architecture:
 
         return list(filter(is_spare, names))
 
+    def tied_stand_ins(self, names: Collection[str]) -> dict[str, str]:
+        """Map each tensor that stands in for an absent weight, by being tied to it, to its name."""
+        stored, tied = {self.parameter(n): n for n in names}, self._model.all_tied_weights_keys
+        absent = {of: stored[n] for n, of in tied.items() if n in stored and of not in stored}
+        return {name: self.renamer.published(of)[0] for of, name in absent.items()}
+
     def loads_without(self, weights: Iterable[str]) -> bool:
         """Tell whether the model loads with these weights packed. Some set-up code reads them."""
         with torch.device("meta"):
@@ -219,6 +225,14 @@ class Architecture:
     @cached_property
     def head(self) -> str | None:
         return self._weight_of(self._model.get_output_embeddings())
+
+    @property
+    def class_name(self) -> str:
+        return type(self._model).__name__
+
+    @property
+    def is_recurrent(self) -> bool:
+        return transformers_private.keeps_a_state(self._model)
 
     @property
     def parameter_count(self) -> int:

@@ -23,6 +23,11 @@ def block_class_names(model: Any) -> set[str]:
     return set(model._no_split_modules or ())
 
 
+def keeps_a_state(model: Any) -> bool:
+    """Tell whether a model carries a recurrent state from each token to the next."""
+    return bool(model._is_stateful)
+
+
 def initialize_again(model: Any) -> None:
     """Run a model's weight initialization on every module, as loading does."""
     for module in model.modules():

@@ -20,6 +20,7 @@ from audition.checkpoint.repairing.matching import (
     matched,
     spare_tensors,
     unwrapped,
+    with_model_name,
     with_model_names,
 )
 from audition.checkpoint.repairing.multimodal import TextModel, text_model
@@ -39,6 +40,7 @@ class WeightPlan:
     quantized_count: int = 0
     notes: list[str] = field(default_factory=list)
     spare: list[str] = field(default_factory=list)
+    retied: dict[str, str] = field(default_factory=dict)
     text: TextModel | None = None
     """The text model of a multimodal repo. `config` and `architecture` are then its own."""
     text_names: dict[str, str] = field(default_factory=dict)
@@ -59,6 +61,11 @@ class WeightPlan:
                 f"{repo} is multimodal. Only its text model is stored and served, as a "
                 f"{settings['architectures'][0]}."
             )
+        named = plan.architecture.class_name
+        # transformers goes by `model_type`. vLLM goes by this, for its code and for what it serves.
+        if role == "model" and plan.config.get("architectures") != [named]:
+            plan.config["architectures"] = [named]
+            plan.notes.append(f"The config of {repo} is stored with {named} as its architecture.")
         return plan
 
     def add_tensors(self, stored: Mapping[str, SourceTensor]) -> None:
@@ -67,6 +74,7 @@ class WeightPlan:
         tensors = unwrapped(self.repo, tensors, self._count_known, self.notes)
         named = self._text_tensors(self.text, tensors) if self.text else tensors.items()
         self.tensors = with_model_names(self.repo, named, self.architecture)
+        self._name_tied_weights()
         self.spare = spare_tensors(self.tensors, self.architecture)
         for name in self.spare:
             del self.tensors[name]
@@ -133,10 +141,21 @@ class WeightPlan:
         """A hash of the plan for the recipe's key, or None if the files and scheme decide it."""
         tensors = self.tensors.values()
         has_experts = bool(self.architecture.experts.parameters)
-        if not (self.spare or any(t.quantize and (t.parameter or has_experts) for t in tensors)):
+        renamed = any(t.quantize and (t.parameter or has_experts) for t in tensors)
+        if not (self.spare or self.retied or renamed):
             return None
         choices = [sorted((t.name, t.quantize) for t in tensors), self.quantization_config]
         return hashlib.sha256(json.dumps(choices, sort_keys=True).encode()).hexdigest()
+
+    def _name_tied_weights(self) -> None:
+        """Store a tied head as the embeddings if they are absent. vLLM fills only the other way."""
+        self.retied = self.architecture.tied_stand_ins(self.tensors)
+        for stand_in, name in self.retied.items():
+            tensor = self.tensors.pop(stand_in)
+            self.tensors[name] = with_model_name(name, tensor, self.architecture)
+            self.notes.append(
+                f"{stand_in} of {self.repo} is stored as {name}, which it is tied to."
+            )
 
     def _count_known(self, names: list[str]) -> int:
         own = self.text.names(names).values() if self.text else names

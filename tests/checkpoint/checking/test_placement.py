@@ -60,6 +60,21 @@ def test_the_fewest_cards_win_and_then_the_smallest():
     assert [(each.gpu_class, each.gpu_count) for each in chosen] == expected
 
 
+@pytest.mark.parametrize(
+    ("gb", "card", "best_of", "candidates"),
+    [
+        (17, SMALL, 16, 12 * 16),  # 22.08 GB, less 17 and 2.5, holds 12 requests of 0.2.
+        (34, SMALL, 8, 25 * 8),  # Each of two cards has half of the cache.
+        (17, SMALL, 1, 12),
+        (1, SMALL, 48, 5 * 48),  # vLLM's own default is 256,
+        (17, LARGE, 16, 1024),  # and on the largest cards 1,024.
+    ],
+)
+def test_the_batch_is_what_the_spare_memory_can_cache(gb, card, best_of, candidates):
+    placement = place(footprint(gb), [card], requests=4, best_of=best_of)
+    assert placement.cached_candidates == candidates
+
+
 def test_a_split_keeps_heads_and_groups_whole():
     def counts(**shape):
         return [n for n in range(1, 17) if footprint(1, **shape).splits_over(n)]

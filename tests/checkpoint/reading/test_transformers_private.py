@@ -27,6 +27,11 @@ def test_a_model_names_its_blocks():
     assert transformers_private.block_class_names(model) == {type(model.model.layers[0]).__name__}
 
 
+def test_a_model_says_whether_it_is_recurrent():
+    kinds = ("llama", "mamba", "qwen3_5_text")
+    assert [transformers_private.keeps_a_state(tiny(kind)) for kind in kinds] == [False, True, True]
+
+
 def test_modules_that_are_initialized_already_are_initialized_again():
     model = tiny()
     before = model.lm_head.weight.clone()

@@ -1,0 +1,39 @@
+import pytest
+
+from audition.base.errors import PermanentError
+from audition.records import Placement
+from audition.serving.vllm import command
+from audition.serving.vllm_artifact import VllmArtifact
+from tests.support.artifacts import service_spec, with_only_the_head
+from tests.support.models import edit_json, save, tiny
+
+PLACEMENT = Placement(
+    gpu_class="a", gpu_count=1, bytes_per_gpu=1, engine_share=0.9, cached_candidates=200
+)
+
+
+def flags(folder, **fields):
+    spec = service_spec(engine="vllm", placement=PLACEMENT, **fields)
+    return command(spec, VllmArtifact.read(folder), 8000)
+
+
+def test_vllm_is_told_the_causal_class_whatever_the_stored_config_names(tmp_path):
+    edit_json(save(tiny("gpt2"), tmp_path) / "config.json", architectures=["GPT2Model"])
+    assert '--hf-overrides={"architectures": ["GPT2LMHeadModel"]}' in flags(tmp_path)
+
+
+def test_a_stored_model_whose_embeddings_vllm_would_not_fill_is_refused(tmp_path):
+    with_only_the_head(save(tiny(tie_word_embeddings=True), tmp_path))
+    with pytest.raises(PermanentError, match=r"tensor_missing.*embed_tokens.*Submit the repo"):
+        VllmArtifact.read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "batch"),
+    [("llama", None, 200), ("llama", 64, 64), ("mamba", None, 64), ("mamba", 300, 300)],
+)
+def test_the_batch_follows_the_cache_unless_it_is_set_or_the_model_is_recurrent(
+    kind, given, batch, tmp_path
+):
+    save(tiny(kind), tmp_path)
+    assert f"--max-num-seqs={batch}" in flags(tmp_path, max_batch_candidates=given)
