@@ -27,6 +27,7 @@ definitions:
     evaluate: 1
     profile: 1
     finetune: 1
+    selftest: 1
 
 deployments:
   # A deploy that waits for GPUs keeps its slot, and its place in the queue is fair only among
@@ -109,3 +110,8 @@ deployments:
   - name: doctor
     entrypoint: audition.flows.doctor.doctor
     work_pool: *cpu
+
+  # `audition doctor --gpu` starts it. It takes one of the pool's slots, as a conversion does.
+  - name: selftest
+    entrypoint: audition.flows.selftest.selftest
+    work_pool: *gpu

@@ -113,6 +113,16 @@ def has_gpu() -> bool:
     return any(Path("/dev", name).exists() for name in ("nvidiactl", "dxg", "kfd"))
 
 
+def has_nvidia_card(bus: Path = Path("/sys/bus/pci/devices")) -> bool:
+    """Whether an NVIDIA card is plugged in. Unlike `has_gpu`, this needs no driver."""
+    with contextlib.suppress(OSError):
+        for device in bus.iterdir():
+            vendor, kind = ((device / name).read_text() for name in ("vendor", "class"))
+            if vendor.startswith("0x10de") and kind.startswith("0x03"):  # A display controller.
+                return True
+    return False
+
+
 def release_freed_memory() -> None:
     """Return freed memory to the system. glibc would keep what lies between live objects."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):

@@ -1,7 +1,7 @@
 """The commands that set up, start, check, repair and stop an installation, and manage its keys."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -43,11 +43,29 @@ def down() -> None:
 
 
 @app.verb()
-def doctor() -> int:
+def doctor(
+    gpu: Annotated[bool, typer.Option("--gpu", help="Also run selftest on the GPU pool.")] = False,
+) -> int:
     """Check each configured service, and say what to fix."""
-    diagnosis = audition.Client().doctor()
+    diagnosis = audition.Client().doctor(gpu=gpu)
     report(diagnosis, views.print_diagnosis)
     return 0 if diagnosis.ok else EXIT_FAILED
+
+
+@app.verb()
+def selftest(
+    device: Annotated[
+        Literal["cpu", "cuda"] | None,
+        typer.Option(help="Left out: cuda if this machine has a card, and else cpu."),
+    ] = None,
+) -> int:
+    """Check quantizing, generation, ranking and training on this machine.
+
+    It builds tiny models, needs no server and no network, and leaves nothing behind.
+    """
+    found = audition.Client().selftest(device)
+    report(found, views.print_selftest)
+    return 0 if found.ok else EXIT_FAILED
 
 
 @app.verb()

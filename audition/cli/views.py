@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from audition.records import CheckReport, JudgedReply, LogEntry, Record, Records
     from audition.records.arena import Battle, Decision, Standings, Voter
     from audition.records.keys import Key, NewKey
+    from audition.records.selftest import SelftestReport
     from audition.records.upkeep import Diagnosis
 
 
@@ -152,6 +153,12 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
     print_table(diagnosis.rows())
     for finding in (each for each in diagnosis.checks if not each.ok):
         say(f"fix for {finding.part} [{finding.code}]: {finding.fix}")
+
+
+def print_selftest(report: SelftestReport) -> None:
+    print_table(check.row() for check in report.checks)
+    for check in (each for each in report.checks if not each.ok):
+        say(f"fix for {check.name} [{check.code}]: {check.fix}")
 
 
 def print_new_key(key: NewKey) -> None:

@@ -17,6 +17,7 @@ from audition.operations import (
     follow_ups,
     keys,
     reading,
+    selftest,
     starting,
     stopping,
     submitting,
@@ -37,6 +38,7 @@ from audition.records import (
 from audition.records.finetune import Finetuned
 from audition.records.keys import Key, NewKey
 from audition.records.runs import Started, StartedFollowUp
+from audition.records.selftest import Device, SelftestReport
 from audition.records.upkeep import Diagnosis, Reconciliation
 from audition.submission import Source, read_source
 
@@ -241,9 +243,19 @@ class Client(ArenaVerbs):
 
         return self._call(reconcile, dry_run, wait)
 
-    def doctor(self) -> Diagnosis:
-        """Check each configured service. A fault is returned, with its fix, and not raised."""
-        return self._call(doctor.doctor)
+    def doctor(self, *, gpu: bool = False) -> Diagnosis:
+        """Check each configured service. A fault is returned, with its fix, and not raised.
+
+        With `gpu`, it also runs `selftest` on the GPU pool.
+        """
+        return self._call(doctor.doctor, gpu)
+
+    def selftest(self, device: Device | None = None) -> SelftestReport:
+        """Check quantizing, generation, ranking and training on this machine, with tiny models.
+
+        Left out, `device` is `cuda` if the machine has a card. A fault is returned, not raised.
+        """
+        return self._call(selftest.selftest, device)
 
     def create_key(self, name: str, role: str = "developer") -> NewKey:
         """Make a key for the gateway. It is in the result, and can never be read again."""

@@ -1,6 +1,9 @@
 """The verb that checks an installation: here, and by a flow run from where flows run."""
 
+import logging
+import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from audition.base.declarations import declarations
 from audition.base.errors import AuditionError, PlatformError, TransientError
@@ -9,18 +12,24 @@ from audition.embedded.control import Stack
 from audition.operations.context import Context
 from audition.operations.waiting import Waiter
 from audition.prefect_api import PrefectApi
+from audition.records.selftest import SelftestReport
 from audition.records.upkeep import Diagnosis, Finding
 from audition.registry import Registry
+from audition.selftest.supervising import MAX_SECONDS
+
+logger = logging.getLogger(__name__)
 
 _SECONDS = 180
+# For a slot in the pool, a node from the autoscaler, and an image of several gigabytes.
+GPU_START_SECONDS = 1800
 
 
-def doctor(context: Context) -> Diagnosis:
-    """Check each configured service. Nothing is started but a run of the `doctor` flow."""
-    return Diagnosis.of(list(_findings(context)))
+def doctor(context: Context, gpu: bool) -> Diagnosis:
+    """Check each configured service. It runs the `doctor` flow and, with `gpu`, `selftest`."""
+    return Diagnosis.of(list(_findings(context, gpu)))
 
 
-def _findings(context: Context) -> Iterator[Finding]:
+def _findings(context: Context, gpu: bool) -> Iterator[Finding]:
     yield _checked("registry", lambda: _registry(context.registry))
     server, api = _checked("Prefect", lambda: _server(context.stack)), context.stack.api()
     yield server
@@ -30,9 +39,14 @@ def _findings(context: Context) -> Iterator[Finding]:
     if url := context.gateway_url:
         yield _checked("gateway", lambda: _gateway(url))
     try:
-        yield from _from_a_run(context, api)
+        yield from _from_doctor(context, api)
     except AuditionError as error:
         yield Finding.of("flow runs", error)
+    if gpu:
+        try:
+            yield from _from_selftest(context, api)
+        except AuditionError as error:
+            yield Finding.of("selftest", error)
 
 
 def _checked(part: str, check: Callable[[], str]) -> Finding:
@@ -91,19 +105,56 @@ def _gateway(url: str) -> str:
     return f"{url} is ready."
 
 
-def _from_a_run(context: Context, api: PrefectApi) -> Iterator[Finding]:
-    run_id = api.start_run("doctor", "on request", {})
-    try:
+def _from_doctor(context: Context, api: PrefectApi) -> Iterator[Finding]:
+    with _run_of(api, "doctor", _SECONDS) as run_id:
         state = Waiter(context, _SECONDS).until_run_ends(run_id)
-    except (TimeoutError, TransientError) as error:
-        api.cancel_run(run_id)
-        if isinstance(error, TransientError):
-            raise
-        raise TransientError(
-            "run_failed",
-            f"A flow run has not finished in {_SECONDS} s.",
-            f"Read the log of the run {run_id} in the Prefect UI, and check the workers.",
-        ) from None
     document = api.require_document(run_id, "doctor", state)
     yield Finding(part="flow runs", ok=True, message="One was started, and has finished.")
     yield from Diagnosis.model_validate_json(document).checks
+
+
+def _from_selftest(context: Context, api: PrefectApi) -> Iterator[Finding]:
+    deployment = api.deployment("selftest") or {}
+    if (pool := deployment.get("work_pool_name")) and deployment["status"] != "READY":
+        raise _not_started(f"The pool {pool} has no worker, so selftest cannot start.")
+    seconds, deadline = GPU_START_SECONDS + MAX_SECONDS, time.monotonic() + GPU_START_SECONDS
+
+    def require_started() -> None:
+        if time.monotonic() < deadline:
+            return
+        if (now := api.run_state(run_id)).type in ("SCHEDULED", "PENDING"):
+            waited = f"The selftest run has not started in {GPU_START_SECONDS} s."
+            raise _not_started(f"{waited} It was {now.type}. {now.message}".strip())
+
+    with _run_of(api, "selftest", seconds) as run_id:
+        if pool:
+            logger.info("Waiting for selftest's pod, which may need a node and its image first.")
+        state = Waiter(context, seconds).until_run_ends(run_id, require_started)
+    report = SelftestReport.model_validate_json(api.require_document(run_id, "selftest", state))
+    yield from (check.finding() for check in report.checks)
+
+
+@contextmanager
+def _run_of(api: PrefectApi, flow: str, seconds: float) -> Iterator[str]:
+    """Start a run, and cancel it if the wait for it ends first."""
+    run_id = api.start_run(flow, "on request", {})
+    try:
+        yield run_id
+    except BaseException as error:
+        api.cancel_run(run_id)
+        if not isinstance(error, TimeoutError):
+            raise
+        raise TransientError(
+            "run_failed",
+            f"The {flow} run has not finished in {seconds} s.",
+            f"Read the log of the run {run_id} in the Prefect UI, and check the workers.",
+        ) from None
+
+
+def _not_started(message: str) -> PlatformError:
+    return PlatformError(
+        "selftest_not_started",
+        message,
+        "Check that the GPU pool has a worker and a slot that no conversion holds. On Kubernetes, "
+        "`kubectl get events` says whether the pod lacked a node or its image.",
+    )

@@ -206,7 +206,8 @@ def test_a_battle_is_voted_on_and_its_voter_is_voided_restored_and_forgotten(cli
 
 def test_an_operation_without_a_route_is_refused_through_a_gateway(site):
     client = Client(site.url, site.key("operator", "admin"))
-    assert {code_of(verb) for verb in (client.keys, client.doctor, client.down)} == {"local_only"}
+    verbs = (client.keys, client.doctor, client.selftest, client.down)
+    assert {code_of(verb) for verb in verbs} == {"local_only"}
 
 
 def test_the_gateway_serves_every_route_that_the_client_calls(site):

@@ -1,0 +1,1 @@
+"""Checks that this machine computes correctly, by running Audition's own code on tiny models."""
