@@ -27,7 +27,8 @@ _WORDS = ("tea", "rain", "the road", "a book", "the door", "night", "the sea", "
 _LEARNING_RATE = 2e-3
 # In nats a token, by the base's bits. bfloat16 on a CPU is off by 0.004, and 8 bits by 0.015.
 _LOSS_LIMITS = {None: 0.02, 8: 0.06}
-_STEP_LIMIT = 0.01
+# As a share of the step. The same two are off by 0.00015 and 0.0015.
+_STEP_LIMITS = {None: 0.002, 8: 0.006}
 
 
 def check_lora(models: TinyModels) -> str:
@@ -52,7 +53,7 @@ def _check_step(models: TinyModels, bits: int | None) -> str:
     merged = _loss(reference(folder_of(spec.output_uri)), data / HELD_OUT_FILE)
     return errors_found(
         within("loss", abs(result.curve[0].loss - loss.item()), _LOSS_LIMITS[bits]),
-        within("step", _step_error(adapter, base), _STEP_LIMIT),
+        within("step", _step_error(adapter, base), _STEP_LIMITS[bits]),
         within("merged loss", abs(result.after.loss - merged.item()), _LOSS_LIMITS[bits]),
     )
 

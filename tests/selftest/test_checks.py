@@ -76,6 +76,7 @@ FAULTS = [
         for fault in [
             ("quantize gptq-w4", "torch.linalg.cholesky_ex", cannot_invert, "of w4's"),
             ("training", ATTENTION, with_a_wrong_gradient, "step"),
+            ("training", ATTENTION, scaled(1.1), "step"),
             ("training", "torch.addmm", scaled(1.1), "merged loss"),
             ("training in 8 bits", "bitsandbytes.matmul", scaled(1.2), "loss"),
             ("generation", "torch.Tensor.baddbmm_", scaled(1.05), "logits"),
