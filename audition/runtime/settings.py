@@ -10,7 +10,7 @@ from audition.base.naming import MAX_NAMESPACE_LENGTH
 from audition.checkpoint.checking.placement import Footprint, place
 from audition.inputs.fields import Typed, Url, mistake, spelt
 from audition.records import Placement
-from audition.serving.spec import PREFIX_CACHE_MB, EngineName
+from audition.serving.spec import DEFAULT_BATCH_CANDIDATES, PREFIX_CACHE_MB, EngineName
 from audition.submission import Submission
 from audition.submission.generation import BEST_OF_WITH_REWARD
 
@@ -182,7 +182,11 @@ class ServicePods(Typed):
         description="The Prometheus from which KEDA reads open requests, to scale in `Standard` "
         "mode.",
     )
-    max_batch_candidates: int = Field(64, ge=1, description="Candidates generated at once.")
+    max_batch_candidates: int | None = Field(
+        None,
+        ge=1,
+        description="Candidates generated at once. Left out: what vLLM's cache holds, from 64 up.",
+    )
     max_queued_requests: int = Field(16, ge=0, description="Requests that may wait; more get 429.")
     exact: bool = Field(False, description="On a CPU, torch works in float32, never in 16 bits.")
     prefix_cache_mb: int = Field(
@@ -265,11 +269,13 @@ class ClusterSettings(BaseModel):
         if self.gpu_budget:
             limits.append(self.gpu_budget // services.max_replicas)
         # Fewer candidates need no more cards: vLLM queues the requests whose cache does not fit.
-        width = max(submission.generation_params.best_of or 1, BEST_OF_WITH_REWARD)
+        best_of = submission.generation_params.best_of or 1
+        batch = services.max_batch_candidates or DEFAULT_BATCH_CANDIDATES
         return place(
             footprint,
             self.gpu_classes,
-            requests=max(1, services.max_batch_candidates // width),
+            requests=max(1, batch // max(best_of, BEST_OF_WITH_REWARD)),
+            best_of=best_of,
             gpu_class=submission.gpu_class,
             gpu_count=submission.gpu_count,
             most_gpus=min(limits, default=None),
