@@ -94,10 +94,11 @@ class KubernetesJobs:
             self._cluster.delete("jobs", job)
 
     def dead_runs(self, runs: Sequence[ActiveRun]) -> dict[str, Failure]:
-        doctor = replace(self._doctor, subject="The flow's pod", section="`flows`")
         jobs, found = self._by_run("jobs"), self._by_run("pods")
         deaths: dict[str, Failure] = {}
         for run in (each for each in runs if each.pooled):
+            section = "`convert`" if run.deployment == "selftest" else "`flows`"
+            doctor = replace(self._doctor, subject="The flow's pod", section=section)
             living = [pod for pod in found[run.run_id] if _may_be_running(pod)]
             active = list(filter(_is_active, jobs[run.run_id]))
             troubles = [doctor.examine(pod, CONTAINER) for pod in living]

@@ -227,6 +227,19 @@ def test_a_pod_that_asks_for_more_gpus_than_exist_fails_by_its_deadline(installa
 
 
 @pytest.mark.long
+def test_doctor_runs_the_selftest_in_the_convert_image_on_the_gpu_pool(installation):
+    installation.set_up()
+    installation.hub.publish("distilbert/distilgpt2", save(tiny(), installation.folder / "known"))
+    found = {
+        each["part"]: each["ok"] for each in installation.cli("doctor", "--gpu", status=1)["checks"]
+    }
+    assert {"selftest: gptq-w4", "selftest: training in 8 bits"} <= found.keys()
+    # Only because the tests have paused the schedules.
+    assert [part for part, ok in found.items() if not ok] == ["deployments"]
+    nothing_is_left(installation)
+
+
+@pytest.mark.long
 def test_a_pod_that_cannot_see_its_gpu_fails_before_it_downloads(installation, tmp_path):
     installation.set_up(simulated_gpus=False)
     (weights,) = publish(installation, tmp_path, "d/blind", tiny(seed=5))
