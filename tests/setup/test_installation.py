@@ -66,7 +66,9 @@ def test_a_submission_is_held_to_what_the_operators_engine_and_budget_allow(chan
     cluster, plain = changed(gpu_budget=1).kubernetes, Submission(model_repo="a/b")
     assert cluster.place(footprint(30), plain).gpu_class == "h100"
     of_8 = Submission(model_repo="a/b", generation_params={"best_of": 8})
-    assert cluster.place(footprint(9), plain) == cluster.place(footprint(9), of_8)
+    for_1, for_8 = (cluster.place(footprint(17), each) for each in (plain, of_8))
+    assert (for_1.gpu_class, for_1.bytes_per_gpu) == (for_8.gpu_class, for_8.bytes_per_gpu)
+    assert for_8.cached_candidates == 8 * for_1.cached_candidates > 0
     with pytest.raises(RefusedError, match="no_gpu_fits"):
         cluster.place(footprint(100), plain)
     hot = Submission(model_repo="a/b", generation_params={"temperature": 2.5})
