@@ -11,6 +11,8 @@ _ERROR_LINE = re.compile(
     r"\b\w*(?:Error|Exception): (?!\d+ validation errors? for ).*|\berror: .*"
     r"|(?<= )(?:Value error|Assertion failed), .*"
 )
+# Its warnings quote errors too: those that it has got over, and those that might come.
+_HARMLESS = re.compile(r"\b(?:DEBUG|INFO|WARNING) \d\d-\d\d ")
 _NO_MEMORY = re.compile(
     r"out of memory|No available memory|Free memory on device|available KV cache memory"
     r"|exceeds available Mamba cache",
@@ -21,6 +23,7 @@ _UNSUPPORTED = re.compile(
     r"Model architectures? .*?(?:are not supported for now|is not supported (?:in-tree )?anymore)"
     r"|model type `\S+` but Transformers does not recognize this architecture"
     r"|Layer \S+ (?:does not dispatch|dispatches attention) [^.]*"
+    r"|Argument \w+ not found in the forward method"
     r"|Transformers modeling backend (?:requires|does not support) .*"
 )
 
@@ -28,7 +31,7 @@ _UNSUPPORTED = re.compile(
 def error_in(line: str) -> str | None:
     """Return the error that a line of vLLM's output states, if any."""
     found = _ERROR_LINE.search(line)
-    return found[0][:_MAX_LINE] if found else None
+    return found[0][:_MAX_LINE] if found and not _HARMLESS.search(line) else None
 
 
 def cause_among(errors: Sequence[str]) -> str:
@@ -58,5 +61,6 @@ def failed_start(said: str) -> AuditionError:
     return PermanentError(
         "model_load_failed",
         f"The service could not load its model. {said}",
-        "Check that vLLM supports the architecture. `audition logs` has its last lines.",
+        "Read vLLM's last lines in `audition logs`. It loads a few architectures only with "
+        "`quantization: none`.",
     )

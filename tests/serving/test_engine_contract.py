@@ -5,7 +5,7 @@ The expected values come from plain transformers, on the same artifact.
 
 import asyncio
 import re
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ import torch
 import transformers
 from prometheus_client.parser import text_string_to_metric_families
 
-from audition.base.errors import PermanentError, RefusedError
+from audition.base.errors import AuditionError, RefusedError
 from audition.prompting.service_request import ServiceRequest
 from audition.records import Placement
 from audition.serving.completion import CompletionRequest, Ending
@@ -114,17 +114,26 @@ def service(request, tmp_path_factory):
         # On a CPU, vLLM takes this share of the machine's memory.
         placement=Placement(gpu_class="any", gpu_count=1, bytes_per_gpu=1, engine_share=0.15),
     )
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, skipping_without_a_kernel():
         patch.setenv("VLLM_CPU_CI_ENV", "1")  # Or a CPU build compiles the model for minutes.
-        try:
-            responder = Responder(spec, Path())
-        except PermanentError as error:
-            if quantization != "none" and NO_KERNEL.search(error.message):
-                pytest.skip(f"this vLLM has no kernel for {quantization} on this processor")
-            raise
+        responder = Responder(spec, Path())
     with closing(responder), asyncio.Runner() as runner:
         kind = VllmService if engine == "vllm" else TorchService
-        yield kind(responder, runner.run, load(work / "artifact"))
+        service = kind(responder, runner.run, load(work / "artifact"))
+        with skipping_without_a_kernel(responder.engine.last_words):
+            service.complete(max_output_tokens=1)
+        yield service
+
+
+@contextmanager
+def skipping_without_a_kernel(last_words=str):
+    """vLLM's CPU builds have none for 8 bits. Without AVX-512, 4 bits fail at the first request."""
+    try:
+        yield
+    except AuditionError as error:
+        if found := NO_KERNEL.search(error.message + last_words()):
+            pytest.skip(f"vLLM cannot multiply these weights on this processor: {found[0]}")
+        raise
 
 
 def ids_of(completion):

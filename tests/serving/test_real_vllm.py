@@ -16,6 +16,7 @@ from audition.serving.completion import CompletionRequest, Ending
 from audition.serving.vllm import ENVIRONMENT, VllmEngine, command, request_body
 from audition.serving.vllm_artifact import VllmArtifact
 from audition.submission import GenerationParams
+from tests.conformance.shrinking import HEAD_WIDTHS, tiny_config, tiny_model
 from tests.support.artifacts import service_spec, with_only_the_head
 from tests.support.models import conversion, edit_json, edit_tensors, save, tiny, tiny_multimodal
 from tests.support.real_vllm import NEEDS_VLLM, VllmRefusalError, vllm_probe
@@ -34,6 +35,15 @@ MODELS = {
     "multimodal gemma3": lambda: tiny_multimodal("gemma3"),
     "gpt2": lambda: tiny("gpt2"),
     "gpt_neox": lambda: tiny("gpt_neox"),
+    "gemma4": lambda: tiny("gemma4_text"),
+    "gemma3n": lambda: tiny_model(tiny_config("gemma3n_text", HEAD_WIDTHS[0])),
+    "bloom": lambda: tiny_model(tiny_config("bloom", HEAD_WIDTHS[0])),
+    "jamba": lambda: tiny_model(tiny_config("jamba", HEAD_WIDTHS[0])),
+    # Its published configs have this setting, which only vLLM reads.
+    "deepseek_v3": lambda: tiny("deepseek_v3", topk_method="noaux_tc"),
+    "glm4_moe": lambda: tiny("glm4_moe"),
+    "gpt_oss": lambda: tiny("gpt_oss"),
+    "llama4": lambda: tiny("llama4_text"),
     "mixtral": lambda: tiny("mixtral"),
     "qwen2_moe": lambda: tiny("qwen2_moe"),
     "qwen3_moe": lambda: tiny("qwen3_moe"),
@@ -134,18 +144,22 @@ def test_a_missing_a_skipped_and_a_misnamed_tensor_are_each_noticed(vllm, tmp_pa
     assert found["unfilled"] == ["model.layers.1.mlp.gate_up_proj.weight_packed"]
     assert found["unread"] == [skipped]
     edit_tensors(folder, lambda ts: ts.update({f"{UP}_scales": ts.pop(f"{UP}_scale")}))
-    with pytest.raises(VllmRefusalError, match="weight_scales"):
+    with pytest.raises(VllmRefusalError, match="MergedColumnParallelLinear"):
         vllm("load", serving(folder))
 
 
 @pytest.mark.parametrize("kind", ["llama", "gemma3_text", "gpt2", "gpt_neox"])
 def test_a_repo_with_only_its_tied_head_gets_embeddings(vllm, kind, tmp_path):
     model = tiny(kind, tie_word_embeddings=True)
-    arguments = serving(folder := artifact_of(model, tmp_path, "w8", with_only_the_head))
-    assert_loads_whole(vllm("load", arguments))
-    if kind == "llama":
-        with_only_the_head(folder)
-        assert vllm("load", arguments)["unfilled"] == ["model.embed_tokens.weight"]
+    assert_loads_whole(
+        vllm("load", serving(artifact_of(model, tmp_path, "w8", with_only_the_head)))
+    )
+
+
+def test_it_would_leave_the_embeddings_of_such_a_repo_unfilled(vllm, tmp_path):
+    with_only_the_head(save(tiny(tie_word_embeddings=True), tmp_path))
+    arguments = command(service_spec(), VllmArtifact(tmp_path, "LlamaForCausalLM"), 8000)
+    assert vllm("load", arguments)["unfilled"] == ["model.embed_tokens.weight"]
 
 
 @pytest.mark.parametrize(("kind", "bare"), [("qwen3", "Qwen3Model"), ("gpt2", "GPT2Model")])

@@ -32,6 +32,7 @@ ENDING = Ending(lambda ids: "".join(map(chr, ids)), {0}, ["\n"])
 PLACEMENT = Placement(gpu_class="a", gpu_count=4, bytes_per_gpu=1, engine_share=0.8)
 SPEC = service_spec(engine="vllm", placement=PLACEMENT)
 ARTIFACT = VllmArtifact(Path("/models/m"), "LlamaForCausalLM")
+WARNING = "(APIServer pid=7) WARNING 01-01 04:14:09 This can cause `OSError: Too many open files`."
 
 
 class Fake:
@@ -159,7 +160,7 @@ def test_a_caller_who_gives_up_is_hung_up_on_vllm_too(fake, engine):
     ],
 )
 def test_a_failed_start_names_its_first_cause(fake, cause, code, kind):
-    fake.behave(fails_to_start=["INFO loading", f"ERROR {cause}", "RuntimeError: See above."])
+    fake.behave(fails_to_start=[WARNING, f"ERROR {cause}", "RuntimeError: See above."])
     with pytest.raises(AuditionError) as raised:
         VllmEngine(SPEC, ARTIFACT)
     assert (raised.value.code, raised.value.kind) == (code, kind)

@@ -25,6 +25,13 @@ from audition.checkpoint.repairing.matching import (
 )
 from audition.checkpoint.repairing.multimodal import TextModel, text_model
 
+# By architecture, the Linear layers that vLLM's code for it can load only unpacked.
+_PLAIN_FOR_VLLM = {
+    "bloom": ".query_key_value.",
+    "gemma3n_text": ".modality_router.",
+    "jamba": ".mamba.",
+}
+
 
 @dataclass
 class WeightPlan:
@@ -142,7 +149,8 @@ class WeightPlan:
         tensors = self.tensors.values()
         has_experts = bool(self.architecture.experts.parameters)
         renamed = any(t.quantize and (t.parameter or has_experts) for t in tensors)
-        if not (self.spare or self.retied or renamed):
+        partly = self.scheme.bits and self.config["model_type"] in _PLAIN_FOR_VLLM
+        if not (self.spare or self.retied or renamed or partly):
             return None
         choices = [sorted((t.name, t.quantize) for t in tensors), self.quantization_config]
         return hashlib.sha256(json.dumps(choices, sort_keys=True).encode()).hexdigest()
@@ -203,9 +211,11 @@ class WeightPlan:
         architecture, parameter = self.architecture, tensor.loads_as
         if architecture.experts.slice(tensor.name):
             return True
+        plain = _PLAIN_FOR_VLLM.get(self.config["model_type"])
         return (
             parameter in architecture.linear_weights
             and parameter != architecture.head
+            and not (plain and plain in parameter)
             and not architecture.experts.is_router(parameter)
             and not re.match(ALL_EXPERTS.removeprefix("re:"), parameter)
         )

@@ -40,3 +40,10 @@ def test_the_stored_config_names_the_causal_class(named, tmp_path):
     assert "LlamaForCausalLM" in " ".join(checked(repo).notes)
     config = conversion(repo, tmp_path / "work").write() / "config.json"
     assert json.loads(config.read_text())["architectures"] == ["LlamaForCausalLM"]
+
+
+def test_a_layer_that_vllm_loads_only_unpacked_stays_so_under_a_key_of_its_own(tmp_path):
+    recipe = checked(save(tiny("bloom"), tmp_path), quantization="w8").recipes["model"]
+    packed = {tensor.name.split(".")[-2] for tensor in recipe.tensors if tensor.quantize}
+    assert packed == {"dense", "dense_h_to_4h", "dense_4h_to_h"}
+    assert recipe.key != recipe.model_copy(update={"layout": None}).key
