@@ -1,4 +1,4 @@
-"""The Slurm launcher's rules. tests/slurm runs it on a real Slurm, which wrote the logs here."""
+"""The Slurm launcher's rules. tests/slurm runs it on a real Slurm. The logs here are its text."""
 
 import math
 
@@ -37,6 +37,7 @@ OVER_MEMORY = "slurmstepd-node1: error: Exceeded job memory limit\n"
         ("CANCELLED", "", "cancelled", False),
         ("OUT_OF_MEMORY", "", "out_of_memory", False),
         ("FAILED", OVER_MEMORY + STEP, "out_of_memory", False),
+        ("FAILED", "srun: error: node1: task 0: Out Of Memory\n", "out_of_memory", False),
         ("FAILED", TASK_FAILED + STEP, "training_died", True),
         ("FAILED", STEP + TASK_FAILED, "cancelled", False),
         ("FAILED", "", "training_died", True),

@@ -4,10 +4,11 @@ import json
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
 
+import psutil
 import pytest
 
 from audition.base.processes import has_gpu, marked
@@ -186,3 +187,22 @@ def test_a_job_that_cannot_see_its_gpu_fails_once(finetuning):
     with finetuning.stack.block("audition-slurm", gpus=True):
         error = finetuning.run()["error"]
     assert (error["code"], finetuning.jobs("training")) == ("gpu_not_visible", ["FAILED"])
+
+
+@pytest.mark.long
+def test_a_finetune_is_resumed_after_the_site_has_ended_the_login_nodes_processes(finetuning):
+    stack = finetuning.stack
+    fields = {"base_model": "site/base", "dataset": finetuning.rows, "launcher": "slurm"}
+    fields |= {"max_steps": STEPS, "checkpoint_steps": 5}
+    run_id = stack.client.finetune(fields, wait=False).flow_run_id
+    eventually(lambda: list(finetuning.runs.glob("*/checkpoints/steps.json")), PATIENCE)
+    name, processes = stack.api.run_state(run_id).run_name, stack.processes()
+    for signal in (psutil.Process.suspend, psutil.Process.kill):  # None sees another die.
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                signal(process)
+    eventually(lambda: not stack.processes())
+
+    result = stack.client.finetune(fields, resume=name)
+    assert (result.error, result.steps) == (None, STEPS)
+    assert (len(finetuning.jobs("training")), finetuning.leftovers()) == (1, [])

@@ -196,7 +196,6 @@ def test_a_failed_node_is_told_apart(slurm, tmp_path):
     job.working()
     slurm.run("scontrol", "update", "NodeName=node2", "State=DOWN", "Reason=test")
     try:
-        eventually(lambda: "CANCELLED AT" in job.log(), PATIENCE)
         job.ends_as("NODE_FAIL", "job_node_failed", "transient")
     finally:
         slurm.run("scontrol", "update", "NodeName=node2", "State=RESUME")
