@@ -68,8 +68,7 @@ def command(spec: ServiceSpec, artifact: VllmArtifact, port: int) -> list[str]:
         "host": LOOPBACK,
         "port": port,
         "served-model-name": MODEL_NAME,
-        # A stored config may name a bare model, for which it would serve embeddings.
-        "hf-overrides": json.dumps({"architectures": [artifact.class_name]}),
+        "hf-overrides": json.dumps(artifact.config_changes),
         # Or the repo's generation_config.json would change the sampling defaults.
         "generation-config": "vllm",
         "max-model-len": params.total_tokens,
@@ -113,6 +112,7 @@ def request_body(request: CompletionRequest) -> dict[str, Any]:
 class VllmEngine:
     def __init__(self, spec: ServiceSpec, artifact: VllmArtifact) -> None:
         """Start vLLM and wait until it has loaded the model. The deploy keeps the deadline."""
+        artifact.refuse_more_than_it_covers(spec.generation_params.total_tokens)
         self._errors: deque[str] = deque(maxlen=50)
         self._worker = ThreadPoolExecutor(1, "reward")
         with bind_loopback() as listener:

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from audition.base.errors import PermanentError
+from audition.checkpoint.reading.architecture import context_length
 from audition.records import Placement
 from audition.serving.completion import CompletionRequest, Ending
 from audition.serving.vllm import ENVIRONMENT, VllmEngine, command, request_body
@@ -61,8 +62,10 @@ def artifact_of(model, work, quantization="none", change=lambda repo: None):
     return conversion(work / "repo", work, quantization).write()
 
 
-def serving(folder, **fields):
-    return command(service_spec(engine="vllm", **fields), VllmArtifact.read(folder), 8000)
+def serving(folder, tokens=32, **fields):
+    params = GenerationParams(max_input_tokens=tokens - 8, max_output_tokens=8)
+    spec = service_spec(engine="vllm", generation_params=params, **fields)
+    return command(spec, VllmArtifact.read(folder), 8000)
 
 
 def assert_loads_whole(found):
@@ -88,9 +91,9 @@ def test_it_takes_every_flag_as_we_mean_it(vllm, tmp_path):
         "host": "127.0.0.1",
         "port": 8000,
         "served_model_name": ["model"],
-        "hf_overrides": {"architectures": ["LlamaForCausalLM"]},
+        "hf_overrides": {"architectures": ["LlamaForCausalLM"], "model_max_length": 2048},
         "generation_config": "vllm",
-        "max_model_len": 136,
+        "max_model_len": 32,
         "max_num_seqs": 1024,
         "tensor_parallel_size": 4,
         "gpu_memory_utilization": 0.8,
@@ -135,6 +138,25 @@ def test_it_reads_every_tensor_and_fills_every_parameter(vllm, kind, quantizatio
     assert bool(found["packed"]) == (quantization != "none" and kind != "gpt2")
 
 
+@pytest.mark.parametrize(
+    "rope",
+    [
+        {"rope_type": "linear", "factor": 4.0},
+        {"rope_type": "dynamic", "factor": 4.0},
+        {"rope_type": "yarn", "factor": 4.0},
+        {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 512},
+        {"rope_type": "yarn", "factor": 2.0, "original_max_position_embeddings": 512},
+    ],
+    ids=lambda rope: "-".join(map(str, rope.values())),
+)
+def test_it_takes_the_whole_context_and_we_know_how_much_its_rope_covers(vllm, rope, tmp_path):
+    model = tiny(rope_parameters={"rope_theta": 10000.0, **rope}, max_sequence_length=1024)
+    folder, context = artifact_of(model, tmp_path), context_length(model.config)
+    found = vllm("load", serving(folder, context))
+    assert context > 1024
+    assert found["rope_positions"] == (VllmArtifact.read(folder).most_tokens or context)
+
+
 def test_a_missing_a_skipped_and_a_misnamed_tensor_are_each_noticed(vllm, tmp_path):
     folder = artifact_of(tiny(), tmp_path, "w4")
     skipped = "model.layers.0.self_attn.rotary_emb.inv_freq"
@@ -158,7 +180,7 @@ def test_a_repo_with_only_its_tied_head_gets_embeddings(vllm, kind, tmp_path):
 
 def test_it_would_leave_the_embeddings_of_such_a_repo_unfilled(vllm, tmp_path):
     with_only_the_head(save(tiny(tie_word_embeddings=True), tmp_path))
-    arguments = command(service_spec(), VllmArtifact(tmp_path, "LlamaForCausalLM"), 8000)
+    arguments = command(service_spec(), VllmArtifact(tmp_path), 8000)
     assert vllm("load", arguments)["unfilled"] == ["model.embed_tokens.weight"]
 
 

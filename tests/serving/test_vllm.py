@@ -31,7 +31,7 @@ from tests.support.stack import eventually
 ENDING = Ending(lambda ids: "".join(map(chr, ids)), {0}, ["\n"])
 PLACEMENT = Placement(gpu_class="a", gpu_count=4, bytes_per_gpu=1, engine_share=0.8)
 SPEC = service_spec(engine="vllm", placement=PLACEMENT)
-ARTIFACT = VllmArtifact(Path("/models/m"), "LlamaForCausalLM")
+ARTIFACT = VllmArtifact(Path("/models/m"))
 WARNING = "(APIServer pid=7) WARNING 01-01 04:14:09 This can cause `OSError: Too many open files`."
 
 

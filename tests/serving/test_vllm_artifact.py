@@ -2,7 +2,7 @@ import pytest
 
 from audition.base.errors import PermanentError
 from audition.records import Placement
-from audition.serving.vllm import command
+from audition.serving.vllm import VllmEngine, command
 from audition.serving.vllm_artifact import VllmArtifact
 from tests.support.artifacts import service_spec, with_only_the_head
 from tests.support.models import edit_json, save, tiny
@@ -17,15 +17,26 @@ def flags(folder, **fields):
     return command(spec, VllmArtifact.read(folder), 8000)
 
 
-def test_vllm_is_told_the_causal_class_whatever_the_stored_config_names(tmp_path):
+def test_vllm_is_told_the_causal_class_and_the_context_whatever_the_config_names(tmp_path):
     edit_json(save(tiny("gpt2"), tmp_path) / "config.json", architectures=["GPT2Model"])
-    assert '--hf-overrides={"architectures": ["GPT2LMHeadModel"]}' in flags(tmp_path)
+    changes = '{"architectures": ["GPT2LMHeadModel"], "model_max_length": 256}'
+    assert f"--hf-overrides={changes}" in flags(tmp_path)
 
 
 def test_a_stored_model_whose_embeddings_vllm_would_not_fill_is_refused(tmp_path):
     with_only_the_head(save(tiny(tie_word_embeddings=True), tmp_path))
     with pytest.raises(PermanentError, match=r"tensor_missing.*embed_tokens.*Submit the repo"):
         VllmArtifact.read(tmp_path)
+
+
+def test_budgets_beyond_vllms_rope_are_refused_before_it_starts(tmp_path):
+    rope = {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 1e4}
+    artifact = VllmArtifact.read(
+        save(tiny(rope_parameters=rope, max_position_embeddings=135), tmp_path)
+    )
+    artifact.refuse_more_than_it_covers(135)
+    with pytest.raises(PermanentError, match=r"context_exceeded.*136.*only 135"):
+        VllmEngine(service_spec(), artifact)
 
 
 @pytest.mark.parametrize(

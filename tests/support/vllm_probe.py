@@ -73,9 +73,11 @@ def load(command):
         stored = {n: t.clone() for n, t in loader.get_all_weights(config.model_config, model)}
         with Reads() as reads:
             model.load_weights(iter(stored.items()))
+    ropes = [len(table) for name, table in model.named_buffers() if name.endswith("cos_sin_cache")]
     return {
         "runner": config.model_config.runner_type,
         "model": type(model).__name__,
+        "rope_positions": min(ropes, default=None),
         "packed": sum(name.endswith("_packed") for name in wanted),
         "unread": [name for name, t in stored.items() if _address(t) not in reads.addresses],
         "unfilled": [

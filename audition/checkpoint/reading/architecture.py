@@ -69,7 +69,7 @@ def body_of(model: Any) -> tuple[str, Any]:
 
 
 def context_length(config: Any) -> int | None:
-    """Return the most tokens in one text, with the rope's scaling counted as vLLM counts it."""
+    """Return the most tokens in one text, with the rope's scaling counted."""
     names = ("max_position_embeddings", "max_seq_len", "seq_length")
     lengths = (getattr(config, name, None) for name in names)
     length = next((length for length in lengths if isinstance(length, int) and length > 0), None)
