@@ -11,7 +11,8 @@ from unittest.mock import patch
 import psutil
 import pytest
 
-from audition.base.processes import has_gpu, marked
+from audition.base.processes import has_gpu, marked, stop_all
+from audition.operations.context import Context
 from audition.storage.folder import remove_folder
 from audition.storage.manifest import verify
 from tests.support.finetunes import write_dialogues
@@ -201,8 +202,9 @@ def test_a_finetune_is_resumed_after_the_site_has_ended_the_login_nodes_processe
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 signal(process)
-    eventually(lambda: not stack.processes())
+    stop_all(processes, grace=PATIENCE)  # Waits until they are gone.
 
     result = stack.client.finetune(fields, resume=name)
     assert (result.error, result.steps) == (None, STEPS)
+    assert Context.of_operator(stack.home).running_api().run_state(run_id).type == "CRASHED"
     assert (len(finetuning.jobs("training")), finetuning.leftovers()) == (1, [])
