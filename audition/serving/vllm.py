@@ -26,6 +26,7 @@ from audition.serving.completion import (
     Ending,
     overflowed,
 )
+from audition.serving.device_faults import device_fault
 from audition.serving.posting import Poster
 from audition.serving.spec import DEFAULT_BATCH_CANDIDATES, ServiceSpec
 from audition.serving.vllm_artifact import VllmArtifact
@@ -114,6 +115,7 @@ class VllmEngine:
         """Start vLLM and wait until it has loaded the model. The deploy keeps the deadline."""
         artifact.refuse_more_than_it_covers(spec.generation_params.total_tokens)
         self._errors: deque[str] = deque(maxlen=50)
+        self._fault: str | None = None
         self._worker = ThreadPoolExecutor(1, "reward")
         with bind_loopback() as listener:
             port = listener.getsockname()[1]
@@ -130,9 +132,11 @@ class VllmEngine:
 
     @property
     def alive(self) -> bool:
-        return self._child.returncode is None
+        return self._child.returncode is None and not self._fault
 
     def last_words(self) -> str:
+        if self._fault:
+            return f"The reward model's GPU has failed. {self._fault}"
         self._relay.join(2)
         return f"vLLM ended with status {self._child.returncode}. {cause_among(self._errors)}"
 
@@ -155,13 +159,21 @@ class VllmEngine:
         return completions * (request.params.best_of // len(completions))
 
     async def compute(self, work: Callable[[], T]) -> T:
-        return await asyncio.wrap_future(self._worker.submit(work))
+        return await asyncio.wrap_future(self._worker.submit(self._watching_the_device, work))
 
     def close(self) -> None:
         self._worker.shutdown(wait=False, cancel_futures=True)
-        if self.alive:
+        if self._child.returncode is None:
             stop_tree(self._child.pid)
         self._child.wait()
+
+    def _watching_the_device(self, work: Callable[[], T]) -> T:
+        """After an error, count as dead if the GPU is lost, so that the service is replaced."""
+        try:
+            return work()
+        except Exception:
+            self._fault = self._fault or device_fault()
+            raise
 
     def _relay_output(self) -> None:
         assert self._child.stdout

@@ -71,6 +71,15 @@ def complete(engine, seed=None, **params):
     )
 
 
+def test_it_counts_as_dead_once_the_reward_models_gpu_is_lost(engine, monkeypatch):
+    for fault in (None, "CUDA error: device-side assert triggered"):
+        monkeypatch.setattr("audition.serving.vllm.device_fault", lambda fault=fault: fault)
+        with pytest.raises(ZeroDivisionError):
+            asyncio.run(engine.compute(lambda: 1 / 0))
+        assert engine.alive == (fault is None)
+    assert fault in engine.last_words()
+
+
 def test_it_is_started_on_loopback_with_the_placement_and_without_the_stores_keys(fake, engine):
     (arguments,), (environment,) = fake.seen("arguments"), fake.seen("environment")
     assert arguments[:2] == ["serve", "/models/m"]
