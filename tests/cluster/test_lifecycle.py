@@ -165,7 +165,7 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     restarted = installation.cli("show", second)
     assert (restarted["status"], restarted["gpu_seconds"] > 0) == ("deployed", True)
 
-    assert installation.cli("redeploy", first, "--no-follow-ups")["status"] == "deployed"
+    assert installation.cli("redeploy", first)["status"] == "deployed"
     assert remote.chat(first, "Hi").model_input == reply["model_input"]
 
     for submission_id in (first, second):
@@ -257,8 +257,8 @@ def test_without_kserve_a_models_whole_life_leaves_nothing(installation, tmp_pat
     installation.set_up(services={"mode": "Deployment"})
     publish(installation, tmp_path, "e/plain", tiny(seed=6))
     chat = ("exec", "deployment/audition-workers", "--", "audition", "chat", name, "Hi", "--json")
-    for start in (("deploy", "e/plain"), ("redeploy", name)):
-        assert installation.cli(*start, "--no-follow-ups")["status"] == "deployed"
+    for start in (("deploy", "e/plain", "--no-follow-ups"), ("redeploy", name)):
+        assert installation.cli(*start)["status"] == "deployed"
         assert json.loads(kubernetes.kubectl(*chat))["candidates"]
         assert kubernetes.find("inferenceservices") == []
         assert f"have services: {name}" in installation.set_up(status=2)["error"]["message"]
