@@ -42,6 +42,8 @@ class RunState:
     type: str
     message: str
     run_name: str | None = None
+    name: str | None = None
+    """Prefect's finer name for it, such as AwaitingConcurrencySlot."""
 
     @property
     def is_final(self) -> bool:
@@ -104,7 +106,8 @@ class PrefectApi:
     def run_state(self, run_id: str) -> RunState:
         if not (run := self.call("GET", f"/flow_runs/{run_id}")):
             return DELETED
-        return RunState(run["state"]["type"], run["state"].get("message") or "", run["name"])
+        state = run["state"]
+        return RunState(state["type"], state.get("message") or "", run["name"], state.get("name"))
 
     def recent_runs(self, flow: str, name: str | None = None) -> dict[str, str]:
         """The names of the flow's latest runs by their ids, newest first."""

@@ -35,7 +35,7 @@ def check_finetune(run: FinetuneRun) -> PinnedBase:
             "cannot_resume",
             f"There is no unfinished fine-tune named {run.resume!r:.80}.",
             "Give the `name` that it printed, which is also its folder under finetunes/runs/ in "
-            "the store. Or leave `resume` out to start afresh.",
+            "the store. If it stopped before its data was prepared, leave `resume` out.",
         )
     say(f"Checking {run.name}.")
     problems: list[Problem] = []

@@ -29,14 +29,14 @@ def require_gpus(count: int) -> None:
     if not torch.backends.cuda.is_built():
         raise PlatformError(
             "gpu_not_visible",
-            f"This job needs {wanted}, and its torch {torch.__version__} is built without CUDA.",
-            "The operator should install torch's CUDA build here. On Kubernetes, check that the "
-            "pod runs the convert or the serving image, and not the flows image.",
+            f"This needs {wanted}, and torch {torch.__version__} is built without CUDA.",
+            "The operator should install torch's CUDA build; on Kubernetes, the convert and "
+            "serving images have it. For Slurm nodes without GPUs, set `gpus: false` in its block.",
         )
     said = "".join(f" {summary(Warning(each.message))}" for each in reasons)
     raise PlatformError(
         "gpu_not_visible",
-        f"This job needs {wanted}, and torch for CUDA {torch.version.cuda} sees {seen}.{said}",
+        f"This needs {wanted}, and torch for CUDA {torch.version.cuda} sees {seen}.{said}",
         "The operator should check with `nvidia-smi` that the node's driver supports that CUDA, "
         "and that CUDA_VISIBLE_DEVICES hides no card. On k3s or Talos, set `runtime_class_name: "
         "nvidia` in the set-up file.",

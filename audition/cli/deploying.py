@@ -7,6 +7,7 @@ import typer
 
 import audition
 from audition.base.errors import RefusedError
+from audition.base.naming import is_finetune_name
 from audition.cli import output, views
 from audition.cli.changes import parse_changes
 from audition.cli.group import CommandGroup
@@ -102,6 +103,8 @@ def cancel(
 ) -> None:
     """Stop a deploy, a follow-up or a fine-tune that is under way."""
     result: Finetuned | Record
+    if is_finetune_name(name):  # No submission's id looks like one.
+        flow = "finetune"
     if flow == "finetune":
         result = audition.Client().cancel_finetune(name)
         error = result.error

@@ -71,8 +71,8 @@ def _explained(cause: BaseException) -> AuditionError:
     if isinstance(cause, KeyboardInterrupt):
         return PermanentError(
             "interrupted",
-            "Stopped waiting. A run that had started goes on in the background.",
-            "`audition list` shows where it stands.",
+            "Interrupted. If it had started a flow run, that goes on in the background.",
+            "`audition list` shows where each submission stands.",
         )
     return explain(cause)
 

@@ -1,5 +1,6 @@
 """The commands that set up, start, check, repair and stop an installation, and manage its keys."""
 
+import signal
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,6 +9,7 @@ import typer
 import audition
 from audition.cli import views
 from audition.cli.group import CommandGroup
+from audition.cli.interrupting import exiting_on
 from audition.cli.options import DryRun
 from audition.cli.output import EXIT_FAILED, json_wanted, print_problems, print_table, report, say
 
@@ -63,7 +65,9 @@ def selftest(
 
     It builds tiny models, needs no server and no network, and leaves nothing behind.
     """
-    found = audition.Client().selftest(device)
+    # `scancel` and a dropped connection would otherwise leave its files and its child process.
+    with exiting_on(signal.SIGTERM, signal.SIGHUP):
+        found = audition.Client().selftest(device)
     report(found, views.print_selftest)
     return 0 if found.ok else EXIT_FAILED
 

@@ -40,8 +40,8 @@ Url = Annotated[
     str,
     spelt(
         r"https?://[^\s@]+",
-        "an address without a password",
-        "Write it as https://HOST, and put keys into the Secret or the environment.",
+        "an http or https address without a password",
+        "Write it as https://HOST or http://HOST:PORT. Keys go into the Secret or the environment.",
     ),
 ]
 

@@ -132,6 +132,13 @@ def _from_selftest(context: Context, api: PrefectApi) -> Iterator[Finding]:
         state = Waiter(context, seconds).until_run_ends(run_id, require_started)
     report = SelftestReport.model_validate_json(api.require_document(run_id, "selftest", state))
     yield from (check.finding() for check in report.checks)
+    if report.device != "cuda":
+        raise PlatformError(
+            "gpu_not_visible",
+            "No GPU was checked: selftest ran where it was given none, and found none.",
+            "On Kubernetes, check `convert.gpus` and `simulated_gpus` in the set-up file. On a "
+            "machine without a card, leave `--gpu` out.",
+        )
 
 
 @contextmanager

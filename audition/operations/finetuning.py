@@ -53,12 +53,16 @@ def follow_finetune(
 ) -> Finetuned:
     """Wait for a fine-tune's result, giving each line of its progress to `on_line`."""
     api, entries_read = context.stack.api() or context.stack.start(), 0
+    has_said_why = False
 
     def pass_on_progress() -> None:
-        nonlocal entries_read
+        nonlocal entries_read, has_said_why
         time.sleep(_PAUSE_SECONDS)
         if on_line:
             with suppress(TransientError):  # The waiter judges an outage.
+                if not (entries_read or has_said_why) and _is_queued(api.run_state(run_id)):
+                    has_said_why = True
+                    on_line(f"The run {run_id} waits for another fine-tune to end.")
                 for entry in api.log_entries(run_id, entries_read):
                     entries_read += 1
                     if entry["name"].endswith(f".{PROGRESS_LOGGER}"):
@@ -69,6 +73,10 @@ def follow_finetune(
     if document := api.document(run_id, OUTCOME_ARTIFACT):
         return Finetuned.model_validate_json(document)
     return Finetuned(flow_run_id=run_id, name=state.run_name, error=_unexplained(state).failure)
+
+
+def _is_queued(state: RunState) -> bool:
+    return state.name == "AwaitingConcurrencySlot"
 
 
 def _unexplained(state: RunState) -> PermanentError | TransientError:

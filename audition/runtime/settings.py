@@ -60,6 +60,12 @@ _Cores = Annotated[float, _in_units({"m": 0.001}), Field(gt=0, le=512)]
 # The upper bounds catch a figure in megabytes.
 _Gigabytes = Annotated[float, _in_units(_GIGABYTES), Field(gt=0, le=2000)]
 _Annotations = dict[str, _Value]
+# KServe's names before 0.16. Refused, RawDeployment would be taken to mean Deployment.
+_OLD_MODES = {"RawDeployment": "Standard", "Serverless": "Knative"}
+_Mode = Annotated[
+    Literal["Standard", "Knative", "Deployment"],
+    BeforeValidator(lambda name: _OLD_MODES.get(str(name), name)),
+]
 _NAME = ("a Kubernetes name", "Use lower-case letters, digits and dashes.")
 _Label = Annotated[str, spelt(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", *_NAME)]
 _Name = Annotated[str, spelt(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", *_NAME)]
@@ -167,7 +173,7 @@ class ServicePods(Typed):
         description="What generates replies. `torch` uses one GPU, and unpacks the weights, which "
         "placement does not allow for.",
     )
-    mode: Literal["Standard", "Knative", "Deployment"] = Field(
+    mode: _Mode = Field(
         "Standard", description="KServe's mode, or `Deployment` on a cluster without KServe."
     )
     cpu: _Cores = Field(4, description="Cores requested for each GPU. It may burst to twice that.")

@@ -1,5 +1,6 @@
 """Runs the checks in child processes, which a crash or a lost GPU takes down alone."""
 
+import logging
 import os
 import signal
 import subprocess
@@ -15,6 +16,8 @@ from audition.base.gpus import GIVEN_GPUS_VARIABLE
 from audition.base.processes import has_gpu, has_nvidia_card, log_tail, stop_tree
 from audition.records.selftest import Device, SelftestCheck, SelftestReport
 from audition.selftest.catalog import CHECKS, DEVICE
+
+logger = logging.getLogger(__name__)
 
 # For one check, with its imports from a slow disk and Triton's first compilation.
 CHECK_SECONDS = 300
@@ -71,6 +74,7 @@ def run_apart(
         checks: list[SelftestCheck] = []
         try:
             for name in names:
+                logger.info("Checking: %s", name)
                 started = time.monotonic()
                 if not results.poll(CHECK_SECONDS):
                     ending = f"was stopped after {CHECK_SECONDS} s"

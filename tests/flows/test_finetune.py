@@ -105,7 +105,14 @@ def test_bad_input_launches_nothing_and_an_interrupted_job_leaves_nothing(stack,
     run_id = stack.client.finetune(fields | {"max_steps": 10**6}, wait=False).flow_run_id
     eventually(lambda: job(stack), PATIENCE)
     assert prepared(stack)
-    said = stack.cli("cancel", stack.api.run_state(run_id).run_name, "--flow", "finetune")
+    queued = stack.client.finetune(fields, wait=False)
+
+    def cancel_the_queued(line):
+        assert line.endswith("waits for another fine-tune to end.")
+        stack.api.cancel_run(queued.flow_run_id)
+
+    assert stack.client.follow_finetune(queued, cancel_the_queued).error.code == "cancelled"
+    said = stack.cli("cancel", stack.api.run_state(run_id).run_name)
     cancelled = stack.api.run_state(run_id)
     assert (cancelled.type, said["error"]["code"]) == ("CANCELLED", "cancelled")
     eventually(lambda: not job(stack) and not list(stack.home.glob("scratch/finetune-*")))

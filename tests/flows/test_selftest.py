@@ -11,9 +11,10 @@ pytestmark = pytest.mark.slow
 @pytest.mark.long
 def test_doctor_runs_selftest_and_reports_each_check(stack):
     findings = {each.part: each for each in stack.client.doctor(gpu=True).checks}
-    ran = {part: each.ok for part, each in findings.items() if part.startswith("selftest")}
+    ran = {part: each.ok for part, each in findings.items() if part.startswith("selftest:")}
     assert ran == {f"selftest: {name}": True for name in CHECKS}
     assert "torch" in findings["selftest: device"].message
+    assert ("selftest" in findings) == ("on the CPU" in findings["selftest: device"].message)
 
 
 def test_a_selftest_that_never_starts_is_reported_and_cancelled(stack, monkeypatch):

@@ -72,6 +72,14 @@ def test_a_check_that_hangs_is_stopped(in_children, monkeypatch):
     assert failed == {"ranking": "The check's process was stopped after 10 s."}
 
 
+def test_a_signal_ends_it_with_nothing_left(in_children, tmp_path):
+    in_children(STAND_IN.format(fault="os.kill(os.getppid(), 15); time.sleep(600)"))
+    (tmp_path / "tmp").mkdir()
+    env = {"TMPDIR": str(tmp_path / "tmp"), "PYTHONPATH": os.environ["PYTHONPATH"]}
+    done = run_cli("selftest", "--device", "cpu", home=tmp_path / "home", env=env)
+    assert (done.returncode, list((tmp_path / "tmp").iterdir())) == (128 + 15, [])
+
+
 def test_a_lost_gpu_gives_the_next_check_a_new_process_with_one_card(in_children, monkeypatch):
     in_children(STAND_IN.format(fault="lost = name == 'training'"))
     for name, value in {"CUDA_VISIBLE_DEVICES": "2,3", "AUDITION_GIVEN_GPUS": "2"}.items():

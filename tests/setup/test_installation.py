@@ -36,6 +36,11 @@ def test_labels_that_yaml_reads_as_numbers_or_truth_are_text(changed):
     assert (card.name, card.node_selector) == ("4090", {"present": "true", "count": "8"})
 
 
+def test_a_mode_may_have_kserves_older_name(changed):
+    services = changed(services={"image": "a", "mode": "RawDeployment"}).kubernetes.services
+    assert services.mode == "Standard"
+
+
 def test_amounts_may_be_spelt_as_in_a_pod(changed):
     flows = changed(flows={"image": "a", "cpu": "250m", "memory_gb": "2Gi"}).kubernetes.flows
     assert (flows.cpu, flows.memory_gb) == (0.25, 2**31 / 1e9)

@@ -108,7 +108,7 @@ def call(*command: str, secrets: Mapping[str, str] | None = None) -> str:
         "slurm_refused",
         f"Slurm refused the job: {said}",
         "Check `nodes` and `processes_per_node`, and the Slurm block's partition, account, GPUs "
-        "and time limit.",
+        "and time limit. On a site without GPUs, set `gpus: false` there.",
     )
 
 
