@@ -233,7 +233,7 @@ def test_doctor_runs_the_selftest_in_the_convert_image_on_the_gpu_pool(installat
     found = {
         each["part"]: each["ok"] for each in installation.cli("doctor", "--gpu", status=1)["checks"]
     }
-    assert {"selftest: gptq-w4", "selftest: training in 8 bits"} <= found.keys()
+    assert {"selftest: quantize gptq-w4", "selftest: training in 8 bits"} <= found.keys()
     # The tests have paused the schedules, and their GPUs are simulated.
     assert [part for part, ok in found.items() if not ok] == ["deployments", "selftest"]
     nothing_is_left(installation)
