@@ -23,6 +23,7 @@ os.environ.update(
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
+from audition.base import redaction  # noqa: E402
 from audition.submission import read_source  # noqa: E402
 from tests.support import servers  # noqa: E402
 from tests.support.hub import LoopbackHub  # noqa: E402
@@ -46,6 +47,12 @@ def pytest_collection_modifyitems(items):
 
 def pytest_unconfigure():
     shutil.rmtree(_STATE, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def own_secrets(monkeypatch):
+    """Or a test's token, such as "wrong", would be redacted from every later test's messages."""
+    monkeypatch.setattr(redaction, "_known", set(redaction._known))
 
 
 @pytest.fixture

@@ -9,9 +9,13 @@ GIVEN_GPUS_VARIABLE = "AUDITION_GIVEN_GPUS"
 """How many GPUs the scheduler gave this pod or node's job. Whatever asks for them sets it."""
 
 
+def given_gpu_count() -> int:
+    return int(os.environ.get(GIVEN_GPUS_VARIABLE) or 0)
+
+
 def require_given_gpus() -> None:
     """Raise unless torch can use each GPU that this job was given."""
-    if given := int(os.environ.get(GIVEN_GPUS_VARIABLE) or 0):
+    if given := given_gpu_count():
         require_gpus(given)
 
 

@@ -12,7 +12,7 @@ from multiprocessing import Pipe
 from pathlib import Path
 
 from audition.base.errors import PlatformError
-from audition.base.gpus import GIVEN_GPUS_VARIABLE
+from audition.base.gpus import GIVEN_GPUS_VARIABLE, given_gpu_count
 from audition.base.processes import has_gpu, has_nvidia_card, log_tail, stop_tree
 from audition.records.selftest import Device, SelftestCheck, SelftestReport
 from audition.selftest.catalog import CHECKS, DEVICE
@@ -47,7 +47,7 @@ def run_selftest(device: Device | None = None) -> SelftestReport:
 
 def default_device() -> Device:
     """Choose CUDA wherever a card is expected, whether or not torch can use it."""
-    is_given = int(os.environ.get(GIVEN_GPUS_VARIABLE) or 0) > 0
+    is_given = given_gpu_count() > 0
     # A pod sees all of its node's cards on the bus, also when it was given none.
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
     return "cuda" if is_given or has_gpu() or (has_nvidia_card() and not in_pod) else "cpu"

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from audition.base.gpus import GIVEN_GPUS_VARIABLE
+from audition.base.gpus import GIVEN_GPUS_VARIABLE, given_gpu_count
 from audition.base.home import Home
 from audition.base.processes import LOOPBACK, Detached, bind_loopback, log_tail, marked, stop_all
 from audition.runtime.launchers.protocol import TORCHRUN, ended, inherited, unavailable
@@ -92,7 +92,7 @@ class LocalLauncher:
             # Or every node would take the first cards.
             "CUDA_VISIBLE_DEVICES": ",".join(visible.split(",")[rank * each :][:each]),
             # If this process was given GPUs, a node sees only its own share of them.
-            GIVEN_GPUS_VARIABLE: str(each if int(os.environ.get(GIVEN_GPUS_VARIABLE) or 0) else 0),
+            GIVEN_GPUS_VARIABLE: str(each if given_gpu_count() else 0),
             JOB_VARIABLE: str(self._folder(spec.run_id)),
         }
 
