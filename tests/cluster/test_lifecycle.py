@@ -46,8 +46,9 @@ def nothing_is_left(installation):
         return sorted(m.get("labels", {}).get("app.kubernetes.io/name", m["name"]) for m in found)
 
     assert apps("services") == ["audition-gateway", "prefect"]
-    for kind in ("deployments", "replicasets", "pods"):
-        assert apps(kind) == ["audition-gateway", "audition-workers", "prefect"]
+    own = ["audition-gateway", "audition-workers", "prefect"]
+    assert apps("deployments") == apps("replicasets") == own
+    eventually(lambda: apps("pods") == own)
     # Prefect's own results stay: its cache of checks, and one for each deploy that has failed.
     assert [key for key in installation.minio.keys_in(BUCKET) if key[:8] != "results/"] == []
     assert installation.registry.gpus.in_use() == 0

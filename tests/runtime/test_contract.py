@@ -9,7 +9,7 @@ from audition.base.home import Home
 from audition.base.naming import ServiceId
 from audition.prompting.chat import ChatRequest
 from audition.records import Placement
-from audition.runtime import LocalRuntime
+from audition.runtime import LocalRuntime, pods
 from audition.runtime.caller import ServiceCaller
 from audition.storage import FolderStore
 from audition.storage.address import StoreAddress
@@ -56,8 +56,11 @@ def side(request, tmp_path):
     yield side
     side.runtime.delete(*both("m_v1", 99))
     if request.param != "local":
-        for kind in ("inferenceservices", "deployments", "replicasets", "services", "pods"):
+        for kind in ("inferenceservices", "deployments", "replicasets", "services"):
             assert kubernetes.find(kind, "audition/epoch") == []
+        assert not any(map(pods.is_running, kubernetes.find("pods", "audition/epoch")))
+        # One that has ended stays in view until the kubelet has cleared its volumes away.
+        eventually(lambda: not kubernetes.find("pods", "audition/epoch"))
 
 
 def test_a_service_is_made_once_answers_and_yields_only_to_its_own_epoch_or_later(side, tmp_path):
