@@ -174,7 +174,8 @@ def test_a_failed_rank_is_not_taken_for_a_cancellation(slurm, tmp_path):
     shell = 'if [ "$SLURM_NODEID" = 1 ]; then until [ -e up ]; do sleep 0.1; done; exit 3; fi'
     job = Job(slurm, tmp_path, f"{shell}; touch up; {WORKING}", {"nodes": 2}).start()
     job.ends_as("FAILED", "training_died", "transient")
-    assert "CANCELLED AT" in job.log()
+    # srun cancels the other rank, whose node does not always get to log "CANCELLED AT".
+    assert "Terminating StepId" in job.log()
 
 
 def test_a_preempted_job_is_told_apart(slurm, tmp_path):
