@@ -1,4 +1,4 @@
-"""Where services run: on KServe once that block is saved, and else on this machine."""
+"""Where services run: on Kubernetes once its block is saved, and else on this machine."""
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
