@@ -114,6 +114,11 @@ deployments:
     schedules:
       - {slug: regularly, interval: 300}
 
+  # No schedule: whoever watches the services starts it. No limit, as for `reconcile`.
+  - name: parking
+    entrypoint: audition.flows.parking.parking
+    work_pool: *cpu
+
   - name: doctor
     entrypoint: audition.flows.doctor.doctor
     work_pool: *cpu

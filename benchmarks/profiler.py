@@ -7,15 +7,15 @@ import threading
 
 import uvicorn
 
-from audition.base.hashing import secret_digest
-from audition.base.naming import ServiceId
-from audition.base.processes import bind_loopback
+from audition.base.processes import bind_loopback, url_of
 from audition.prompting.chat import ChatRequest, Reply
 from audition.runtime.caller import ServiceCaller
 from audition.scoring.profiler import sweep, throughput_at
 from audition.serving.app import ChatApp
-from audition.serving.spec import ServiceSpec
+from audition.serving.spec import Variant
+from audition.serving.variants import ServedVariants
 from audition.submission import GenerationParams
+from tests.support.scripted import SECRET, listing, spec_of, variant_of
 
 SECONDS, CAPACITY, LEVELS, TARGET = 0.5, 4, (1, 2, 4, 8, 16), 1.2
 
@@ -27,6 +27,12 @@ class KnownService:
 
     def __init__(self) -> None:
         self._places = asyncio.Semaphore(CAPACITY)
+
+    def responder(self, variant: Variant) -> "KnownService":
+        return self
+
+    async def watch(self) -> None:
+        pass
 
     async def reply(self, request: ChatRequest, caller: str) -> Reply:
         async with self._places:
@@ -43,14 +49,12 @@ class Alone:
 
 
 def measure() -> dict[str, dict[str, float]]:
-    models = {"model_uri": "", "reward_uri": None, "generation_params": GenerationParams()}
-    formatters = {"formatter": "pygmalion", "reward_formatter": "pygmalion"}
-    own = {"id": ServiceId("known", 1), "installation": "0a1b2c3d"}
-    app = ChatApp(ServiceSpec(secret_digest=secret_digest("open"), **own, **models, **formatters))
-    app.replier = KnownService()
+    variant = variant_of("known", generation_params=GenerationParams())
+    app = ChatApp(spec_of(), ServedVariants(lambda: listing(variant)))
+    app.models = KnownService()
     server, listener = uvicorn.Server(uvicorn.Config(app.asgi, log_level="error")), bind_loopback()
     threading.Thread(target=server.run, args=([listener],), daemon=True).start()
-    with ServiceCaller("http://{}:{}/open".format(*listener.getsockname()), "known") as service:
+    with ServiceCaller(f"{url_of(listener)}/{SECRET}", "known") as service:
         levels = list(sweep(lambda chat: service.chat(chat, 60), LEVELS, 8, TARGET, Alone()))
     ratios = {}
     for level in levels:

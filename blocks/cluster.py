@@ -44,17 +44,6 @@ class KubernetesCluster:
         query = {"fieldValidation": "Strict", **({"dryRun": "All"} if dry_run else {})}
         return self._call("POST", kind, query=query, body=body, unless=[_TAKEN]) is not None
 
-    def annotate(self, kind: Kind, found: Object, annotations: Mapping[str, str]) -> None:
-        name, uid = found["metadata"]["name"], found["metadata"]["uid"]
-        body = {"metadata": {"uid": uid, "annotations": dict(annotations)}}
-        try:
-            self._call("PATCH", kind, f"/{name}", body=body, unless=[_GONE, _TAKEN])
-        except PlatformError:
-            # The patch is refused, too, if another object has been given the name.
-            now = self.get(kind, name)
-            if now and now["metadata"]["uid"] == uid:
-                raise
-
     def delete(self, kind: Kind, found: Object) -> None:
         name, uid = found["metadata"]["name"], found["metadata"]["uid"]
         body = {"propagationPolicy": "Foreground", "preconditions": {"uid": uid}}
@@ -102,13 +91,12 @@ class KubernetesCluster:
     async def _send(
         self, method: str, path: str, query: Mapping[str, Any], body: Object | None
     ) -> tuple[int, str]:
-        patch = "merge-patch+" if method == "PATCH" else ""
         async with self._credentials.get_client("core") as core:
             response = await cast("Any", core).api_client.call_api(
                 path,
                 method,
                 query_params=list(query.items()),
-                header_params={"Content-Type": f"application/{patch}json"},
+                header_params={"Content-Type": "application/json"},
                 body=body,
                 auth_settings=["BearerToken"],
                 _preload_content=False,

@@ -14,7 +14,8 @@ from audition.runtime.kserve import KServeRuntime
 from audition.runtime.kubernetes_jobs import KubernetesJobs
 from audition.runtime.launchers.kubernetes import KubernetesLauncher
 from audition.runtime.launchers.protocol import unavailable
-from audition.runtime.settings import ClusterSettings
+from audition.runtime.parking_settings import ParkingSettings
+from audition.runtime.settings import CLUSTER_BLOCK, ClusterSettings
 from audition.serving.spec import EngineOptions
 
 
@@ -22,7 +23,7 @@ class KServeServices(Settings, Block, ClusterSettings):
     """Runs services on Kubernetes. Once saved, it takes the place of local services."""
 
     _block_type_name = "Audition KServe Services"
-    _block_type_slug = "audition-kserve-services"
+    _block_type_slug = CLUSTER_BLOCK
 
     on_cluster: ClassVar[bool] = True
 
@@ -52,6 +53,17 @@ class KServeServices(Settings, Block, ClusterSettings):
     def gpus_held(self, placement: Placement | None) -> int:
         """Return how many GPUs a chat service counts for in the budget."""
         return placement.gpu_count * self.services.max_replicas if placement else 0
+
+    @property
+    def parking(self) -> ParkingSettings:
+        return self.services
+
+    def process_settings(self, placement: Placement | None) -> object:
+        """Return what a service is started with, beside its spec. A change needs a new service."""
+        card = placement and self.gpu_class(placement.gpu_class).model_dump_json()
+        of_pods = {"namespace", "image_pull_secrets", "runtime_class_name", "simulated_gpus"}
+        own = self.services.model_dump_json(exclude=set(ParkingSettings.model_fields))
+        return own, card, [getattr(self, name) for name in sorted(of_pods)], self.cluster_domain
 
     def spec_fields(self) -> dict[str, Any]:
         return self.services.model_dump(include={"engine", *EngineOptions.model_fields})

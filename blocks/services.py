@@ -16,6 +16,8 @@ from audition.runtime.launchers.local import LocalLauncher
 from audition.runtime.launchers.protocol import Launcher, unavailable
 from audition.runtime.launchers.slurm import SlurmLauncher
 from audition.runtime.local_settings import LOCAL_BLOCK, LocalSettings
+from audition.runtime.parking_settings import ParkingSettings
+from audition.runtime.settings import CLUSTER_BLOCK
 from audition.serving.spec import EngineOptions
 from audition.submission import Submission
 
@@ -32,6 +34,7 @@ class LocalServices(Settings, Block, LocalSettings):
     on_cluster: ClassVar[bool] = False
     """The one answer, inside a flow, to whether it runs on Kubernetes."""
     gpu_budget: ClassVar[None] = None
+    namespace: ClassVar[str] = ""
 
     def measuring_alone(self) -> FileLock:
         """Return the lock that keeps evaluations and profiles from slowing each other down."""
@@ -60,13 +63,21 @@ class LocalServices(Settings, Block, LocalSettings):
     def gpus_held(self, placement: Placement | None) -> int:
         return 0
 
+    @property
+    def parking(self) -> ParkingSettings:
+        return self
+
+    def process_settings(self, placement: Placement | None) -> object:
+        """Return what a service is started with, beside its spec. A change needs a new service."""
+        return self.threads
+
     def spec_fields(self) -> dict[str, Any]:
         """Return the operator's part of a service's spec."""
         return {name: getattr(self, name) for name in EngineOptions.model_fields}
 
 
 def current_services() -> "LocalServices | KServeServices":
-    if not is_saved("audition-kserve-services"):
+    if not is_saved(CLUSTER_BLOCK):
         return LocalServices.current()
     from audition.blocks.kserve import KServeServices
 

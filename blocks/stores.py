@@ -7,8 +7,11 @@ from audition.base.errors import PlatformError
 from audition.blocks.services import current_services
 from audition.blocks.storage import current_storage
 from audition.registry import Build
+from audition.registry.services import KnownService
+from audition.runtime.lifecycle import variants_prefix
 from audition.storage import FolderStore, Store
 from audition.storage.folder import folder_of
+from audition.storage.place import StorePlace
 
 if TYPE_CHECKING:
     from audition.blocks import FolderStorage, S3Storage
@@ -41,6 +44,12 @@ def store_of(build: Build, label: str | None) -> Store:
     if "endpoint_url" in (build.store or {}):
         bucket.credentials.aws_client_parameters.endpoint_url = there["endpoint_url"]
     return bucket.store()
+
+
+def variants_place(service: KnownService, label: str | None) -> StorePlace:
+    """Return where the service reads its list of variants: in the store that it began with."""
+    prefix = variants_prefix(label, service.name)
+    return StorePlace(store_of(Build(*prefix.split("/"), store=service.store), label), prefix)
 
 
 def refuse_if_out_of_reach(build: Build, store: Store) -> None:

@@ -13,7 +13,7 @@ def deactivate(
     actor: str | None = None,
     by_owner: bool = False,
 ) -> None:
-    """Stop a submission's service. Its artifacts are kept for a redeploy.
+    """Stop serving a submission. Its artifacts are kept for a redeploy.
 
     Args:
         submission_id: A deployed submission.

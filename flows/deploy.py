@@ -16,7 +16,7 @@ from audition.tasks.report import name_run, reporting
 from audition.tasks.service import create_service, render_service, wait_until_ready
 from audition.tasks.stage import explained
 from audition.tasks.status import mark_deployed, register
-from audition.tasks.stress import stress_check
+from audition.tasks.stress import stress_check, wait_for_check_turn
 
 
 @flow(persist_result=False, on_cancellation=[abandon_interrupted], on_crashed=[abandon_interrupted])
@@ -53,6 +53,7 @@ def bring_up(ticket: Ticket) -> None:
                     raise
                 discard_damaged(ticket, error.failure)
                 endpoint = serve(ticket, roles)
+            wait_for_check_turn(ticket)
             stress_check(ticket, endpoint)
             mark_deployed(ticket, endpoint)
         except Exception as error:
@@ -64,6 +65,7 @@ def serve(ticket: Ticket, roles: list[Role]) -> str:
     obtain_artifacts(ticket, roles)
     quality_gate(ticket)
     wait_for_gpus(ticket)
-    endpoint = create_service(ticket, render_service(ticket))
+    render_service(ticket)
+    endpoint = create_service(ticket)
     wait_until_ready(ticket, endpoint)
     return endpoint

@@ -5,7 +5,7 @@ from pydantic import Field
 
 from audition.flows.deactivate import deactivate
 from audition.scoring.floors import first_shortfall
-from audition.tasks.evaluation import check_floors, choose_topics, score_topic
+from audition.tasks.evaluation import check_floors, choose_topics, score_topic, wait_until_awake
 from audition.tasks.follow_ups import end_interrupted, following_up
 from audition.tasks.report import publish_scores
 
@@ -33,6 +33,7 @@ def evaluate(
     with following_up(submission_id, "evaluate") as turn:
         try:
             chosen = choose_topics(turn, topics, fresh)
+            wait_until_awake(turn)
             reason, unjudged = first_shortfall(chosen, lambda t: score_topic(turn, t, samples))
             if reason:
                 deactivate(submission_id, reason, actor="its evaluation")

@@ -9,7 +9,7 @@ from audition.tasks.status import is_torn_down, mark
 
 @flow(flow_run_name="{submission_id}", persist_result=False)
 def teardown(submission_id: str, reason: str = "teardown", actor: str | None = None) -> None:
-    """Remove a submission's service, and the artifacts that nobody else uses. This is final.
+    """Remove the service and the artifacts that no other submission uses. This is final.
 
     Args:
         submission_id: A submission in any status.

@@ -10,7 +10,6 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import FlowRun, State
 
 from audition.base.errors import Failure, PlatformError, SupersededError, TransientError
-from audition.blocks import current_services
 from audition.reconciling.artifacts import discard_if_damaged, release_if_unconvertible
 from audition.reconciling.endings import run_failure, settle
 from audition.records import Status
@@ -18,7 +17,7 @@ from audition.registry import Ticket
 from audition.tasks.conversion_run import stop_conversions
 from audition.tasks.events import announce_changes
 from audition.tasks.release import delete_builds
-from audition.tasks.service import remove_services
+from audition.tasks.service import lifecycle
 from audition.tasks.stage import MINUTE, log, registry, retrying, this_run
 from audition.tasks.termination import end_if_told_to
 
@@ -58,9 +57,10 @@ def _abandon(ticket: Ticket, failure: Failure, actor: str, *, may_retry: bool = 
 
 
 def _remove_service(ticket: Ticket) -> None:
-    if lines := current_services().runtime().recent_log(ticket.service()):
+    services = lifecycle()
+    if lines := services.recent_log(ticket):
         log(ticket, None, f"The service's last lines:\n{lines}")
-    remove_services(ticket)
+    services.release(ticket)
 
 
 def _drop_useless_artifacts(failure: Failure, ticket: Ticket) -> None:

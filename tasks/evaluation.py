@@ -6,6 +6,7 @@ from functools import partial
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from audition.base.polling import wait_until
 from audition.blocks import EvaluationSettings, current_services
 from audition.blocks.judges import current_judge, has_endpoint
 from audition.checkpoint.reading.rate_limits import Patience
@@ -29,6 +30,19 @@ def choose_topics(turn: FollowUpLease, names: list[str] | None, fresh: bool) -> 
     if fresh:
         registry().replies.forget(turn, [topic.name for topic in topics])
     return topics
+
+
+@task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=24 * 60 * MINUTE)
+def wait_until_awake(turn: FollowUpLease) -> None:
+    """Wait for a parked service. One whose model is being scored is woken, and keeps its slot."""
+
+    def is_awake() -> bool:
+        registry().follow_ups.check(turn)
+        return not registry().records.get(turn.submission_id).is_asleep
+
+    if not is_awake():
+        registry().follow_ups.report(turn, "waiting for its service to wake")
+        wait_until(is_awake, every=1)
 
 
 # A retry carries on from the replies and verdicts that are saved.

@@ -67,6 +67,7 @@ def preflight(ticket: Ticket) -> list[Role]:
             quantized_share=found.quantized_share,
             footprint=found.footprint.model_dump(),
             alias=f"private-{secrets.token_hex(4)}" if snapshots["model"].private else None,
+            is_public=all(each.is_public for each in snapshots.values()),
         )
         for pinned in found.commits.values():
             for repo, commit in pinned.items():

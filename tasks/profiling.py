@@ -12,13 +12,13 @@ from audition.base.polling import wait_until
 from audition.blocks import DeployPolicy, ProfilerSettings, current_services
 from audition.records import Profile
 from audition.registry.follow_ups import FollowUpLease
+from audition.registry.slots import Room
 from audition.runtime.caller import ServiceCaller
-from audition.runtime.lifecycle import remove
 from audition.scoring.follow_ups import profile_load
 from audition.scoring.profiler import sweep, throughput_at
 from audition.submission.policy import MAX_READY_SECONDS
 from audition.tasks.follow_ups import neighbours
-from audition.tasks.service import await_service, service_spec, start_service
+from audition.tasks.service import await_service, join_service, lifecycle
 from audition.tasks.stage import MINUTE, StageContext, log, registry, retrying
 
 
@@ -36,20 +36,21 @@ def delete_interrupted_profiler(flow: Any, flow_run: FlowRun, state: State[Any])
 def _delete(turn: FollowUpLease) -> None:
     """Remove the profiler's service, unless a later profile has begun and so owns it."""
     latest = registry().records.get(turn.submission_id).follow_ups["profile"]
-    runtime, service = current_services().runtime(), turn.ticket.service("profiler")
-    if latest.flow_run_id == turn.run_id and remove(registry(), runtime, service):
+    if latest.flow_run_id == turn.run_id and lifecycle().release(turn.ticket, ["profiler"]):
         log(turn.ticket, turn.flow, "Removed the profiler's service.")
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=2 * 60 * MINUTE + MINUTE)
 def reserve_profiler_gpus(turn: FollowUpLease) -> None:
     services, patience = current_services(), ProfilerSettings.current().gpu_wait_seconds
-    placement, budget = registry().records.get(turn.submission_id).placement, services.gpu_budget
-    gpus = placement.gpu_count if placement else 0
-    can_ever_fit = budget is None or services.gpus_held(placement) + gpus <= budget
+    placement = registry().records.get(turn.submission_id).placement
+    room = Room(services.parking.max_running, services.gpu_budget)
+    join_service(turn.ticket, "profiler")
+    gpus = registry().sharing.service_of(turn.ticket, "profiler").gpus
+    can_ever_fit = services.parking.parks or room.holds([services.gpus_held(placement), gpus])
 
     def is_granted() -> bool:
-        place = registry().gpus.ask(turn.ticket.service("profiler"), gpus, budget)
+        place = registry().slots.ask(turn.ticket, "profiler", room)
         if place is not None:
             registry().follow_ups.report(turn, f"number {place} in the queue for GPUs")
         return place is None
@@ -57,24 +58,24 @@ def reserve_profiler_gpus(turn: FollowUpLease) -> None:
     if not wait_until(is_granted, every=2, seconds=patience if can_ever_fit else 0):
         raise PlatformError(
             "no_spare_gpus",
-            f"A profile needs {gpus} more of the budget's {budget} GPUs, and they are in use.",
-            "Run `audition profile` when there is room, or raise `gpu_budget`.",
+            f"A profile needs a service of its own, and there is no {room}.",
+            "Run `audition profile` when there is room, or raise that limit.",
         )
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=5 * MINUTE)
 def create_profiler(turn: FollowUpLease) -> str:
     registry().follow_ups.report(turn, "starting its service")
-    return start_service(service_spec(turn.ticket.service("profiler")))
+    return lifecycle().start_for(turn.ticket, "profiler")
 
 
 @task(retries=0, cache_policy=NO_CACHE, timeout_seconds=MAX_READY_SECONDS + MINUTE)
 def wait_for_profiler(turn: FollowUpLease, endpoint: str) -> None:
-    current, service = StageContext(turn.ticket, turn.flow), turn.ticket.service("profiler")
+    current = StageContext(turn.ticket, turn.flow)
     try:
-        await_service(current, service, endpoint, lambda: registry().follow_ups.check(turn))
+        await_service(current, "profiler", endpoint, lambda: registry().follow_ups.check(turn))
     except Exception:
-        if lines := current_services().runtime().recent_log(service):
+        if lines := lifecycle().recent_log(turn.ticket, "profiler"):
             current.warn(f"The service's last lines:\n{lines}")
         raise
 

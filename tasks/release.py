@@ -11,7 +11,7 @@ from audition.blocks.stores import store_of
 from audition.reconciling.artifacts import discard_if_damaged
 from audition.registry import Build, Ticket
 from audition.storage.folder import remove_folder
-from audition.tasks.service import remove_services
+from audition.tasks.service import lifecycle
 from audition.tasks.stage import MINUTE, log, registry, retrying, stage
 
 
@@ -36,7 +36,7 @@ def discard_damaged(ticket: Ticket, failure: Failure) -> None:
     """Discard the artifact that a service has refused, so that it is built again."""
     log(ticket, None, f"{failure.message} Converting the model again.", logging.WARNING)
     discard_if_damaged(registry(), ticket, failure)
-    remove_services(ticket)
+    lifecycle().release(ticket)
 
 
 def delete_builds(builds: list[Build]) -> str | None:

@@ -5,7 +5,13 @@ import time
 from prefect import get_client, get_run_logger, runtime, task
 from prefect.cache_policies import NO_CACHE
 
-from audition.blocks import ReconcilePolicy, RetirementPolicy, current_services, current_storage
+from audition.blocks import (
+    DeployPolicy,
+    ReconcilePolicy,
+    RetirementPolicy,
+    current_services,
+    current_storage,
+)
 from audition.blocks.results import result_places
 from audition.reconciling.expiry import Expiry
 from audition.reconciling.plan import plan
@@ -18,6 +24,7 @@ from audition.tasks.finetune_run import clear_run
 from audition.tasks.release import delete_builds
 from audition.tasks.report import publish_document
 from audition.tasks.runs import audition_runs, read_run, set_state, start_run
+from audition.tasks.service import lifecycle
 from audition.tasks.stage import MINUTE, explained, log, registry, retrying
 from audition.tasks.termination import end_if_told_to
 
@@ -33,7 +40,8 @@ def take_stock() -> PlannedRepairs:
     """Survey everything and plan the repairs. If any part cannot be read, nothing is changed."""
     policy, services, storage = ReconcilePolicy.current(), current_services(), current_storage()
     parts = (services.runtime(), services.jobs(), storage.store(), storage.scratch())
-    world = survey(registry(), policy, *parts, audition_runs)
+    ready_seconds = DeployPolicy.current().ready_deadline_seconds
+    world = survey(registry(), policy, *parts, audition_runs, ready_seconds)
     return PlannedRepairs(world, _expiry(world).added_to(plan(world, policy)))
 
 
@@ -73,7 +81,7 @@ def carry_out(planned: PlannedRepairs, repair: Repair) -> bool:
     repairer = Repairer(
         world=planned.world,
         registry=registry(),
-        runtime=services.runtime(),
+        lifecycle=lifecycle(),
         jobs=services.jobs(),
         store=storage.store(),
         scratch=storage.scratch(),

@@ -9,7 +9,7 @@ from prefect import get_client, runtime, task
 from prefect.artifacts import create_image_artifact, create_markdown_artifact, create_table_artifact
 from prefect.cache_policies import NO_CACHE
 
-from audition.base.naming import service_name
+from audition.base.naming import dns_label
 from audition.records import Data
 from audition.tasks.stage import MINUTE, registry, retrying
 
@@ -46,7 +46,7 @@ def name_run(submission_id: str) -> None:
 
 @task(**retrying(1), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def publish_report(submission_id: str) -> None:
-    record, key = registry().records.get(submission_id), service_name(submission_id)
+    record, key = registry().records.get(submission_id), dns_label(submission_id)
     flow = runtime.flow_run.flow_name
     times = [stage.model_dump(exclude={"started_at", "done", "total"}) for stage in record.stages]
     create_table_artifact(times, f"{key}-stages", f"Stage times of `{submission_id}`.")
@@ -65,7 +65,7 @@ def publish_report(submission_id: str) -> None:
 
 @task(**retrying(1), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def publish_scores(submission_id: str) -> None:
-    scores, key = registry().records.get(submission_id).scores, service_name(submission_id)
+    scores, key = registry().records.get(submission_id).scores, dns_label(submission_id)
     if not scores:
         return
     table = [
@@ -84,7 +84,7 @@ def publish_scores(submission_id: str) -> None:
 
 @task(**retrying(1), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def publish_profile(submission_id: str) -> None:
-    profile, key = registry().records.get(submission_id).profile, service_name(submission_id)
+    profile, key = registry().records.get(submission_id).profile, dns_label(submission_id)
     assert profile
     header, *rows = profile.rows()
     about = f"`{submission_id}`: {profile.summary()}."

@@ -12,13 +12,12 @@ from audition.checkpoint.samples import held_out_texts
 from audition.prompting.service_request import ServiceRequest
 from audition.serving.decoders import decoder_for
 from audition.serving.loading import load_model
-from audition.serving.responder import Responder
-from audition.serving.spec import ServiceSpec
+from audition.serving.spec import Variant
 from audition.storage import StoredFile
 from audition.storage.place import manifest_of
 from audition.submission.formatter import PRESETS
 from tests.serving.test_engine import assert_decodes_like
-from tests.support.artifacts import service_spec
+from tests.support.artifacts import responding
 from tests.support.models import checked, conversion, load, logits, mean_kl, token_by_token
 
 
@@ -64,24 +63,20 @@ def test_the_engines_logits_match_transformers_on_the_artifact(artifact, in_tran
 
 
 def test_with_no_options_it_gets_its_template_its_name_and_several_lines(
-    source, artifact, tmp_path, monkeypatch
+    source, artifact, monkeypatch
 ):
     manifest_of(list(map(StoredFile.of, artifact.iterdir())), "key", "model", []).write(artifact)
     submission = checked(source, fingerprint=False, temperature=0, max_output_tokens=20).submission
-    fields = {name: value for name, value in submission if name in ServiceSpec.model_fields}
-    responder = Responder(service_spec(artifact.as_uri(), **fields), tmp_path)
-    prompts, complete = [], responder.engine.complete
-    monkeypatch.setattr(
-        responder.engine, "complete", lambda asked: prompts.append(asked.prompt) or complete(asked)
-    )
+    fields = {name: value for name, value in submission if name in Variant.model_fields}
     question = "Write a poem of four very short lines."
-    try:
+    with responding(artifact.as_uri(), **fields) as responder:
+        prompts, engine = [], responder._engine
+        complete = engine.complete
+        monkeypatch.setattr(engine, "complete", lambda r: prompts.append(r.prompt) or complete(r))
         poem = asyncio.run(responder.reply(ServiceRequest().followed_by("User", question)))
         pirate = ServiceRequest(bot_name="Mara", user_name="Tom", memory="A gruff pirate.")
         named = pirate.followed_by("Tom", "What is your name?")
         assert "Mara" in asyncio.run(responder.reply(named)).model_output
-    finally:
-        responder.close()
     expected = transformers.AutoTokenizer.from_pretrained(source).apply_chat_template(
         [{"role": "user", "content": question}], add_generation_prompt=True
     )

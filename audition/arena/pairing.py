@@ -26,6 +26,11 @@ class Pairing:
     def __init__(self, registry: Registry, policy: Retirement) -> None:
         self._estimates, self._policy = registry.vote_sums.estimates(), policy
 
+    def weights(self, candidates: Sequence[str]) -> dict[str, float]:
+        """Return how much each candidate's battles would tell, with 1 for the most."""
+        weights = _gaps_and_weights(candidates, self._estimates, self._policy)[1]
+        return dict(zip(candidates, weights.tolist(), strict=True))
+
     def choose(self, candidates: Sequence[str], rng: random.Random) -> tuple[str, str]:
         """Draw two of the candidates, for side a and side b."""
         chances = pair_chances(candidates, self._estimates, self._policy)
@@ -38,6 +43,18 @@ def pair_chances(
     candidates: Sequence[str], estimates: Mapping[str, StoredRating], policy: Retirement
 ) -> Floats:
     """Return the symmetric matrix of each pair's chance to battle."""
+    gaps, weights = _gaps_and_weights(candidates, estimates, policy)
+    # A battle tells most when either side could win.
+    wins = expit((gaps[:, None] - gaps) / POINTS_PER_LOGIT)
+    chances = np.outer(weights, weights) * np.maximum(4 * wins * (1 - wins), _MIN_WEIGHT)
+    np.fill_diagonal(chances, 0)
+    return np.asarray(chances / chances.sum())
+
+
+def _gaps_and_weights(
+    candidates: Sequence[str], estimates: Mapping[str, StoredRating], policy: Retirement
+) -> tuple[Floats, Floats]:
+    """Return how far each model is below the bar, and how much its battles would tell."""
     bars = _bars(estimates, policy.bar_percentile)
     known = (estimates.get(model) for model in candidates)
     gaps, errors = np.transpose(
@@ -49,12 +66,7 @@ def pair_chances(
     # A model at the bar is given nearly a suspect's share, since the bar is measured by it.
     at_risk = ndtr(gaps / errors + 1) * [model not in policy.pinned for model in candidates]
     doubts = np.minimum(errors, _MAX_DOUBT) * at_risk
-    weights = np.maximum(doubts / (doubts.max() or 1), _MIN_WEIGHT)
-    # A battle tells most when either side could win.
-    wins = expit((gaps[:, None] - gaps) / POINTS_PER_LOGIT)
-    chances = np.outer(weights, weights) * np.maximum(4 * wins * (1 - wins), _MIN_WEIGHT)
-    np.fill_diagonal(chances, 0)
-    return np.asarray(chances / chances.sum())
+    return gaps, np.maximum(doubts / (doubts.max() or 1), _MIN_WEIGHT)
 
 
 def _bars(estimates: Mapping[str, StoredRating], percentile: float) -> dict[int, float]:

@@ -18,7 +18,7 @@ _PASSING = re.compile(
     # Builds are taken by the registry's list. A fine-tune's prepared data holds chats, and a copy
     # that had it would take the original's training job for a leftover of its own.
     rf".*/[0-9a-f]{{32}}/([0-9a-f]{{8}}-)?[0-9a-f]{{16}}|.*/{RUNS_PREFIX}/[^/]+/data"
-    r"|.*/\.[^/]*\.draft|.*/lost\+found",
+    rf"|.*/variants/[0-9a-f]{{8}}-[^/]+|.*/\.[^/]*\.draft|.*/lost\+found",
     re.DOTALL,
 )
 

@@ -30,6 +30,12 @@ class Limits(BaseModel):
         description="The most battles of one `user_id` or one browser. Those that it refuses cost "
         "the key nothing.",
     )
+    model_chats_per_minute: int | None = Field(
+        default=None,
+        ge=1,
+        description="The most chats with one submission, from all keys. Battles do not count. Left "
+        "out: only its queue limits them.",
+    )
     voter_per_session: bool = Field(
         default=False,
         description="Count each sign-in of a browser as a new voter. Otherwise the browsers that "

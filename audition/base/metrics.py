@@ -1,6 +1,7 @@
 """Prometheus metrics of an HTTP app, for the chat server and the gateway."""
 
 import time
+from collections.abc import Sequence
 
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
@@ -23,19 +24,23 @@ _METHODS = ("GET", "HEAD", "POST")
 class Metrics:
     """An app's request counts and times, in their own registry: a process may hold two apps."""
 
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, own_labels: Sequence[str] = ()) -> None:
         self.registry = own = CollectorRegistry()
         ProcessCollector(registry=own)
-        labels = ("method", "route", "status")
+        labels = ("method", "route", "status", *own_labels)
         self.requests = Counter(f"{prefix}_requests", "Requests answered.", labels, registry=own)
         self.seconds = Histogram(
             f"{prefix}_request_seconds",
             "The time that successful requests took.",
-            ("route",),
+            ("route", *own_labels),
             buckets=_SECONDS,
             registry=own,
         )
         self.open = Gauge(f"{prefix}_open_requests", "Requests not yet answered.", registry=own)
+
+    def own_labels(self, scope: Scope) -> list[str]:
+        """Return the values of the app's own labels, for a request that has been answered."""
+        return []
 
     def response(self) -> Response:
         return Response(generate_latest(self.registry), media_type=CONTENT_TYPE_LATEST)
@@ -64,6 +69,7 @@ class MetricsMiddleware:
             # Labels are never the caller's own text: each new value would be a series for ever.
             route = getattr(scope.get("route"), "path", "other")
             method = scope["method"] if scope["method"] in _METHODS else "other"
-            metrics.requests.labels(method, route, status).inc()
+            own = metrics.own_labels(scope)
+            metrics.requests.labels(method, route, status, *own).inc()
             if status < 400:
-                metrics.seconds.labels(route).observe(time.monotonic() - began)
+                metrics.seconds.labels(route, *own).observe(time.monotonic() - began)

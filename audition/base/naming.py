@@ -11,15 +11,15 @@ Purpose = Literal["chat", "profiler"]
 
 # KServe makes one DNS label of `<name>-predictor-<namespace>`.
 _NAME_AND_NAMESPACE = 63 - len("-predictor-")
-_HASH_LENGTH = 8
+_STEM_LENGTH, _HASH_LENGTH = 24, 8
 MAX_NAMESPACE_LENGTH = _NAME_AND_NAMESPACE - len("m-") - _HASH_LENGTH
 
 
 @dataclass(frozen=True)
 class ServiceId:
-    """The identity of a service. Each deploy of a submission has an epoch of its own."""
+    """The identity of a service. Each start of it has an epoch of its own."""
 
-    submission_id: str
+    name: str
     epoch: int
     purpose: Purpose = "chat"
 
@@ -37,29 +37,22 @@ def submission_id(repo_name: str, version: int) -> str:
     return stem[: MAX_ID_LENGTH - len(suffix)] + suffix
 
 
-def service_name(submission_id: str) -> str:
+def dns_label(submission_id: str) -> str:
     """Return the id as a DNS label, which has no underscore and starts with a letter."""
     name = submission_id.replace("_", "-")
     return name if name[0].isalpha() else f"m-{name}"
 
 
-def kubernetes_name(service: ServiceId, namespace: str) -> str:
-    """Return the name of a service's InferenceService, which is the same in every epoch.
-
-    It ends in a hash where it is cut, or where it could be another submission's.
-    """
-    submission_id, purpose = service.submission_id, service.purpose
-    plain = service_name(submission_id) + ("" if purpose == "chat" else f"-{purpose}")
-    room = _NAME_AND_NAMESPACE - len(namespace)
-    like_a_cut_id = len(submission_id) == MAX_ID_LENGTH and re.search(r"-\d+_v", submission_id)
-    if len(plain) <= room and submission_id[0].isalpha() and not like_a_cut_id:
-        return plain
-    digest = hashlib.sha256(f"{submission_id} {purpose}".encode()).hexdigest()[:_HASH_LENGTH]
-    return f"{plain[: room - _HASH_LENGTH - 1]}-{digest}"
+def service_name(repo_name: str, key: str, purpose: Purpose, namespace: str = "") -> str:
+    """Return a service's name: the repo's, cut to fit, and the start of the service's key."""
+    stem = slug(repo_name)[:_STEM_LENGTH].strip("-") or "model"
+    plain = dns_label(stem if purpose == "chat" else f"{stem}-{purpose}")
+    room = _NAME_AND_NAMESPACE - len(namespace) - _HASH_LENGTH - 1
+    return f"{plain[:room].rstrip('-')}-{key[:_HASH_LENGTH]}"
 
 
 def finetune_name(base_name: str, flow_run_id: str) -> str:
-    stem = slug(base_name)[:24].strip("-") or "model"
+    stem = slug(base_name)[:_STEM_LENGTH].strip("-") or "model"
     return f"{stem}-{flow_run_id[-8:]}"
 
 

@@ -127,6 +127,10 @@ def lasting_objects() -> Iterator[None]:
         gc.enable()
 
 
+def is_in_a_pod() -> bool:
+    return "KUBERNETES_SERVICE_HOST" in os.environ
+
+
 def has_gpu() -> bool:
     """Whether this machine has a GPU. Asking torch would be slow, and would wake CUDA."""
     return any(Path("/dev", name).exists() for name in ("nvidiactl", "dxg", "kfd"))

@@ -16,7 +16,7 @@ def parse_change(change: str) -> tuple[str, Any]:
     from audition.inputs.document import ESCAPE
 
     field, equals, value = change.partition("=")
-    if not equals or field.strip() in ("", "self", "source", "subject", "follow_ups"):
+    if not equals or field.strip() in ("", "self", "source", "subject", "follow_ups", "vary"):
         raise RefusedError("usage", f"--set {change!r} names no field.", "Write --set FIELD=VALUE.")
     if value.startswith(("[", "{", '"')):
         with contextlib.suppress(ValueError, RecursionError):

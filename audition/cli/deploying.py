@@ -17,6 +17,7 @@ from audition.cli.group import CommandGroup
 from audition.cli.options import ID_HELP, FollowUps, Ids, Wait
 from audition.cli.output import report, say
 from audition.cli.several import CommandResult, for_each, resolved
+from audition.cli.sweeping import follow_all, parse_vary
 
 if TYPE_CHECKING:
     from audition.records import Cancellable, Record
@@ -71,6 +72,35 @@ def deploy(
     client, options = audition.Client(), _options(changes, hub_token_from, idempotency_key)
     record = client.deploy(source, follow_ups=follow_ups, **options)
     return for_each([record.submission_id], lambda _: _follow(client, record, wait), as_list=False)
+
+
+@app.verb()
+def sweep(
+    source: Source,
+    vary: Annotated[
+        list[str],
+        typer.Option(
+            metavar="FIELD=V1,V2",
+            help="The values to try for a field, named as for --set. It can be repeated, for up "
+            "to 64 combinations. Write values that hold commas as JSON.",
+        ),
+    ],
+    changes: Changes = None,
+    follow_ups: FollowUps = True,
+    wait: Wait = True,
+    hub_token_from: HubTokenFrom = None,
+) -> int:
+    """Deploy every combination of some settings. Those of the same weights share a service.
+
+    All are checked first, and if one is refused, none is submitted.
+    """
+    client, options = audition.Client(), _options(changes, hub_token_from, None)
+    del options["idempotency_key"]
+    records = client.sweep(source, parse_vary(vary), follow_ups=follow_ups, **options)
+    if wait:
+        records[:] = follow_all(client, records)
+    report(records, views.print_records)
+    return min((output.exit_status(each.error) for each in records if each.error), default=0)
 
 
 @app.verb()
@@ -154,7 +184,7 @@ def cancel(
 
 @app.verb()
 def deactivate(names: Ids, reason: Reason = "deactivated") -> int:
-    """Stop a submission's service, and keep its artifacts."""
+    """Stop serving a submission, and keep its artifacts."""
     client = audition.Client()
     ids = resolved(client, names, strict=True)
     return for_each(
@@ -164,7 +194,7 @@ def deactivate(names: Ids, reason: Reason = "deactivated") -> int:
 
 @app.verb()
 def teardown(names: Ids, reason: Reason = "teardown") -> int:
-    """Remove a submission's service, and the artifacts that no other uses.
+    """Remove the service and the artifacts that no other submission uses.
 
     It is final, and safe to repeat. It goes on after Ctrl-C.
     """

@@ -1,18 +1,24 @@
 """The commands that show submissions, and chat with them."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import audition
+from audition.base.errors import RefusedError
 from audition.cli import completion, views
 from audition.cli.group import CommandGroup
 from audition.cli.options import Id, Ids
-from audition.cli.output import json_wanted, report
+from audition.cli.output import exit_status, json_wanted, report
 from audition.cli.several import CommandResult, for_each, resolved
 
 app = CommandGroup()
+
+Request = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A chat request, as JSON or YAML.")
+]
+Seed = Annotated[int | None, typer.Option(help="The same seed repeats a reply.")]
 
 
 @app.verb("list")
@@ -66,12 +72,10 @@ def chat(
     message: Annotated[
         str | None, typer.Argument(metavar="[MESSAGE]", help="What the user says.")
     ] = None,
-    request: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A chat request, as JSON or YAML.")
-    ] = None,
+    request: Request = None,
     memory: Annotated[str | None, typer.Option(help="The bot's persona.")] = None,
     bot_name: Annotated[str | None, typer.Option(help="The bot's name.")] = None,
-    seed: Annotated[int | None, typer.Option(help="The same seed repeats a reply.")] = None,
+    seed: Seed = None,
     interactive: Annotated[
         bool, typer.Option("--interactive", "-i", help="Carry on from --request, line by line.")
     ] = False,
@@ -94,3 +98,28 @@ def chat(
     else:
         reply = client.chat(submission_id, request=opening)
         report(reply, lambda _: views.print_reply(reply, opening.bot_name, with_candidates=True))
+
+
+@app.verb()
+def compare(
+    names: Ids,
+    message: Annotated[str | None, typer.Option(help="What the user says.")] = None,
+    request: Request = None,
+    seed: Seed = None,
+) -> int:
+    """Get several models' replies to the same message or request, side by side."""
+    if message is None and request is None:
+        raise RefusedError(
+            "usage", "There is nothing to reply to.", "Add --message TEXT, or --request FILE."
+        )
+    client, fields = audition.Client(), dict[str, Any]() if seed is None else {"seed": seed}
+    replies = client.compare(resolved(client, names), message, request=request, **fields)
+    report(replies, lambda _: views.print_comparison(replies, map(client.show, replies)))
+    return min((exit_status(each.error) for each in replies if each.error), default=0)
+
+
+@app.verb()
+def services() -> None:
+    """List the services, each with its state and the submissions that share it."""
+    found = audition.Client().services()
+    report(found, views.print_services, if_empty="No services.")

@@ -16,10 +16,11 @@ _QUIET_SECONDS = 60
 
 
 @contextmanager
-def showing_progress() -> Iterator[Callable[[Record], None]]:
+def showing_progress(*, briefly: bool = False) -> Iterator[Callable[[Record], None]]:
+    """`briefly` clears the bars at the end, and has lines only for stages that are slow."""
     console = Console(stderr=True)
     if not console.is_terminal or console.is_dumb_terminal:
-        yield _Lines().update
+        yield _Lines(briefly).update
         return
     columns = (
         SpinnerColumn(finished_text=" "),
@@ -27,12 +28,13 @@ def showing_progress() -> Iterator[Callable[[Record], None]]:
         BarColumn(bar_width=20),
         TextColumn("{task.fields[detail]}"),
     )
-    with Progress(*columns, console=console, redirect_stdout=False) as progress:
+    with Progress(*columns, console=console, redirect_stdout=False, transient=briefly) as progress:
         yield _Bars(progress).update
 
 
 class _Lines:
-    def __init__(self) -> None:
+    def __init__(self, briefly: bool = False) -> None:
+        self._briefly = briefly
         self._said: set[tuple[object, ...]] = set()
         self._place: int | None = None
 
@@ -41,6 +43,8 @@ class _Lines:
             say(f"  {_place(record)}", aside=True)
         self._place = record.queue_position
         for stage in record.stages:
+            if self._briefly and (stage.state != "running" or _elapsed(stage) < _QUIET_SECONDS):
+                continue
             if stage.state != "running":
                 ended = f"{stage.seconds:6.1f} s  {stage.remarks()}"
                 self._say_once(stage, ended, stage.state, stage.attempts)

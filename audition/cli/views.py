@@ -10,11 +10,12 @@ from audition.cli.output import print_problems, print_table, say
 
 if TYPE_CHECKING:
     from audition.embedded.control import StackInfo
-    from audition.prompting.chat import Reply
+    from audition.prompting.chat import ComparedReply, Reply
     from audition.records import CheckReport, JudgedReply, LogEntry, Record, Records
     from audition.records.arena import Battle, Decision, Standings, Voter
     from audition.records.keys import Key, NewKey
     from audition.records.selftest import SelftestReport
+    from audition.records.services import Services
     from audition.records.upkeep import Diagnosis
 
 
@@ -101,6 +102,22 @@ def print_reply(reply: Reply, bot_name: str, *, with_candidates: bool) -> None:
     if with_candidates:
         say("\nCandidates, best first:")
         print_table((f"{c.score:8.3f}", c.ending(), repr(c.text.strip())) for c in reply.candidates)
+
+
+def print_comparison(replies: Iterable[ComparedReply], records: Iterable[Record]) -> None:
+    from audition.submission.differences import settings_in_words
+
+    for reply, record in zip(replies, records, strict=True):
+        say(f"{reply.submission_id}  {settings_in_words(record.changed_settings)}".rstrip())
+        if reply.error:
+            print_problems(reply.error.problems)
+        else:
+            say(textwrap.indent((reply.model_output or "").strip(), "  "))
+
+
+def print_services(services: Services) -> None:
+    header, *rows = services.rows()
+    print_table([[column.upper() for column in header], *rows])
 
 
 def print_standings(standings: Standings) -> None:

@@ -3,7 +3,7 @@
 import builtins
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, get_args
 
 from audition.base.errors import RefusedError, TransientError
@@ -13,11 +13,12 @@ from audition.client.chats import ChatSource, read_chat
 from audition.client.gateway import GatewayBackend
 from audition.client.operating import OperatingVerbs
 from audition.client.settings import SettingsVerbs
+from audition.client.waking import once_awake
 from audition.operations import chatting, follow_ups, naming, reading, stopping, submitting
 from audition.operations.backend import Backend
 from audition.operations.context import Context
 from audition.operations.waiting import OnUpdate, Waiter
-from audition.prompting.chat import ChatRequest, Reply
+from audition.prompting.chat import ChatRequest, ComparedReplies, ComparedReply, Reply
 from audition.records import (
     Cancellable,
     CheckReport,
@@ -30,7 +31,8 @@ from audition.records import (
 from audition.records.finetune import Finetuned
 from audition.records.names import SubmissionName
 from audition.records.runs import Started, StartedFollowUp
-from audition.submission import Source, read_source
+from audition.records.services import Services
+from audition.submission import Source, Submission, read_source
 
 if TYPE_CHECKING:
     from audition.training.reading import FinetuneSource
@@ -81,11 +83,25 @@ class Client(ArenaVerbs, OperatingVerbs, SettingsVerbs, BackupVerbs):
         Keywords override fields: `deploy("owner/name", quantization="w4", best_of=4)`. A
         `hub_token` is saved as your Secret block. The same `idempotency_key` gets the same record.
         """
-        parsed = read_source(source, changes, hub_only=isinstance(self._backend, GatewayBackend))
-        for note in parsed.notes:
-            logger.warning(note)
-        return self._call(
-            submitting.submit, parsed.submission, follow_ups, hub_token, idempotency_key
+        submission = self._read(source, changes)
+        return self._call(submitting.submit, submission, follow_ups, hub_token, idempotency_key)
+
+    def sweep(
+        self,
+        source: Source,
+        vary: Mapping[str, Any],
+        *,
+        follow_ups: bool = True,
+        hub_token: str | None = None,
+        **changes: Any,
+    ) -> Records:
+        """Submit each combination of values, as in `vary={"temperature": [0.7, 1.0]}`.
+
+        Up to 64 are checked first, and if one is refused, none is submitted. `wait` follows each.
+        """
+        values = {name: _several(name, given) for name, given in vary.items()}
+        return Records(
+            self._call(submitting.sweep, self._read(source, changes), values, follow_ups, hub_token)
         )
 
     def resubmit(
@@ -133,7 +149,7 @@ class Client(ArenaVerbs, OperatingVerbs, SettingsVerbs, BackupVerbs):
         return Waiter(self._backend).until_followed_up(_id(subject), flow, run_id)
 
     def deactivate(self, subject: Subject, reason: str = "deactivated") -> Record:
-        """Stop the service and keep the artifacts. Returns when that is done."""
+        """Stop serving the model, and keep its artifacts. Returns when that is done."""
         before = self.show(subject)
         started = self._call(stopping.deactivate, _id(subject), reason)
         try:
@@ -144,7 +160,7 @@ class Client(ArenaVerbs, OperatingVerbs, SettingsVerbs, BackupVerbs):
             raise
 
     def teardown(self, subject: Subject, reason: str = "teardown") -> Record:
-        """Remove the service, and the artifacts that nobody else uses. Returns when done."""
+        """Remove the service and the artifacts that nobody else uses. Returns when done."""
         return self._stopped("teardown", self._call(stopping.teardown, _id(subject), reason))
 
     def evaluate(
@@ -249,9 +265,55 @@ class Client(ArenaVerbs, OperatingVerbs, SettingsVerbs, BackupVerbs):
         timeout: float = 600,
         **fields: Any,
     ) -> Reply:
-        """Reply to `request` (fields or a file), with `fields` set and `message` added."""
+        """Reply to `request` (fields or a file), with `fields` set and `message` added.
+
+        A parked model is woken, and waited for until the timeout.
+        """
         chat = read_chat(ChatRequest, request, fields, message)
-        return self._call(chatting.chat, _id(subject), chat, timeout)
+        return once_awake(lambda: self._call(chatting.chat, _id(subject), chat, timeout), timeout)
+
+    def compare(
+        self,
+        subjects: Iterable[Subject],
+        message: str | None = None,
+        *,
+        request: ChatSource | None = None,
+        timeout: float = 600,
+        **fields: Any,
+    ) -> ComparedReplies:
+        """Get each model's reply to one request, as for `chat`. One that fails has an `error`."""
+        chat = read_chat(ChatRequest, request, fields, message)
+        several = [subjects] if isinstance(subjects, str | Mapping) else subjects
+        asleep, replies = list(map(_id, several)), dict[str, ComparedReply]()
+
+        def ask_the_rest() -> None:
+            nonlocal asleep
+            asked = chatting.Comparison(**chat.model_dump(), submission_ids=asleep)
+            replies.update(
+                {r.submission_id: r for r in self._call(chatting.compare, asked, timeout)}
+            )
+            errors = {
+                n: r.error for n, r in replies.items() if r.error and r.error.code == "waking"
+            }
+            if asleep := list(errors):
+                raise errors[asleep[0]].exception()
+
+        try:
+            once_awake(ask_the_rest, timeout)
+        except TransientError as error:
+            if error.code != "waking":
+                raise
+        return ComparedReplies(replies.values())
+
+    def services(self) -> Services:
+        """List the services, each with its state and the submissions that share it."""
+        return Services(self._call(reading.services))
+
+    def _read(self, source: Source, changes: Mapping[str, Any]) -> Submission:
+        parsed = read_source(source, changes, hub_only=isinstance(self._backend, GatewayBackend))
+        for note in parsed.notes:
+            logger.warning(note)
+        return parsed.submission
 
     def _stopped(self, flow: str, started: Started) -> Record:
         if started.flow_run_id:
@@ -280,6 +342,16 @@ def _backend(url: str | None, key: str | None, home: str | os.PathLike[str] | No
             "Write Client(url, key), or Client(home=...).",
         )
     return Context.of_operator(home)
+
+
+def _several(field: str, values: Any) -> list[Any]:
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        raise RefusedError(
+            "invalid_field",
+            f"`vary` has {values!r:.80} for {field!r:.80}, which is not a list.",
+            'Give a list of values for each field, as in {"temperature": [0.7, 1.0]}.',
+        )
+    return list(values)
 
 
 def _id(subject: Subject) -> str:

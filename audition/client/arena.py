@@ -7,6 +7,7 @@ from typing import Any
 
 from audition.client.chats import ChatSource, read_chat
 from audition.client.verbs import Verbs
+from audition.client.waking import once_awake
 from audition.operations import arena, battles, vote_files, voters
 from audition.operations.battle_requests import NewBattle
 from audition.records.arena import Battle, Decision, Standings, Voter, VoterChange, Winner
@@ -27,7 +28,7 @@ class ArenaVerbs(Verbs):
         `user_id=` names who will vote. A gateway requires it; otherwise it is your login name.
         """
         new = read_chat(NewBattle, request, fields, message)
-        return self._call(battles.open_battle, new, timeout)
+        return once_awake(lambda: self._call(battles.open_battle, new, timeout), timeout)
 
     def vote(self, battle_id: str | Battle, winner: Winner) -> Battle:
         """Cast a battle's one vote: `a`, `b` or `tie`. The result names the models."""

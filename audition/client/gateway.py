@@ -56,7 +56,7 @@ def _body(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def _segment(argument: str, name: str) -> str:
     """An id as one part of a path. One that would lead to another route is refused."""
-    if "/" not in name and name not in ("", ".", "..", "submit"):
+    if "/" not in name and name not in ("", ".", "..", "submit", "sweep", "compare"):
         return quote(name, safe="", errors="replace")
     if argument == "battle_id":
         raise RefusedError(

@@ -31,6 +31,7 @@ class Route(NamedTuple):
 
 ROUTES: dict[Callable[..., Any], Route] = {
     submitting.submit: Route("POST", "/models/submit", 202),
+    submitting.sweep: Route("POST", "/models/sweep", 202),
     submitting.resubmit: Route("POST", "/models/{submission_id}/resubmit", 202),
     submitting.redeploy: Route("POST", "/models/{submission_id}/redeploy", 202),
     reading.list_models: Route("GET", "/models/"),
@@ -40,6 +41,8 @@ ROUTES: dict[Callable[..., Any], Route] = {
     reading.logs: Route("GET", "/models/{submission_id}/logs"),
     reading.replies: Route("GET", "/models/{submission_id}/replies"),
     chatting.chat: Route("POST", "/models/{submission_id}/chat"),
+    chatting.compare: Route("POST", "/models/compare"),
+    reading.services: Route("GET", "/services"),
     stopping.deactivate: Route("POST", "/models/{submission_id}/deactivate", 202),
     stopping.teardown: Route("POST", "/models/{submission_id}/teardown", 202),
     stopping.cancel: Route("POST", "/models/{submission_id}/cancel", 202),

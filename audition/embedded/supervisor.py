@@ -15,6 +15,7 @@ from audition.base.redaction import redact_logs
 from audition.embedded.control import Stack
 from audition.embedded.log_files import rotate_logs
 from audition.embedded.service_keeper import ServiceKeeper
+from audition.embedded.service_watch import ServiceWatch
 from audition.prefect_api import is_on_schedule
 from audition.registry import Database, Registry
 from audition.runtime import LocalRuntime
@@ -77,8 +78,11 @@ def main() -> None:
     redact_logs()
     home = Home.locate()
     registry = Registry(Database.of(home))
-    supervisor = Supervisor(Stack(home, registry), registry)
+    stack = Stack(home, registry)
+    supervisor = Supervisor(stack, registry)
     time.sleep(LOOK_SECONDS)  # Its starter writes the record of it.
+    if registry.facts.get("namespace") is None:  # A cluster's services are its gateway's to watch.
+        ServiceWatch(registry, stack.api, lambda each: (home.services / each.name).is_dir()).start()
     while supervisor.is_in_charge():
         supervisor.look()
         time.sleep(LOOK_SECONDS)

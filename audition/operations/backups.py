@@ -31,6 +31,7 @@ from audition.registry.database import REVISION
 from audition.registry.relocation import Relocation, ready_builds, source_folders, store_roots
 from audition.registry.snapshot import copy_registry, copy_sqlite
 from audition.registry.tables import now
+from audition.runtime.settings import CLUSTER_BLOCK
 from audition.storage.folder import folder_of
 from audition.submission.location import is_stored
 
@@ -168,7 +169,7 @@ def _notes(live: Database, copy: Database, contents: Contents, buckets: list[str
 def _places(context: Context) -> _Places:
     with context.stack.reading_blocks() as api:
         blocks = SavedBlocks(context.home, api)
-        if blocks.values("audition-kserve-services"):
+        if blocks.values(CLUSTER_BLOCK):
             raise _elsewhere("its services run on Kubernetes")
         store = context.home.folder(blocks.values(FOLDER_BLOCK).get("path") or "artifacts")
         s3 = blocks.values("audition-s3-storage")

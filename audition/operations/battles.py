@@ -2,6 +2,7 @@
 
 import logging
 import random
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,7 +10,6 @@ from datetime import datetime
 
 from audition.arena.policy import RETIREMENT_BLOCK, Retirement
 from audition.base.errors import AuditionError, RefusedError, TransientError
-from audition.operations import chatting
 from audition.operations.battle_requests import NewBattle
 from audition.operations.context import Context
 from audition.prompting.chat import ChatRequest, Reply
@@ -32,6 +32,7 @@ def open_battle(context: Context, request: NewBattle, timeout: float) -> Battle:
     A model whose service is not running is left out, and another is drawn.
     """
     from audition.operations.saved_blocks import SavedBlocks
+    from audition.runtime.caller import ServiceCaller
 
     if not context.has_registry():
         raise _too_few_models()
@@ -40,10 +41,15 @@ def open_battle(context: Context, request: NewBattle, timeout: float) -> Battle:
         evaluation = blocks.settings(Evaluation, EVALUATION_BLOCK)
         policy = blocks.settings(Retirement, RETIREMENT_BLOCK)
     roster, chat = Roster(context.registry, evaluation, policy), request.chat()
+    if roster.has_sleepers:
+        context.stack.start()  # Its supervisor gives the parked models their turns.
 
     def ask(record: Record) -> Reply:
-        with roster.dropping_if_down(record):
-            return chatting.chat(context, record.submission_id, chat, timeout)
+        with (
+            roster.dropping_if_down(record),
+            ServiceCaller(record.require_endpoint(), record.submission_id) as service,
+        ):
+            return service.chat(chat, timeout, battle=True)
 
     while True:
         matchup = roster.draw()
@@ -108,16 +114,35 @@ class Matchup:
 
 
 class Roster:
-    """A snapshot of the models that may meet voters, from which battles are drawn."""
+    """A snapshot of the running models that may meet voters, from which battles are drawn.
+
+    Making one tells parking that there are voters.
+    """
 
     def __init__(self, registry: Registry, evaluation: Evaluation, policy: Retirement) -> None:
         from audition.arena.pairing import Pairing
 
         deployed = registry.records.find(status=Status.DEPLOYED)
-        self._models = {r.submission_id: r for r in deployed if evaluation.admits(r.scores)}
+        admitted = [each for each in deployed if evaluation.admits(each.scores)]
+        self._models = {
+            r.submission_id: r for r in admitted if not r.service or r.service.state == "running"
+        }
+        self._sleepers = sum(each.is_asleep for each in admitted)
+        if self._sleepers:
+            registry.facts.set("voters_seen", str(int(time.time())))
         self._pairing = Pairing(registry, policy)
 
+    @property
+    def has_sleepers(self) -> bool:
+        return self._sleepers > 0
+
     def draw(self) -> Matchup:
+        if len(self._models) < 2 <= len(self._models) + self._sleepers:
+            raise TransientError(
+                "waking",
+                "The models for the next battle are being loaded.",
+                "Try again shortly. If it lasts, the operator should raise `services.max_running`.",
+            )
         if len(self._models) < 2:
             raise _too_few_models()
         a, b = self._pairing.choose(list(self._models), _RANDOM)
@@ -134,9 +159,9 @@ class Roster:
             raise
 
     def can_replace(self, matchup: Matchup) -> bool:
-        """Whether one of the two has been dropped, and another battle can be drawn without it."""
+        """Whether one of the two has been dropped, and there can be a battle without it."""
         is_whole = all(each.submission_id in self._models for each in matchup.models)
-        return not is_whole and len(self._models) >= 2
+        return not is_whole and len(self._models) + self._sleepers >= 2
 
 
 def _too_few_models() -> TransientError:

@@ -5,6 +5,7 @@ from audition.base.errors import RefusedError
 from audition.inputs.fields import nearest
 from audition.operations.context import Context
 from audition.records import JudgedReply, LogEntry, Record, Status
+from audition.records.services import Service
 
 
 def show(context: Context, submission_id: str) -> Record:
@@ -55,3 +56,22 @@ def logs(context: Context, submission_id: str) -> list[LogEntry]:
 def replies(context: Context, submission_id: str, topic: str | None = None) -> list[JudgedReply]:
     """Get the replies behind a model's scores, lowest first."""
     return context.registry.replies.judged(context.record(submission_id).submission_id, topic)
+
+
+def services(context: Context) -> list[Service]:
+    """List the services that answer for your submissions. An admin gets all, with everyone's."""
+    if not context.has_registry():
+        return []
+    own = {each.submission_id for each in context.registry.records.names(context.actor.developer)}
+    found = (
+        Service(
+            id=each.name,
+            state=each.shown_state,
+            submissions=[name for name in each.submission_ids if name in own],
+            since=each.since,
+            gpus=each.gpus,
+            is_profiler=each.purpose == "profiler",
+        )
+        for each in context.registry.services.all()
+    )
+    return [each for each in found if each.submissions]

@@ -10,6 +10,7 @@ from audition.operations.reading import list_models
 from audition.operations.submitting import redeploy
 from audition.operations.waiting import Waiter
 from audition.records import Record, Status
+from audition.runtime import LocalRuntime
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +20,7 @@ def up(context: Context) -> StackInfo:
     api = context.stack.start(reconcile=False)
     gateway_url = context.stack.start_gateway(api)
     # One at a time: side by side, they would slow each other's stress checks.
-    stopped = list(filter(_is_down, list_models(context, Status.DEPLOYED)))
+    stopped = [each for each in list_models(context, Status.DEPLOYED) if _is_down(context, each)]
     restarted = [_bring_back(context, record) for record in stopped]
     if context.registry.records.counts():
         _reconcile(context)
@@ -38,21 +39,28 @@ def down(context: Context) -> StackInfo:
     return StackInfo(home=str(context.home.root), stopped_processes=context.stack.stop())
 
 
-def _is_down(record: Record) -> bool:
+def _is_down(context: Context, record: Record) -> bool:
     from audition.runtime.caller import ServiceCaller
 
     if record.placement:  # It is on a cluster, which restarts it, and may be out of reach.
         return False
     if record.endpoint is None:  # As in a home that was restored from a backup.
         return True
+    if record.service and record.is_asleep:
+        known = context.registry.services.get(record.service.id)
+        is_due = known and known.is_active and known.is_created
+        return bool(known and is_due and LocalRuntime(context.home).trouble(known.id))
     with ServiceCaller(record.endpoint, record.submission_id) as service:
         return not service.is_ready(timeout=10)
 
 
 def _bring_back(context: Context, record: Record) -> Record:
+    now = context.record(record.submission_id)
+    if now.status == Status.DEPLOYED and not _is_down(context, now):
+        return now  # It shares a service that another's redeploy has started.
     logger.info("Bringing %s back", record.submission_id)
     with suppress(RefusedError):  # A scheduled reconcile may have seen to it meanwhile.
-        if context.record(record.submission_id).epoch == record.epoch:
+        if now.epoch == record.epoch:
             redeploy(context, record.submission_id)
     return Waiter(context).while_pending(record.submission_id)
 

@@ -1,22 +1,22 @@
 """The verb that says whether all is well. Unlike `doctor`, it starts nothing and writes nothing."""
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from audition.base.errors import AuditionError, PlatformError, Problem, TransientError, explain
-from audition.base.naming import ServiceId
+from audition.base.processes import is_in_a_pod
 from audition.base.redaction import redact
 from audition.embedded.faults import process_findings
 from audition.operations.context import Context
 from audition.operations.saved_blocks import SavedBlocks
 from audition.prefect_api import PrefectApi, is_on_schedule
 from audition.reconciling.health import ask_briefly, require_folder_store, require_space
+from audition.reconciling.service_faults import no_service
 from audition.records import Record, Status
 from audition.records.status import InstallationStatus
-from audition.runtime import LocalRuntime
+from audition.runtime import LocalRuntime, ServiceFault
 from audition.runtime.caller import ServiceCaller
 from audition.storage.folder import folder_of
 
@@ -56,7 +56,7 @@ def status(context: Context) -> InstallationStatus:
     if api:
         with notes.checking():
             _check_flows(api)
-    if on_cluster and "KUBERNETES_SERVICE_HOST" not in os.environ:
+    if on_cluster and not is_in_a_pod():
         notes.not_checked.append("The services, which answer only in the cluster. Ask its gateway.")
     else:
         _check_services(context, deployed, notes)
@@ -134,14 +134,20 @@ def _check_last_reconcile(api: PrefectApi) -> None:
 
 def _check_services(context: Context, deployed: list[Record], notes: _Notes) -> None:
     runtime = LocalRuntime(context.home)
+    known = {each.name: each for each in context.registry.services.all()} if deployed else {}
 
     def require_running(record: Record) -> None:
         name = record.submission_id
-        if record.endpoint:
-            with ServiceCaller(record.endpoint, name) as service:
-                if service.is_ready(_PROBE_SECONDS):
+        if record.endpoint and not record.is_asleep:
+            with ServiceCaller(record.endpoint, name) as caller:
+                if caller.is_ready(_PROBE_SECONDS):
                     return
-        fault = None if record.placement else runtime.trouble(ServiceId(name, record.epoch))
+        service = known.get(record.service.id) if record.service else None
+        fault = None if service else ServiceFault(no_service())
+        if service and service.is_active and service.is_created and not record.placement:
+            fault = runtime.trouble(service.id)
+        if record.is_asleep and not fault:
+            return
         if not fault:
             raise TransientError(
                 "service_unreachable",

@@ -20,7 +20,7 @@ _Reason = Annotated[Text, Field(max_length=500, description="Why, for the status
 
 
 def deactivate(context: Context, submission_id: str, reason: _Reason = "") -> Started:
-    """Start a run that stops the service, and keeps the artifacts."""
+    """Start a run that stops serving the model, and keeps its artifacts."""
     status = context.record(submission_id).status
     if status != Status.INACTIVE:
         refuse_unless_allowed(submission_id, status, Status.INACTIVE)
@@ -43,7 +43,7 @@ def refuse_if_overtaken(before: Record, now: Record) -> None:
 
 
 def teardown(context: Context, submission_id: str, reason: _Reason = "") -> Started:
-    """Start a run that removes the service, and the artifacts that nobody else uses."""
+    """Start a run that removes the service and the artifacts that nobody else uses."""
     if context.record(submission_id).status == Status.TORNDOWN:
         return Started(submission_id=submission_id, flow_run_id=None)
     return _start(context, "teardown", submission_id, reason=reason or "teardown")

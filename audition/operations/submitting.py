@@ -13,7 +13,9 @@ from audition.base.limits import LIMITS_BLOCK, Limits
 from audition.inputs.fields import mistake
 from audition.operations.context import Actor, Context, forbidden
 from audition.records import Record, Status
+from audition.registry.ownership import refuse_over_quota
 from audition.submission import Submission, read_source
+from audition.submission.sweeps import MAX_COMBINATIONS, combinations, refuse_any
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +39,13 @@ _Changes = Annotated[
     dict[Annotated[str, Field(max_length=200)], Any] | None,
     Field(description='By field, as in {"best_of": 4, "formatter": "chatml"}.'),
 ]
+_Vary = Annotated[
+    dict[Annotated[str, Field(max_length=200)], list[Any]],
+    Field(
+        description='Values by field, as in {"temperature": [0.7, 1.0], "best_of": [1, 4]}, '
+        f"for up to {MAX_COMBINATIONS} combinations."
+    ),
+]
 
 
 def submit(
@@ -49,6 +58,31 @@ def submit(
     """Register a model, and start its deploy. The record is `pending` until that ends."""
     remote = context.actor.is_remote
     return _deploy(context, submission, follow_ups, hub_token, idempotency_key, remote=remote)
+
+
+def sweep(
+    context: Context,
+    submission: Submission,
+    vary: _Vary,
+    follow_ups: _FollowUps = True,
+    hub_token: _HubToken = None,
+) -> list[Record]:
+    """Submit each combination of the values. If one is refused, none is submitted."""
+    actor = context.actor
+    wanted = combinations(submission, vary, hub_only=actor.is_remote)
+    for each in wanted.values():
+        _refuse_anothers_rights(actor, each)
+    if actor.is_remote:  # A gateway reads no repos. Each deploy's own preflight does.
+        with context.registry.database.reading() as connection:
+            refuse_over_quota(connection, actor.name, _max_active(context), len(wanted))
+    else:
+        from audition.operations.checking import check_all
+
+        logger.info("Checking %d combinations", len(wanted))
+        token = None if hub_token is None else _checked_token(hub_token)
+        reports = zip(wanted, check_all(context, list(wanted.values()), token), strict=True)
+        refuse_any((words, problem) for words, report in reports for problem in report.problems)
+    return [submit(context, each, follow_ups, hub_token) for each in wanted.values()]
 
 
 def resubmit(

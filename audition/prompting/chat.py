@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from audition.base.errors import RefusedError, listed
+from audition.base.errors import Failure, RefusedError, listed
 from audition.inputs.fields import Text, Typed, mistake, validated
 from audition.records import Data, html_table
 
@@ -120,3 +120,28 @@ class Reply(Data):
     def _repr_html_(self) -> str:
         rows = ((f"{each.score:.3f}", each.ending(), each.text) for each in self.candidates)
         return html_table(("score", "ending", "candidate"), rows)
+
+
+class ComparedReply(Data):
+    """One model's part in a comparison: its reply, or the reason why it has none."""
+
+    submission_id: str
+    model_output: str | None = None
+    candidates: list[Candidate] = []  # noqa: RUF012 (pydantic copies defaults)
+    error: Failure | None = None
+
+    @classmethod
+    def of(cls, submission_id: str, reply: Reply) -> Self:
+        return cls(
+            submission_id=submission_id,
+            model_output=reply.model_output,
+            candidates=reply.candidates,
+        )
+
+
+class ComparedReplies(list[ComparedReply]):
+    """A list that shows as a table in a notebook."""
+
+    def _repr_html_(self) -> str:
+        rows = ([r.submission_id, r.error.message if r.error else r.model_output] for r in self)
+        return html_table(("submission", "reply"), rows)

@@ -1,5 +1,6 @@
 """The checks of `doctor`. Each uses one part as a deploy would, and says what it found."""
 
+import math
 import shutil
 import tempfile
 import uuid
@@ -7,13 +8,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from audition.base.errors import PermanentError, PlatformError, TransientError, listed
-from audition.base.naming import ServiceId
 from audition.checkpoint.reading.hub import HubSource
 from audition.checkpoint.reading.source import HubAccess
 from audition.prompting.chat import ChatRequest
 from audition.reconciling.health import require_folder_store
-from audition.records import Status, human_bytes
+from audition.reconciling.service_faults import service_faults
+from audition.records import human_bytes
 from audition.registry import Registry
+from audition.registry.tables import now
 from audition.runtime import Jobs, Runtime
 from audition.scoring.endpoint import RubricJudge
 from audition.scoring.judging import Case, Judge, Verdict
@@ -71,18 +73,17 @@ def check_scratch(scratch: Path) -> str:
 
 
 def check_services(registry: Registry, runtime: Runtime, jobs: Jobs) -> str:
-    records = registry.records.find(status=Status.DEPLOYED)
-    deployed = [ServiceId(record.submission_id, record.epoch) for record in records]
+    ledger = registry.upkeep.ledger(now())
     # These two are called only to prove that the flows may list services and jobs.
     runtime.services()
     jobs.unfinished()
-    if down := [service.submission_id for service in deployed if runtime.trouble(service)]:
+    if down := service_faults(ledger, runtime, math.inf):
         raise TransientError(
             "service_unreachable",
             f"Deployed, but not running: {listed(down)}.",
             "Run `audition reconcile`.",
         )
-    return f"Each deployed model has one: {len(deployed)}."
+    return f"Each deployed model has one: {len(ledger.service_of())}."
 
 
 def check_judges(judges: Iterable[Judge]) -> str:

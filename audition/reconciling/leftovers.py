@@ -1,18 +1,18 @@
 """Finds the services, jobs and files that belong to nobody.
 
 Something that the registry knows, and is done with, goes at once. Something that it does not know
-goes only if it has this installation's label, and after the grace period.
+goes only if it has this installation's label and, if it is a file, after the grace period.
 """
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import assert_never
 
-from audition.base.naming import ServiceId
 from audition.reconciling.policy import Reconciling
 from audition.reconciling.world import World
 from audition.records import Status
 from audition.records.upkeep import Repair
+from audition.registry.services import Reference
 
 # For a run that has ended to finish its hooks.
 _EXIT_GRACE = timedelta(minutes=10)
@@ -21,49 +21,64 @@ _UNKNOWN = "the registry does not know it"
 
 def leftovers(world: World, policy: Reconciling) -> Iterator[Repair]:
     cutoff = world.now - timedelta(minutes=policy.grace_minutes)
-    yield from _services(world, cutoff)
+    yield from _references(world)
+    yield from _services(world)
     yield from _jobs(world)
     yield from _files(world, cutoff)
     yield from _old_downloads(world, policy.scratch_days)
 
 
-def _services(world: World, cutoff: datetime) -> Iterator[Repair]:
-    ledger, reasons = world.ledger, dict[ServiceId, str | None]()
-    for found in (each for each in world.services if each.installation == ledger.label):
-        entry = ledger.entries.get(found.id.submission_id)
-        if entry is None or found.id.epoch > entry.epoch:
-            if found.created <= cutoff:
-                reasons[found.id] = _UNKNOWN
-        elif not (found.stopped and entry.status == Status.INACTIVE):
-            reasons[found.id] = _why_unwanted(world, found.id)
-    for service in ledger.claims:
-        reasons.setdefault(service, _why_unwanted(world, service))
-    for service, reason in reasons.items():
-        if reason:
-            yield Repair(
-                action="remove_service",
-                target=service.submission_id,
-                epoch=service.epoch,
-                purpose=service.purpose,
-                reason=f"a {service.purpose} service: {reason}",
-            )
+def _references(world: World) -> Iterator[Repair]:
+    for service in world.ledger.services:
+        for reference in service.references:
+            if reason := _why_unwanted(world, reference):
+                yield Repair(
+                    action="remove_service",
+                    target=reference.submission_id,
+                    epoch=reference.epoch,
+                    purpose=reference.purpose,
+                    service=service.name,
+                    reason=f"its use of {service.name}: {reason}",
+                )
 
 
-def _why_unwanted(world: World, service: ServiceId) -> str | None:
-    entry = world.ledger.entries[service.submission_id]
+def _why_unwanted(world: World, reference: Reference) -> str | None:
+    entry = world.ledger.entries[reference.submission_id]
     match entry.status:
         case Status.PENDING | Status.TEARING_DOWN:
             return None  # Its run sees to that.
         case Status.INACTIVE | Status.FAILED | Status.TORNDOWN:
             return f"the submission is {entry.status}"
         case Status.DEPLOYED:
-            if service.epoch < entry.epoch:
+            if reference.epoch < entry.epoch:
                 return "a later deploy has replaced it"
             run = world.runs.get(world.ledger.follow_ups.get((entry.id, "profile"), ""))
-            is_needed = service.purpose == "chat" or (run and run.alive)
+            is_needed = reference.purpose == "chat" or (run and run.alive)
             return None if is_needed else "no profile is under way"
         case _:
             assert_never(entry.status)
+
+
+def _services(world: World) -> Iterator[Repair]:
+    """A service holds nothing that could be lost, and costs GPUs, so it gets no grace period."""
+    known = {each.name: each for each in world.ledger.services}
+    stopping = [each for each in known.values() if each.state == "stopping"]
+    # One that a submission is leaving goes with that reference.
+    half_parked = [s for s in stopping if all(r.state != "leaving" for r in s.references)]
+    reasons = {each.id: "it was being parked" for each in half_parked}
+    for found in (each for each in world.services if each.installation == world.ledger.label):
+        service = known.get(found.id.name)
+        is_awaited = service and service.is_active and not service.is_created
+        is_known = service and service.state != "stopped" and service.epoch == found.id.epoch
+        if not (is_known or is_awaited):
+            reasons[found.id] = "nobody uses it"
+    for id_, reason in reasons.items():
+        own = {"epoch": id_.epoch, "purpose": id_.purpose, "service": id_.name}
+        yield Repair(action="remove_service", target=id_.name, reason=reason, **own)
+    for name in world.outdated_lists:
+        reason = "its stored list of variants is out of date"
+        if name not in known or known[name].state != "stopping":
+            yield Repair(action="update_service", target=name, service=name, reason=reason)
 
 
 def _jobs(world: World) -> Iterator[Repair]:

@@ -1,5 +1,6 @@
 """Decides what to repair, as a pure function of the world and the policy."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import assert_never
@@ -23,7 +24,12 @@ _NEW_REGISTRY = (
 
 
 def plan(world: World, policy: Reconciling) -> Reconciliation:
-    repairs = [*_of_runs(world), *_of_submissions(world, policy), *_of_follow_ups(world)]
+    repairs = [
+        *_of_runs(world),
+        *_of_services(world, policy),
+        *_of_submissions(world, policy),
+        *_of_follow_ups(world),
+    ]
     if not world.ledger.entries and (world.stored or world.services):
         return Reconciliation(actions=repairs, notes=[_NEW_REGISTRY])
     return Reconciliation(actions=[*repairs, *leftovers(world, policy)])
@@ -36,6 +42,25 @@ def _of_runs(world: World) -> Iterator[Repair]:
             yield Repair(action="end_run", target=run.id, reason=reason, error=_ending(run))
 
 
+def _of_services(world: World, policy: Reconciling) -> Iterator[Repair]:
+    """Redeploy one submission of each dead service, which starts it again for all of them.
+
+    If it never became ready, each is redeployed, and so gets another or is failed with the cause.
+    """
+    entries, service_of = world.ledger.entries, world.ledger.service_of()
+    by_service = defaultdict(list)
+    for name in world.troubles:
+        by_service[service_of[name].name if name in service_of else name].append(entries[name])
+    for users in by_service.values():
+        first = max(users, key=lambda entry: entry.restarts)
+        service = service_of.get(first.id)
+        repair = _again_or_fail(first, world.troubles[first.id], policy)
+        repair = repair.model_copy(update={"service": service and service.name})
+        if repair.action == "restart" and service and service.ready_at:
+            users = [first]
+        yield from (repair.model_copy(update={"target": e.id, "epoch": e.epoch}) for e in users)
+
+
 def _of_submissions(world: World, policy: Reconciling) -> Iterator[Repair]:
     alive = [run for run in world.runs.values() if run.alive]
     at_work = {(run.deployment, run.name) for run in alive}
@@ -43,9 +68,6 @@ def _of_submissions(world: World, policy: Reconciling) -> Iterator[Repair]:
     retiring = any((run.deployment, run.state) == ("auto-deactivate", "RUNNING") for run in alive)
     for entry in world.ledger.entries.values():
         match entry.status:
-            case Status.DEPLOYED:
-                if trouble := world.troubles.get(entry.id):
-                    yield _again_or_fail(entry, trouble, policy)
             case Status.PENDING if entry.flow_run_id:
                 run = world.runs.get(entry.flow_run_id)
                 if not (run and run.alive):
@@ -58,7 +80,7 @@ def _of_submissions(world: World, policy: Reconciling) -> Iterator[Repair]:
                 if not (retiring or ("teardown", entry.id) in at_work):
                     reason = "it is tearing_down, and no run is at work on it"
                     yield Repair(action="finish_teardown", target=entry.id, reason=reason)
-            case Status.INACTIVE | Status.FAILED | Status.TORNDOWN:
+            case Status.DEPLOYED | Status.INACTIVE | Status.FAILED | Status.TORNDOWN:
                 pass
             case _:
                 assert_never(entry.status)

@@ -13,8 +13,9 @@ from audition.records import Status
 from audition.records.upkeep import Repair
 from audition.registry import Build, Registry, Ticket
 from audition.registry.ledger import ACTOR
-from audition.runtime import Jobs, Runtime
-from audition.runtime.lifecycle import remove, services_of
+from audition.registry.services import KnownService
+from audition.runtime import Jobs
+from audition.runtime.lifecycle import Lifecycle, variants_prefix
 from audition.storage import Store
 from audition.storage.folder import remove_folder
 
@@ -25,7 +26,7 @@ class Repairer:
 
     world: World
     registry: Registry
-    runtime: Runtime
+    lifecycle: Lifecycle
     jobs: Jobs
     store: Store
     scratch: Path
@@ -50,7 +51,10 @@ class Repairer:
             case "end_follow_up":
                 return self._end_follow_up(repair)
             case "remove_service":
-                return self._remove_service(repair)
+                is_whole = repair.target == repair.service
+                return self._remove_service(repair) if is_whole else self._release(repair)
+            case "update_service":
+                return self._update_service(repair.target)
             case "remove_job":
                 self.jobs.delete(repair.target)
                 return True
@@ -79,17 +83,22 @@ class Repairer:
         seen, again = self.world.ledger.entries[repair.target], repair.action != "fail"
         if not self._is_unchanged(seen.id) or self._has_come_back(seen.flow_run_id):
             return False
+        service = self.world.ledger.service_of().get(seen.id)
+        if service and self._has_been_parked_or_woken(service):
+            return False
         old = Ticket(seen.id, seen.epoch)
-        if lines := self.runtime.recent_log(old.service()):
+        if lines := self.lifecycle.recent_log(old):
             self.log(old, ACTOR, f"The service's last lines:\n{lines}", logging.INFO)
         self.log(old, ACTOR, repair.reason, logging.WARNING if again else logging.ERROR)
         if seen.status == Status.PENDING:
             self.stop_conversions(old)
         if not again:  # Otherwise the next deploy replaces the service, and inherits its GPUs.
-            remove(self.registry, self.runtime, *services_of(old))
+            self.lifecycle.release(old)
         if not settle(self.registry, seen, repair.error, again=again):
             return False
         if again:
+            if service:
+                self.registry.services.renew(service.id)
             run = self.world.runs.get(seen.flow_run_id or "")
             if run and run.deployment == "deploy" and seen.status == Status.PENDING:
                 follow_ups = run.parameters.get("follow_ups", True)
@@ -111,20 +120,33 @@ class Repairer:
         self.registry.follow_ups.end(repair.target, repair.error)
         return True
 
-    def _remove_service(self, repair: Repair) -> bool:
+    def _release(self, repair: Repair) -> bool:
+        """Take one submission off a service, which stops if that was its last."""
         assert repair.epoch is not None
         assert repair.purpose
-        seen = self.world.ledger.entries.get(repair.target)
+        seen = self.world.ledger.entries[repair.target]
         if not self._is_unchanged(repair.target):
             return False
-        if seen and seen.status == Status.DEPLOYED and repair.epoch == seen.epoch:
+        if seen.status == Status.DEPLOYED and repair.epoch == seen.epoch:
             profile = self.registry.records.get(seen.id).follow_ups.get("profile")
             if profile and not profile.has_ended:
                 return False
-        service = ServiceId(repair.target, repair.epoch, repair.purpose)
-        is_inactive = seen is not None and seen.status == Status.INACTIVE
-        remove(self.registry, self.runtime, service, keep_trace=is_inactive)
+        self.lifecycle.release(Ticket(seen.id, repair.epoch), [repair.purpose])
         return True
+
+    def _remove_service(self, repair: Repair) -> bool:
+        assert repair.epoch is not None
+        assert repair.purpose
+        service = self.registry.services.get(repair.target)
+        if service and service.epoch == repair.epoch and service.state != "stopped":
+            return self.lifecycle.settle(service.name)
+        return self.lifecycle.runtime.delete(ServiceId(repair.target, repair.epoch, repair.purpose))
+
+    def _update_service(self, name: str) -> bool:
+        if service := self.registry.services.get(name):
+            self.lifecycle.publish(service)
+            return True
+        return not self.store.delete(variants_prefix(self.world.ledger.label, name))
 
     def _remove_training(self, name: str) -> bool:
         own = [run for run in self.world.runs.values() if run.name == name]
@@ -153,6 +175,13 @@ class Repairer:
     def _start(self, flow: str, submission_id: str, **parameters: Any) -> str:
         parameters["submission_id"] = submission_id
         return self.start_run(f"{flow}/{flow}", submission_id, parameters)
+
+    def _has_been_parked_or_woken(self, seen: KnownService) -> bool:
+        """Whether a service that looked dead was only stopped, or has since come back."""
+        service = self.registry.services.get(seen.name)
+        if not (service and service.is_active):
+            return True
+        return bool(seen.ready_at) and service.epoch != seen.epoch
 
     def _is_unchanged(self, submission_id: str) -> bool:
         seen = self.world.ledger.entries.get(submission_id)

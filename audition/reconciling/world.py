@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from audition.base.errors import Failure
-from audition.base.naming import ServiceId
 from audition.reconciling.policy import Reconciling
-from audition.records import Status
+from audition.reconciling.service_faults import outdated_lists, service_faults
 from audition.registry import Registry
 from audition.registry.ledger import Ledger
 from audition.registry.tables import now
@@ -18,6 +17,7 @@ from audition.runtime import Jobs, Runtime
 from audition.runtime.protocol import ActiveRun, ListedService
 from audition.storage import Store
 from audition.storage.folder import last_written
+from audition.submission.policy import MAX_READY_SECONDS
 from audition.training.data.retention import runs_with_data
 
 UNDER_WAY = ("PENDING", "RUNNING", "CANCELLING")
@@ -58,13 +58,15 @@ class World:
     runs: Mapping[str, ObservedRun] = field(default_factory=dict)
     services: Sequence[ListedService] = ()
     troubles: Mapping[str, Failure] = field(default_factory=dict)
-    """For each deployed submission whose service is not running, the reason."""
+    """For each deployed submission whose service is neither running nor parked, the reason."""
     jobs: Collection[str] = ()
     """The flow runs that have an unfinished Job."""
     trainings: Collection[str] = ()
     stored: Mapping[str, datetime] = field(default_factory=dict)
     """Each build's prefix, with its last write. Unfinished uploads count."""
     scratch: Mapping[str, datetime] = field(default_factory=dict)
+    outdated_lists: Collection[str] = ()
+    """The services whose stored list of variants is not what the registry has."""
 
 
 def survey(
@@ -75,6 +77,7 @@ def survey(
     store: Store,
     scratch: Path,
     read_runs: ReadRuns,
+    ready_seconds: float = MAX_READY_SECONDS,
 ) -> World:
     """Gather what the registry says, what is running and what is stored.
 
@@ -90,8 +93,6 @@ def survey(
     ]
     for run_id, death in jobs.dead_runs(under_way).items():
         runs[run_id] = replace(runs[run_id], death=death)
-    deployed = (each for each in ledger.entries.values() if each.status == Status.DEPLOYED)
-    troubles = {each.id: runtime.trouble(ServiceId(each.id, each.epoch)) for each in deployed}
     stored = store.prefixes().items()
     folders = (path for path in scratch.glob("*") if re.fullmatch(_BUILD, path.name))
     return World(
@@ -99,9 +100,10 @@ def survey(
         ledger,
         runs,
         runtime.services(),
-        {name: found.failure for name, found in troubles.items() if found and found.final},
+        service_faults(ledger, runtime, ready_seconds),
         unfinished,
         trainings,
         {prefix: at for prefix, at in stored if re.fullmatch(rf"[0-9a-f]{{32}}/{_BUILD}", prefix)},
         {folder.name: last_written(folder) for folder in folders},
+        outdated_lists(ledger, store, [prefix for prefix, _ in stored]),
     )

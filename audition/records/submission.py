@@ -12,6 +12,7 @@ from audition.base.errors import Failure, Problem, RefusedError, TransientError
 from audition.records.data import Data, StageResult, html_table, human_bytes
 from audition.records.labels import LABELS, labels, without_empty_labels
 from audition.records.measurements import FollowUp, Profile, Score
+from audition.records.services import ServiceSummary
 from audition.submission import Submission
 from audition.submission.formatter import formatter_name
 
@@ -151,19 +152,21 @@ class Record(Data):
     error: Failure | None
     endpoint: str | None
     """The service's address while it is `deployed`. It ends in a secret."""
+    service: ServiceSummary | None = None
+    """The service that answers for it, and perhaps for others."""
     artifact_uri: str | None
     """The `file://` or `s3://` folder that transformers loads."""
     reward_artifact_uri: str | None
     stored_bytes: int = 0
     """The size of its artifacts, which other submissions may share."""
     gpu_seconds: int = 0
-    """What its services and profilers have used of the GPU budget. Jobs do not count."""
+    """What its profilers and its service, which others may share, have used of the GPU budget."""
     quantized_share: float | None
     """The share of the parameters that is quantized."""
     quality: Quality | None
     placement: Placement | None = Field(default=None, title="GPUs")
     queue_position: int | None
-    """Its place among those that wait for GPUs, from 1."""
+    """Its place among those that wait for GPUs or a slot, from 1."""
     stress: StressReport | None = Field(default=None, title="stress check")
     scores: dict[str, Score] = {}  # noqa: RUF012 (pydantic copies defaults)
     profile: Profile | None = None
@@ -207,6 +210,12 @@ class Record(Data):
                 assert_never(self.status)
         raise RefusedError("wrong_status", f"{self.submission_id} is {self.status}.", fix)
 
+    @property
+    def is_asleep(self) -> bool:
+        """Whether it is deployed, and its service is parked or is still loading."""
+        state = self.service and self.service.state
+        return self.status == Status.DEPLOYED and state in ("parked", "starting")
+
     def summary(self) -> dict[str, str]:
         """Return the main fields as text, by label."""
         quality, share, place = self.quality, self.quantized_share, self.queue_position
@@ -228,6 +237,7 @@ class Record(Data):
             "developer": self.developer_uid,
             "submitted": f"{self.timestamp:%Y-%m-%d %H:%M:%S %Z}",
             "endpoint": self.endpoint,
+            "service": self.service and f"{self.service.id}, {self.service.state}",
             "artifact": self.artifact_uri,
             "stored": self.stored_bytes and human_bytes(self.stored_bytes),
             "GPU time": self.gpu_seconds and f"{self.gpu_seconds / 3600:,.2f} h",

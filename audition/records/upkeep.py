@@ -14,6 +14,7 @@ RepairName = Literal[
     "finish_teardown",
     "end_follow_up",
     "remove_service",
+    "update_service",
     "remove_job",
     "remove_training",
     "remove_artifact",
@@ -28,6 +29,8 @@ class Repair(Data):
     reason: str
     epoch: int | None = None
     purpose: Purpose | None = None
+    service: str | None = None
+    """The service that it is about. Unless that is the `target` too, others may go on using it."""
     error: Failure | None = None
     """What is recorded for the run or the submission that it ends."""
 

@@ -1,16 +1,18 @@
-"""The database of submissions, artifacts, votes and keys. It settles races between runs."""
+"""The database of submissions, artifacts, services, votes and keys. It settles runs' races."""
 
 from audition.registry.artifacts import Artifacts, Build
 from audition.registry.battles import Battles
 from audition.registry.database import Database
 from audition.registry.facts import Facts
 from audition.registry.follow_ups import FollowUps
-from audition.registry.gpus import Gpus
 from audition.registry.journal import Journal
 from audition.registry.keys import Keys
 from audition.registry.ledger import Upkeep
 from audition.registry.replies import Replies
 from audition.registry.results import Results
+from audition.registry.services import ServiceStates
+from audition.registry.sharing import Sharing
+from audition.registry.slots import Slots
 from audition.registry.submissions import Submissions, Ticket
 from audition.registry.views import Views
 from audition.registry.vote_sums import VoteSums
@@ -26,7 +28,9 @@ class Registry:
         self.submissions = Submissions(database)
         self.artifacts = Artifacts(database)
         self.facts = Facts(database)
-        self.gpus = Gpus(database)
+        self.services = ServiceStates(database)
+        self.sharing = Sharing(database)
+        self.slots = Slots(database)
         self.journal = Journal(database)
         self.follow_ups = FollowUps(database)
         self.results = Results(database)

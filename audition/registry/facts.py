@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import secrets
+from collections.abc import Iterable
 from typing import Literal
 
 import sqlalchemy as sa
@@ -12,15 +13,23 @@ from audition.registry.database import Repository, upsert
 from audition.registry.tables import facts
 
 Name = Literal[
-    "namespace", "installation", "service_key", "voter_key", "forgotten", "announced", "reconciled"
+    "namespace",
+    "installation",
+    "service_key",
+    "voter_key",
+    "forgotten",
+    "announced",
+    "reconciled",
+    "voters_seen",
 ]
 """`namespace`: where its flows run, if that is on Kubernetes.
 `installation`: a random id, for its label.
-`service_key`: a random key, from which each service's secret is made.
+`service_key`: a random key, from which each endpoint's secret is made.
 `voter_key`: a random key, from which each voter's pseudonym is made.
 `forgotten`: when users were last forgotten, as `voters.py` keeps it.
 `announced`: the last status change that was sent as an event.
-`reconciled`: when `reconcile` last ran without a failure, in Unix seconds."""
+`reconciled`: when `reconcile` last ran without a failure, in Unix seconds.
+`voters_seen`: when a battle was last asked for while a model was parked, in Unix seconds."""
 
 
 class Facts(Repository):
@@ -45,10 +54,11 @@ class Facts(Repository):
             return None
         return hashlib.sha256(repr((own, *self._database.place)).encode()).hexdigest()[:8]
 
-    def service_secret(self, submission_id: str, purpose: Purpose) -> str:
-        """Return the last part of a service's endpoint. It is the same after a redeploy."""
-        key, subject = self._random("service_key"), f"{submission_id} {purpose}"
-        return f"svc_{hmac.new(key.encode(), subject.encode(), 'sha256').hexdigest()[:40]}"
+    def endpoint_secrets(self, ids: Iterable[str], purpose: Purpose) -> dict[str, str]:
+        """Return the last part of each submission's endpoint. It is the same after a redeploy."""
+        key = self._random("service_key").encode()
+        digests = {id_: hmac.new(key, f"{id_} {purpose}".encode(), "sha256") for id_ in ids}
+        return {id_: f"svc_{digest.hexdigest()[:40]}" for id_, digest in digests.items()}
 
     def voter_key(self) -> bytes:
         return bytes.fromhex(self._random("voter_key"))

@@ -8,13 +8,13 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from audition.base.errors import Failure
-from audition.base.naming import ServiceId
 from audition.records import Status
 from audition.registry.artifacts import USED, Build
 from audition.registry.database import Repository
 from audition.registry.facts import Facts
+from audition.registry.services import KnownService, read_services
 from audition.registry.submissions import Ticket, change_status, existing, start_epoch
-from audition.registry.tables import artifacts, follow_ups, gpu_claims, status_changes, submissions
+from audition.registry.tables import artifacts, follow_ups, status_changes, submissions
 
 ACTOR = "reconcile"
 STACK_ACTOR = "the stack"
@@ -62,9 +62,18 @@ class Ledger:
     entries: Mapping[str, Entry]
     builds: Mapping[str, KnownBuild] = field(default_factory=dict)
     """The latest build of each artifact, by build id."""
-    claims: Sequence[ServiceId] = ()
+    services: Sequence[KnownService] = ()
     follow_ups: Mapping[tuple[str, str], str] = field(default_factory=dict)
     """The run id of each unfinished follow-up, by submission and flow."""
+
+    def service_of(self) -> dict[str, KnownService]:
+        """Return each deployed submission's service, unless a copy of this registry made it."""
+        return {
+            user.submission_id: service
+            for service in self.services
+            if service.purpose == "chat" and service.installation == self.label
+            for user in service.users(Status.DEPLOYED)
+        }
 
     def run_ids(self) -> set[str]:
         """Return the ids of the runs that the registry is waiting for."""
@@ -75,16 +84,14 @@ class Ledger:
 class Upkeep(Repository):
     def ledger(self, restarts_since: datetime) -> Ledger:
         label = Facts(self._database).label(create=False)
-        claims = sa.select(gpu_claims.c.submission_id, gpu_claims.c.epoch, gpu_claims.c.purpose)
         unfinished = follow_ups.select().where(follow_ups.c.state.in_(("queued", "running")))
         with self._database.reading() as connection:
             builds = [KnownBuild(**row._asdict()) for row in connection.execute(_BUILDS)]
-            held = connection.execute(claims.where(gpu_claims.c.released_at.is_(None)))
             return Ledger(
                 label,
                 _entries(connection, restarts_since),
                 {build.build_id: build for build in builds},
-                [ServiceId(*row) for row in held],
+                read_services(connection),
                 {(f.submission_id, f.flow): f.flow_run_id for f in connection.execute(unfinished)},
             )
 

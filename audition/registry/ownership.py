@@ -28,8 +28,10 @@ def not_found(
     )
 
 
-def refuse_over_quota(connection: sa.Connection, developer: str, most: int | None) -> None:
-    """Refuse a developer who has `most` active models.
+def refuse_over_quota(
+    connection: sa.Connection, developer: str, most: int | None, adding: int = 1
+) -> None:
+    """Refuse a developer who would have more than `most` active models.
 
     Call it in the transaction that adds one, so that two cannot both take the last place.
     """
@@ -37,10 +39,11 @@ def refuse_over_quota(connection: sa.Connection, developer: str, most: int | Non
         return
     query = _ids(developer).where(submissions.c.status.in_((Status.PENDING, Status.DEPLOYED)))
     active = connection.scalars(query).all()
-    if len(active) >= most:
+    if len(active) + adding > most:
         raise RefusedError(
             "too_many_models",
-            f"{developer} may have {most} pending or deployed, and has {listed(active) or 'none'}.",
+            f"{developer} may have {most} pending or deployed, and has {listed(active) or 'none'}."
+            + (f" The sweep would add {adding}." if adding > 1 else ""),
             "Deactivate or tear down one, or ask the operator to raise max_active_models.",
         )
 

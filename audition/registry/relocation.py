@@ -9,7 +9,14 @@ import sqlalchemy as sa
 
 from audition.records import Status
 from audition.registry.database import Database
-from audition.registry.tables import artifacts, references, submissions
+from audition.registry.services import count_gpu_time
+from audition.registry.tables import (
+    artifacts,
+    references,
+    service_references,
+    services,
+    submissions,
+)
 from audition.submission.location import is_folder, is_stored
 
 # The fields of a submission, and of a recipe's files, that may be a folder's path.
@@ -57,6 +64,9 @@ def relocate(database: Database, relocation: Relocation) -> None:
     store = relocation.home / relocation.store
     with database.writing() as connection:
         connection.execute(submissions.update().values(endpoint=None))
+        count_gpu_time(connection, sa.true())
+        for table in (service_references, services):
+            connection.execute(table.delete())
         for row in connection.execute(artifacts.select()).all():
             if row.store and not is_stored(row.store["root"]):
                 uri = row.uri and (store / row.key / row.build_id).as_uri()

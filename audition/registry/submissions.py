@@ -9,7 +9,6 @@ import sqlalchemy as sa
 
 from audition.base import naming
 from audition.base.errors import Failure, RefusedError, SupersededError
-from audition.base.naming import Purpose, ServiceId
 from audition.base.redaction import redact
 from audition.checkpoint.checking.placement import Footprint
 from audition.records import TRANSITIONS, Status
@@ -29,9 +28,6 @@ class Ticket:
 
     submission_id: str
     epoch: int
-
-    def service(self, purpose: Purpose = "chat") -> ServiceId:
-        return ServiceId(self.submission_id, self.epoch, purpose)
 
 
 def caller() -> str:
@@ -171,6 +167,11 @@ class Submissions(Repository):
     def is_remote(self, submission_id: str) -> bool:
         return bool(self._existing(submission_id).remote)
 
+    def sharing_scope(self, submission_id: str) -> str | None:
+        """Return the one developer with whom it may share a service, or None for everyone."""
+        row = self._existing(submission_id)
+        return None if row.is_public else str(row.developer_uid)
+
     def footprint(self, submission_id: str) -> Footprint:
         return Footprint.model_validate(self._existing(submission_id).footprint)
 
@@ -259,9 +260,8 @@ def change_status(
     # A build belongs to a pending deploy. Without its lease it stops, and another may take over.
     leased = tables.artifacts.update().where(tables.artifacts.c.builder == row.id)
     connection.execute(leased.values(builder=None, builder_epoch=None, lease_expires_at=None))
-    claims = tables.gpu_claims
-    waiting = (claims.c.submission_id == row.id) & claims.c.granted_at.is_(None)
-    connection.execute(claims.delete().where(waiting))
+    waiting = tables.service_references.delete().filter_by(submission_id=row.id, state="waiting")
+    connection.execute(waiting)
 
 
 def _choose_follow_ups(connection: sa.Connection, submission_id: str, wanted: bool) -> None:

@@ -89,6 +89,12 @@ submissions = sa.Table(
     sa.Column("alias", Text),
     # Who deactivated it: `owner`, `operator` or `schedule`.
     sa.Column("stopped_by", Text),
+    # Whether all of its repos are public. Only then may it share a service with other developers.
+    sa.Column("is_public", sa.Boolean, nullable=False, server_default=sa.false()),
+    # Without the time since its services last started, which their references have.
+    sa.Column("gpu_seconds", sa.Float, nullable=False, server_default="0"),
+    # When a deploy of it last started a service, which was its developer's turn in the queue.
+    sa.Column("last_turn_at", Moment),
     sa.UniqueConstraint("slug", "version"),
 )
 
@@ -147,15 +153,46 @@ references = _keyed_by_submission(
     sa.Column("error", Json),
 )
 
-# A row stays after its release: it says when its developer last had a turn.
-gpu_claims = _history_of_submission(
-    "gpu_claims",
+# A row stays after its last reference has gone, so that no epoch is ever given twice.
+services = sa.Table(
+    "services",
+    metadata,
+    sa.Column("name", Text, primary_key=True),
+    sa.Column("key", Text, nullable=False, unique=True),
+    sa.Column("purpose", Text, nullable=False),
+    sa.Column("installation", Text, nullable=False),
+    sa.Column("engine", Json, nullable=False),
+    # Where its list of variants is written, as for an artifact.
+    sa.Column("store", Json, nullable=False),
+    sa.Column("gpus", sa.Integer, nullable=False),
+    sa.Column("state", Text, nullable=False, index=True),
+    sa.Column("since", Moment, nullable=False),
+    sa.Column("epoch", sa.Integer, nullable=False),
+    # Whether the runtime has been asked for this epoch.
+    sa.Column("is_created", sa.Boolean, nullable=False),
+    # It rises whenever its list of variants changes.
+    sa.Column("edition", sa.Integer, nullable=False),
+    # What parking goes by: its last load, the first chat that found it parked, and its last users.
+    sa.Column("ready_at", Moment),
+    sa.Column("load_seconds", sa.Float),
+    sa.Column("wanted_at", Moment),
+    sa.Column("used_at", Moment),
+    sa.Column("chatted_at", Moment),
+)
+
+service_references = _history_of_submission(
+    "service_references",
     sa.Column("epoch", sa.Integer, nullable=False),
     sa.Column("purpose", Text, nullable=False),
-    sa.Column("gpus", sa.Integer, nullable=False),
+    sa.Column("service", Text, sa.ForeignKey("services.name"), nullable=False, index=True),
+    # `waiting`, `granted` or `leaving`.
+    sa.Column("state", Text, nullable=False),
+    sa.Column("created_at", Moment, nullable=False),
     sa.Column("last_asked_at", Moment, nullable=False),
-    sa.Column("granted_at", Moment),
-    sa.Column("released_at", Moment, index=True),
+    # From when the service's GPUs are still to be added to the submission's `gpu_seconds`.
+    sa.Column("held_since", Moment),
+    # The lease on the service for a stress check.
+    sa.Column("checks_until", Moment),
 )
 
 facts = sa.Table(

@@ -8,15 +8,17 @@ import sqlalchemy as sa
 from audition.records import Record, Records, Status
 from audition.records.names import SubmissionName
 from audition.registry.database import Repository
-from audition.registry.gpus import queue
 from audition.registry.ownership import not_found
+from audition.registry.services import shown_state
+from audition.registry.slots import queue
 from audition.registry.tables import (
     artifacts,
     follow_ups,
-    gpu_claims,
     now,
     references,
     results,
+    service_references,
+    services,
     stages,
     status_changes,
     submissions,
@@ -109,10 +111,15 @@ class Views(Repository):
         return {row.status: row.total for row in self._database.rows(query.group_by("status"))}
 
     def endpoints(self) -> dict[str, str | None]:
-        """Return each deployed submission's endpoint, and None for each that is being deployed."""
+        """Return each deployed submission's endpoint, and None for each that is being deployed.
+
+        One that only waits for a slot is left out.
+        """
         live = submissions.c.status.in_((Status.DEPLOYED, Status.PENDING))
-        rows = self._database.rows(sa.select(submissions.c.id, submissions.c.endpoint).where(live))
-        return {row.id: row.endpoint for row in rows}
+        with self._database.reading() as connection:
+            waiting = {each.submission_id for each in queue(connection) if each.purpose == "chat"}
+            rows = connection.execute(sa.select(*submissions.c["id", "endpoint"]).where(live))
+            return {row.id: row.endpoint for row in rows if row.id not in waiting}
 
 
 def _records(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[Record]:
@@ -136,10 +143,15 @@ def _records(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[
     )
     saved = by_submission(results.select().join(submissions).order_by(results.c.key))
     followed = by_submission(follow_ups.select().join(submissions).order_by(follow_ups.c.flow))
-    granted = gpu_claims.select().join(submissions).where(gpu_claims.c.granted_at.is_not(None))
-    held = by_submission(granted.where(gpu_claims.c.gpus > 0))
-    waiting = enumerate(queue(connection), 1)
-    places = {claim.submission_id: n for n, claim in waiting if claim.purpose == "chat"}
+    used = by_submission(
+        sa.select(service_references, services.c.gpus, services.c.state.label("service_state"))
+        .join_from(service_references, services)
+        .join(submissions)
+        .where(service_references.c.state != "leaving")
+    )
+    waiting = queue(connection)
+    turns = {name: n for n, name in enumerate(dict.fromkeys(c.service for c in waiting), 1)}
+    places = {c.submission_id: turns[c.service] for c in waiting if c.purpose == "chat"}
     rows = connection.execute(submissions.select().where(wanted).order_by("created_at"))
     return [
         _record(
@@ -149,16 +161,25 @@ def _records(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[
             history=history[row.id],
             stages=timed[row.id],
             follow_ups={run["flow"]: run for run in followed[row.id]},
-            gpu_seconds=sum(map(_gpu_seconds, held[row.id])),
+            service=_service(row, used[row.id]),
+            gpu_seconds=int(row.gpu_seconds + sum(map(_gpu_seconds, used[row.id]))),
             queue_position=places.get(row.id),
         )
         for row in rows
     ]
 
 
-def _gpu_seconds(claim: dict[str, Any]) -> int:
-    held_for = (claim["released_at"] or now()) - claim["granted_at"]
-    return int(claim["gpus"] * held_for.total_seconds())
+def _service(row: sa.Row[Any], used: list[dict[str, Any]]) -> dict[str, str] | None:
+    own = next((each for each in used if each["purpose"] == "chat"), None)
+    if not own or row.status not in (Status.PENDING, Status.DEPLOYED):
+        return None
+    state = shown_state(own["service_state"], is_granted=own["state"] == "granted")
+    return {"id": own["service"], "state": state}
+
+
+def _gpu_seconds(reference: dict[str, Any]) -> float:
+    since = reference["held_since"]
+    return float(reference["gpus"] * (now() - since).total_seconds()) if since else 0
 
 
 def _result_fields(rows: list[dict[str, Any]]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import httpx
 from pydantic import TypeAdapter
@@ -10,7 +10,13 @@ from pydantic import TypeAdapter
 from audition.base.errors import Failure, TransientError
 from audition.prompting.chat import ChatRequest, Reply
 from audition.records import Record
-from audition.serving.spec import BACKGROUND, CALLER_HEADER, PRIORITY_HEADER, SUBMISSION_HEADER
+from audition.serving.spec import (
+    BACKGROUND,
+    BATTLE,
+    CALLER_HEADER,
+    PRIORITY_HEADER,
+    SUBMISSION_HEADER,
+)
 
 # Each service bounds its own queue. uvicorn drops a connection that has been idle for 5 s, and
 # reusing one just then would fail.
@@ -35,6 +41,15 @@ class ServiceCaller(AbstractContextManager["ServiceCaller"]):
         except httpx.HTTPError:
             return False
 
+    def is_ready_or_refuses(self) -> bool:
+        """As `is_ready`, but raise the reason if the service has loaded and cannot serve this."""
+        with suppress(TransientError), _explained(self._submission_id, 2):
+            response = self._http.get("/ready", timeout=2)
+            if response.status_code in (422, 500):
+                _reply(response)
+            return response.is_success
+        return False
+
     def users(self) -> tuple[int, int]:
         """Count users' requests under way, and since the service started. Zeros if it is down."""
         try:
@@ -43,9 +58,16 @@ class ServiceCaller(AbstractContextManager["ServiceCaller"]):
         except (httpx.HTTPError, ValueError, LookupError, TypeError):
             return 0, 0
 
-    def chat(self, request: ChatRequest, timeout: float, *, background: bool = False) -> Reply:
+    def chat(
+        self,
+        request: ChatRequest,
+        timeout: float,
+        *,
+        background: bool = False,
+        battle: bool = False,
+    ) -> Reply:
         """Ask for a reply. A `background` request is refused whenever users need its place."""
-        headers = {PRIORITY_HEADER: BACKGROUND} if background else {}
+        headers = {PRIORITY_HEADER: BACKGROUND} if background else _marked(battle)
         with _explained(self._submission_id, timeout):
             body = request.model_dump()
             return _reply(self._http.post("/chat", json=body, headers=headers, timeout=timeout))
@@ -61,11 +83,17 @@ class ServiceConnections:
         await self._http.aclose()
 
     async def chat(
-        self, record: Record, request: ChatRequest, cache_salt: str, timeout: float
+        self,
+        record: Record,
+        request: ChatRequest,
+        cache_salt: str,
+        timeout: float,
+        *,
+        battle: bool = False,
     ) -> Reply:
         name, url = record.submission_id, f"{record.require_endpoint()}/chat"
         body = request.model_dump(exclude_unset=True)
-        headers = {SUBMISSION_HEADER: name, CALLER_HEADER: cache_salt}
+        headers = {SUBMISSION_HEADER: name, CALLER_HEADER: cache_salt, **_marked(battle)}
         try:
             with _explained(name, timeout):
                 async with asyncio.timeout(timeout):
@@ -74,6 +102,11 @@ class ServiceConnections:
             if error.code == "wrong_service":  # Its port has passed to another service.
                 raise _unreachable(name, "it has stopped") from None
             raise
+
+
+def _marked(battle: bool) -> dict[str, str]:
+    """Parking tells a battle, which any model could have had, from a chat with this one."""
+    return {PRIORITY_HEADER: BATTLE} if battle else {}
 
 
 def _reply(response: httpx.Response) -> Reply:

@@ -1,6 +1,5 @@
 """What the Kubernetes runtime needs of a cluster: one namespace's objects, as plain data."""
 
-from collections.abc import Mapping
 from typing import Any, Literal, Protocol
 
 Kind = Literal["inferenceservices", "deployments", "jobs", "services", "pods", "events"]
@@ -15,9 +14,6 @@ class Cluster(Protocol):
 
     def create(self, kind: Kind, body: Object, *, dry_run: bool = False) -> bool:
         """Create the object under strict validation. Returns False if its name is taken."""
-
-    def annotate(self, kind: Kind, found: Object, annotations: Mapping[str, str]) -> None:
-        """Annotate this object, but never another that has since been given its name."""
 
     def delete(self, kind: Kind, found: Object) -> None:
         """Delete this very object and what it owns. It stays in view until all that is gone."""

@@ -4,7 +4,7 @@ All epochs of a service share one name, and a label tells which.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -13,7 +13,7 @@ from typing import ClassVar
 from pydantic import TypeAdapter
 
 from audition.base.errors import Failure, PlatformError, SupersededError, TransientError
-from audition.base.naming import ServiceId, kubernetes_name
+from audition.base.naming import ServiceId
 from audition.base.polling import wait_until
 from audition.runtime import pods
 from audition.runtime.cluster import Cluster, Kind, Object
@@ -23,7 +23,6 @@ from audition.runtime.service_pod import (
     EPOCH_LABEL,
     INSTALLATION_LABEL,
     PURPOSE_LABEL,
-    SUBMISSION_ANNOTATION,
 )
 from audition.runtime.settings import ClusterSettings
 from audition.serving.spec import ServiceSpec
@@ -60,7 +59,7 @@ class ClusterRuntime(ABC):
         manifest, service = self.render(spec), spec.id
         found = self._any_epoch(service)
         if found and _epoch(found) > service.epoch:
-            raise SupersededError.of(service.submission_id)
+            raise SupersededError.of(service.name)
         # Never updated in place: Ready stays true through an update, and it needs GPUs twice over.
         if found and (_epoch(found) < service.epoch or not self._is_wanted(found)):
             self.delete(service)
@@ -69,12 +68,11 @@ class ClusterRuntime(ABC):
         if not (found or is_new):
             raise PlatformError(
                 "cluster_refused",
-                f"The {self.noun} {manifest['metadata']['name']} exists, and is not this "
-                "submission's.",
-                "The operator should remove it. Or resubmit, which takes another name.",
+                f"The {self.noun} {manifest['metadata']['name']} exists, and is not Audition's.",
+                "The operator should remove it. Then redeploy.",
             )
         if not found or _epoch(found) != service.epoch:
-            raise SupersededError.of(service.submission_id)
+            raise SupersededError.of(service.name)
         settings = self._settings
         return f"http://{self._expose(found)}.{settings.namespace}.svc.{settings.cluster_domain}"
 
@@ -104,32 +102,29 @@ class ClusterRuntime(ABC):
         )
         return [
             ListedService(
-                ServiceId(submission_id, _epoch(found), found["metadata"]["labels"][PURPOSE_LABEL]),
+                ServiceId(
+                    found["metadata"]["name"],
+                    _epoch(found),
+                    found["metadata"]["labels"][PURPOSE_LABEL],
+                ),
                 found["metadata"]["labels"][INSTALLATION_LABEL],
                 datetime.fromisoformat(found["metadata"]["creationTimestamp"]),
-                stopped=not self._is_wanted(found),
             )
             for found in ours
-            if (submission_id := annotation(found, SUBMISSION_ANNOTATION))
         ]
 
-    def delete(self, *services: ServiceId) -> int:
-        doomed = self._up_to_epoch(services)
-        for found in doomed:
-            self._cluster.delete(self.kind, found)
-        for found in doomed:
-            self._wait(found, self._is_gone)
-        return len(doomed)
+    def delete(self, service: ServiceId) -> bool:
+        found = self._any_epoch(service)
+        if not found or _epoch(found) > service.epoch:
+            return False
+        self._cluster.delete(self.kind, found)
+        self._wait(found, self._is_gone)
+        return True
 
     def _any_epoch(self, service: ServiceId) -> Object | None:
-        """Return the object of this name, unless it is another submission's."""
-        found = self._cluster.get(self.kind, kubernetes_name(service, self._settings.namespace))
-        is_ours = found and annotation(found, SUBMISSION_ANNOTATION) == service.submission_id
-        return found if is_ours else None
-
-    def _up_to_epoch(self, services: Iterable[ServiceId]) -> list[Object]:
-        existing = ((self._any_epoch(service), service.epoch) for service in services)
-        return [found for found, epoch in existing if found and _epoch(found) <= epoch]
+        """Return the object of this name, unless someone else has made it."""
+        found = self._cluster.get(self.kind, service.name)
+        return found if found and EPOCH_LABEL in (found["metadata"].get("labels") or {}) else None
 
     def _pods(self, found: Object) -> list[Object]:
         name = f"{self.pod_label}={found['metadata']['name']}"
@@ -138,13 +133,10 @@ class ClusterRuntime(ABC):
     def _is_wanted(self, found: Object) -> bool:
         return not found["metadata"].get("deletionTimestamp")
 
-    def _holds_no_gpus(self, found: Object) -> bool:
-        return not any(map(pods.is_running, self._pods(found)))
-
     def _is_gone(self, found: Object) -> bool:
         now = self._cluster.get(self.kind, found["metadata"]["name"])
         is_same = now and now["metadata"]["uid"] == found["metadata"]["uid"]
-        return not is_same and self._holds_no_gpus(found)
+        return not is_same and not any(map(pods.is_running, self._pods(found)))
 
     def _of_pod(self, service: ServiceId, pod: Object) -> ServiceFault | None:
         if fault := self._doctor.examine(pod, CONTAINER):
@@ -181,10 +173,6 @@ def _epoch(found: Object) -> int:
     return int(found["metadata"]["labels"][EPOCH_LABEL])
 
 
-def annotation(found: Object, name: str) -> str | None:
-    return dict[str, str](found["metadata"].get("annotations") or {}).get(name)
-
-
 def _reported_failure(ended: Object | None) -> Failure | None:
     """Return the error that the service wrote as it stopped."""
     with suppress(ValueError):
@@ -195,6 +183,6 @@ def _reported_failure(ended: Object | None) -> Failure | None:
 def _died(service: ServiceId, reason: str) -> Failure:
     return TransientError(
         "service_died",
-        f"The service of {service.submission_id} is not running: {reason}.",
+        f"The service {service.name} is not running: {reason}.",
         "Read its last lines in `audition logs`, then redeploy.",
     ).failure

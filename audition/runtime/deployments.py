@@ -1,6 +1,5 @@
 """Runs each service as a plain Deployment with a Service, on a cluster without KServe."""
 
-from audition.base.naming import ServiceId
 from audition.runtime import service_pod
 from audition.runtime.cluster import Object
 from audition.runtime.cluster_runtime import ClusterRuntime
@@ -33,9 +32,6 @@ class DeploymentRuntime(ClusterRuntime):
                 },
             },
         }
-
-    def stop(self, *services: ServiceId) -> int:
-        return self.delete(*services)
 
     def _expose(self, found: Object) -> str:
         name, uid = str(found["metadata"]["name"]), found["metadata"]["uid"]

@@ -2,7 +2,6 @@
 
 import math
 
-from audition.base.naming import kubernetes_name
 from audition.runtime import service_pod
 from audition.runtime.cluster import Object
 from audition.runtime.settings import ClusterSettings
@@ -16,12 +15,13 @@ _SCALE_UP_AT = 0.7
 
 def render(spec: ServiceSpec, settings: ClusterSettings) -> Object:
     services, metadata = settings.services, service_pod.metadata(spec, settings)
+    metadata["annotations"] = {}
     fewest, most = service_pod.replicas(spec, settings)
     predictor: Object = {"minReplicas": fewest, "maxReplicas": most}
     if services.annotations:
         predictor["annotations"] = services.annotations
     if services.mode == "Knative":
-        predictor |= {"scaleMetric": "concurrency", "scaleTarget": spec.max_running_requests}
+        predictor |= {"scaleMetric": "concurrency", "scaleTarget": spec.usual_requests}
     else:
         # A rolling update would wait for ever for a second set of GPUs.
         predictor["deploymentStrategy"] = {"type": "Recreate"}
@@ -44,12 +44,12 @@ def render(spec: ServiceSpec, settings: ClusterSettings) -> Object:
 
 def _open_requests(spec: ServiceSpec, settings: ClusterSettings) -> Object:
     """Return the metric by which KEDA scales: the requests that all replicas have open."""
-    pod = f"{kubernetes_name(spec.id, settings.namespace)}-predictor-[^-]+-?[^-]+"
+    pod = f"{spec.id.name}-predictor-[^-]+-?[^-]+"
     series = f'audition_service_open_requests{{namespace="{settings.namespace}",pod=~"{pod}"}}'
     metric = {
         "backend": "prometheus",
         "serverAddress": settings.services.prometheus_url,
         "query": f"sum(avg_over_time({series}[1m]) - 1)",  # One of them is the scrape.
     }
-    target = {"type": "Value", "value": str(math.ceil(_SCALE_UP_AT * spec.max_running_requests))}
+    target = {"type": "Value", "value": str(math.ceil(_SCALE_UP_AT * spec.usual_requests))}
     return {"type": "External", "external": {"metric": metric, "target": target}}

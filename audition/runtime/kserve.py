@@ -1,10 +1,9 @@
 """Runs each service as an InferenceService, of which KServe makes the pods."""
 
 from audition.base.errors import PlatformError
-from audition.base.naming import ServiceId
 from audition.runtime import pods
 from audition.runtime.cluster import Object
-from audition.runtime.cluster_runtime import ClusterRuntime, annotation
+from audition.runtime.cluster_runtime import ClusterRuntime
 from audition.runtime.inference_service import render
 from audition.runtime.protocol import ServiceFault
 from audition.serving.spec import ServiceSpec
@@ -19,19 +18,12 @@ class KServeRuntime(ClusterRuntime):
     def render(self, spec: ServiceSpec) -> Object:
         return render(spec, self._settings)
 
-    def stop(self, *services: ServiceId) -> int:
-        removed = self.delete(*(each for each in services if each.purpose != "chat"))
-        for found in self._up_to_epoch(each for each in services if each.purpose == "chat"):
-            self._cluster.annotate(self.kind, found, {_STOP_ANNOTATION: "true"})
-            self._wait(found, self._holds_no_gpus)
-            removed += self._is_wanted(found)
-        return removed
-
     def _expose(self, found: Object) -> str:
         return f"{found['metadata']['name']}-predictor"  # KServe makes it.
 
     def _is_wanted(self, found: Object) -> bool:
-        return super()._is_wanted(found) and annotation(found, _STOP_ANNOTATION) != "true"
+        annotations = found["metadata"].get("annotations") or {}
+        return super()._is_wanted(found) and annotations.get(_STOP_ANNOTATION) != "true"
 
     def _without_pods(self, found: Object) -> ServiceFault | None:
         # KServe says this in an Event alone, and does not try again.

@@ -69,7 +69,7 @@ class LocalRuntime:
             )
         error = TransientError(
             "service_died",
-            f"The service of {service.submission_id} ended without saying why, as one does when "
+            f"The service {service.name} ended without saying why, as one does when "
             "the machine runs out of memory.",
             "Compare the free memory with the estimate of `audition check`, then redeploy.",
         )
@@ -123,15 +123,11 @@ class LocalRuntime:
             with contextlib.suppress(OSError), file.open("xb") as new:  # It may have said why.
                 new.write(TypeAdapter(Failure).dump_json(error.failure))
 
-    def stop(self, *services: ServiceId) -> int:
-        return self.delete(*services)
-
-    def delete(self, *services: ServiceId) -> int:
+    def delete(self, service: ServiceId) -> bool:
         with self._lock():
             doomed = [
                 folder
-                for service in services
-                for folder in (self._root / service.submission_id).glob(f"[0-9]*-{service.purpose}")
+                for folder in (self._root / service.name).glob(f"[0-9]*-{service.purpose}")
                 if int(folder.name.partition("-")[0]) <= service.epoch
             ]
             for folder in doomed:
@@ -140,10 +136,9 @@ class LocalRuntime:
                 else:  # It may have left children, or its starter died before making the record.
                     stop_all(self._working_in(folder))
                 remove_folder(folder)
-            for service in services:
-                with contextlib.suppress(OSError):  # Not empty: another service is in there.
-                    (self._root / service.submission_id).rmdir()
-        return len(doomed)
+            with contextlib.suppress(OSError):  # Not empty: a later epoch is in there.
+                (self._root / service.name).rmdir()
+        return bool(doomed)
 
     def _working_in(self, folder: Path) -> list[psutil.Process]:
         ours = marked(OWNER_VARIABLE, str(self._home.root))
@@ -153,6 +148,7 @@ class LocalRuntime:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "error.json").unlink(missing_ok=True)
         (folder / "spec.json").write_text(spec.model_dump_json(indent=2), encoding="utf-8")
+        stop_all(self._working_in(folder))  # Its starter died before making the record.
         with bind_loopback(_port_of(spec)) as listener:
             return self._launch(folder, self._environment(), listener)
 
@@ -181,7 +177,7 @@ class LocalRuntime:
         }
 
     def _folder(self, service: ServiceId) -> Path:
-        return self._root / service.submission_id / f"{service.epoch}-{service.purpose}"
+        return self._root / service.name / f"{service.epoch}-{service.purpose}"
 
     def _lock(self) -> FileLock:
         self._root.mkdir(parents=True, exist_ok=True)
@@ -189,8 +185,8 @@ class LocalRuntime:
 
 
 def _port_of(spec: ServiceSpec) -> int:
-    """Return the port that the submission's service has each time, so that its endpoint lasts."""
-    return _PORTS[zlib.crc32(f"{spec.installation} {spec.secret_digest}".encode()) % len(_PORTS)]
+    """Return the port that the service has each time, so that its endpoints last."""
+    return _PORTS[zlib.crc32(f"{spec.installation} {spec.id.name}".encode()) % len(_PORTS)]
 
 
 def _living(folder: Path) -> Detached | None:

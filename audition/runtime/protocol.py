@@ -27,7 +27,6 @@ class ListedService:
     id: ServiceId
     installation: str
     created: datetime
-    stopped: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,11 +56,8 @@ class Runtime(Protocol):
 
     def services(self) -> list[ListedService]: ...
 
-    def stop(self, *services: ServiceId) -> int:
-        """Do as `delete` does, but a trace of a chat service may stay for operators to see."""
-
-    def delete(self, *services: ServiceId) -> int:
-        """Remove each service and its earlier epochs, never a later one. Returns how many went.
+    def delete(self, service: ServiceId) -> bool:
+        """Remove the service and its earlier epochs, never a later one. Returns whether any went.
 
         When it returns, they have given up their GPUs.
         """

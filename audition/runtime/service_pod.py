@@ -5,7 +5,6 @@ from typing import Any
 
 from audition.base.gpus import GIVEN_GPUS_VARIABLE
 from audition.base.metrics_token import METRICS_TOKEN_VARIABLE
-from audition.base.naming import kubernetes_name
 from audition.runtime import pods
 from audition.runtime.cluster import Object
 from audition.runtime.settings import ClusterSettings
@@ -16,18 +15,18 @@ PORT = 8080
 SERVICE_ACCOUNT = "audition-service"
 EPOCH_LABEL, INSTALLATION_LABEL = "audition/epoch", "audition/installation"
 PURPOSE_LABEL = "app.kubernetes.io/component"
-# An annotation, since not every id can be a label's value.
-SUBMISSION_ANNOTATION = "audition/submission-id"
 
 _METRICS_SECRET = "audition-metrics"
 _WORK = "/var/lib/audition/models"
 # vLLM's compiled kernels, and the tokenizer's files.
 _SPARE_DISK_BYTES = 2_000_000_000
+# A frozen process would sit out the whole of a pod's grace period.
+_KILL_SOON = {"terminationGracePeriodSeconds": 5}
 
 
 def metadata(spec: ServiceSpec, settings: ClusterSettings) -> Object:
     return {
-        "name": kubernetes_name(spec.id, settings.namespace),
+        "name": spec.id.name,
         "namespace": settings.namespace,
         "labels": {
             "app.kubernetes.io/managed-by": "audition",
@@ -35,7 +34,6 @@ def metadata(spec: ServiceSpec, settings: ClusterSettings) -> Object:
             INSTALLATION_LABEL: spec.installation,
             EPOCH_LABEL: str(spec.id.epoch),
         },
-        "annotations": {SUBMISSION_ANNOTATION: spec.submission_id},
     }
 
 
@@ -47,7 +45,7 @@ def replicas(spec: ServiceSpec, settings: ClusterSettings) -> tuple[int, int]:
 
 def pod_spec(spec: ServiceSpec, settings: ClusterSettings) -> Object:
     assert spec.placement, "a service on a cluster is placed before it is rendered"
-    card = next(each for each in settings.gpu_classes if each.name == spec.placement.gpu_class)
+    card = settings.gpu_class(spec.placement.gpu_class)
     pod = {
         "serviceAccountName": SERVICE_ACCOUNT,
         "automountServiceAccountToken": False,
@@ -100,7 +98,7 @@ def _container(spec: ServiceSpec, gpus: int, settings: ClusterSettings) -> dict[
         "resources": _resources(spec, gpus, settings),
         "startupProbe": _probe("/health", period=2, failures=150),
         "readinessProbe": _probe("/ready", period=2, failures=5),
-        "livenessProbe": _probe("/health", period=10, failures=6),
+        "livenessProbe": {**_probe("/health", period=5, failures=6), **_KILL_SOON},
         "securityContext": pods.CONTAINER_SECURITY,
         "volumeMounts": [
             {"name": "models", "mountPath": _WORK},

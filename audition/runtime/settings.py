@@ -5,16 +5,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from audition.base.errors import RefusedError
+from audition.base.errors import PlatformError, RefusedError
 from audition.base.naming import MAX_NAMESPACE_LENGTH
 from audition.checkpoint.checking.placement import Footprint, place
 from audition.inputs.fields import Typed, Url, mistake, spelt
 from audition.records import Placement
+from audition.runtime.parking_settings import ParkingSettings
 from audition.serving.spec import DEFAULT_BATCH_CANDIDATES, PREFIX_CACHE_MB, EngineName
 from audition.submission import Submission
 from audition.submission.generation import BEST_OF_WITH_REWARD
 
 GPU_RESOURCE = "nvidia.com/gpu"
+CLUSTER_BLOCK = "audition-kserve-services"
 READ_ONLY_SECRET = "audition-storage-read"
 
 _VLLM_MAX_TEMPERATURE = 2
@@ -164,7 +166,7 @@ class TrainingPods(Nodes):
     tolerations: list[Toleration] = Field(default_factory=_gpu_taint)
 
 
-class ServicePods(Typed):
+class ServicePods(Typed, ParkingSettings):
     """The pods of each service."""
 
     image: _Image = Field(description="The serving image.")
@@ -193,7 +195,9 @@ class ServicePods(Typed):
         ge=1,
         description="Candidates generated at once. Left out: what vLLM's cache holds, from 64 up.",
     )
-    max_queued_requests: int = Field(16, ge=0, description="Requests that may wait; more get 429.")
+    max_queued_requests: int = Field(
+        16, ge=0, description="Requests of one submission that may wait; more get 429."
+    )
     exact: bool = Field(False, description="On a CPU, torch works in float32, never in 16 bits.")
     prefix_cache_mb: int = Field(
         PREFIX_CACHE_MB, ge=0, description="Host memory for each torch model's recent prompts."
@@ -260,6 +264,15 @@ class ClusterSettings(BaseModel):
         if len({card.name for card in self.gpu_classes}) < len(self.gpu_classes):
             raise mistake("has two `gpu_classes` of one name", "Give each its own.")
         return self
+
+    def gpu_class(self, name: str) -> GpuClass:
+        if card := next((each for each in self.gpu_classes if each.name == name), None):
+            return card
+        raise PlatformError(
+            "no_gpu_fits",
+            f"The service was placed on the GPU class {name}, which is no longer offered.",
+            "Redeploy, which places it again.",
+        )
 
     def place(self, footprint: Footprint, submission: Submission) -> Placement:
         services, limits = self.services, []

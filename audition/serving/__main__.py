@@ -10,6 +10,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,10 +22,12 @@ from audition.base.polling import wait_until
 from audition.base.processes import LOOPBACK, lasting_objects, stop_descendants
 from audition.base.redaction import redact_logs
 from audition.serving.app import ChatApp
-from audition.serving.spec import SPEC_VARIABLE, ServiceSpec
+from audition.serving.spec import SPEC_VARIABLE, VARIANTS_FILE, ServiceSpec
+from audition.serving.variants import ServedVariants
+from audition.storage.place import StorePlace
 
 if TYPE_CHECKING:
-    from audition.serving.responder import Responder
+    from audition.serving.models import LoadedModels
 
 logger = logging.getLogger("audition.serving")
 
@@ -41,7 +44,8 @@ def main() -> int:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     text = arguments.spec.read_bytes() if arguments.spec else os.environ.pop(SPEC_VARIABLE)
     spec = ServiceSpec.model_validate_json(text)
-    app = ChatApp(spec)
+    place = StorePlace.at(spec.variants_uri, spec.store)
+    app = ChatApp(spec, ServedVariants(partial(place.read, VARIANTS_FILE)))
     config = uvicorn.Config(
         app.asgi, arguments.host, arguments.port, access_log=False, timeout_graceful_shutdown=5
     )
@@ -51,11 +55,9 @@ def main() -> int:
         try:
             # On a thread that then ends. Its OpenMP team, even idle, would slow the engine's.
             with ThreadPoolExecutor(1, "load") as loader:
-                responder = loader.submit(
-                    _loaded, spec, arguments.work, arguments.cores_lock
-                ).result()
-            app.replier = responder
-            _raise_when_dead(responder)
+                models = loader.submit(_loaded, spec, arguments.work, arguments.cores_lock).result()
+            app.models = models
+            _raise_when_dead(models)
         except AuditionError as error:
             if not server.should_exit:
                 logger.exception("The service stops")
@@ -78,7 +80,7 @@ def main() -> int:
 
 
 def _arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description="Serve one submission.")
+    parser = argparse.ArgumentParser(description="Serve the submissions of one model.")
     parser.add_argument(
         "spec", type=Path, nargs="?", help=f"the service spec, as JSON (default: ${SPEC_VARIABLE})"
     )
@@ -94,13 +96,13 @@ def _arguments() -> argparse.Namespace:
     return arguments
 
 
-def _loaded(spec: ServiceSpec, work: Path, cores_lock: Path | None) -> "Responder":
+def _loaded(spec: ServiceSpec, work: Path, cores_lock: Path | None) -> "LoadedModels":
     try:
         with lasting_objects():
-            from audition.serving.responder import Responder
+            from audition.serving.models import LoadedModels
 
         require_given_gpus()
-        responder = Responder(spec, work, cores_lock)
+        models = LoadedModels(spec, work, cores_lock)
     except Exception as error:
         if isinstance(error, AuditionError) or explain(error).code == "disk_full":
             raise explain(error) from error.__cause__
@@ -110,16 +112,16 @@ def _loaded(spec: ServiceSpec, work: Path, cores_lock: Path | None) -> "Responde
             "Check that the model loads in transformers, and that the machine has the memory that "
             "`audition check` estimates.",
         ) from error
-    logger.info("%s is ready", spec.submission_id)
-    return responder
+    logger.info("%s is ready", spec.id.name)
+    return models
 
 
-def _raise_when_dead(responder: "Responder") -> None:
+def _raise_when_dead(models: "LoadedModels") -> None:
     """Wait until the engine dies, then raise: the server would hold its GPUs and answer nobody."""
-    wait_until(lambda: not responder.alive, every=0.25)
+    wait_until(lambda: not models.alive, every=0.25)
     raise TransientError(
         "engine_died",
-        f"The service's engine has died. {responder.engine.last_words()}".strip(),
+        f"The service's engine has died or hung. {models.last_words()}".strip(),
         "Read the service's log, then redeploy.",
     )
 

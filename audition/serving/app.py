@@ -1,21 +1,24 @@
 """The service's routes: /health, /ready, /metrics and /chat."""
 
+import asyncio
 import json
 import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Protocol
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
-from prometheus_client import Counter, Info
 from starlette.requests import ClientDisconnect
 
 from audition.base.disconnects import HUNG_UP, interruptible, while_connected
 from audition.base.errors import AuditionError, RefusedError, TransientError, explain
-from audition.base.metrics import Metrics, MetricsMiddleware
+from audition.base.metrics import MetricsMiddleware
 from audition.prompting.chat import Reply
 from audition.prompting.service_request import ServiceRequest
 from audition.serving.admission import Admission
 from audition.serving.guard import Guard, wrong_service
+from audition.serving.metrics import ServiceMetrics
 from audition.serving.responses import error_response
 from audition.serving.spec import (
     BACKGROUND,
@@ -24,85 +27,130 @@ from audition.serving.spec import (
     PRIORITY_HEADER,
     SUBMISSION_HEADER,
     ServiceSpec,
+    Variant,
 )
+from audition.serving.variants import ServedVariants
 
 logger = logging.getLogger(__name__)
 
 
 class Replier(Protocol):
-    @property
-    def alive(self) -> bool: ...
-
     async def reply(self, order: ServiceRequest, caller: str) -> Reply: ...
 
 
-class ChatApp:
-    """Answers /health from the start, and the rest once `replier` is set."""
+class Models(Protocol):
+    @property
+    def alive(self) -> bool: ...
 
-    def __init__(self, spec: ServiceSpec) -> None:
-        self.replier: Replier | None = None
-        self._spec = spec
-        self._admission = Admission(spec)
+    def responder(self, variant: Variant) -> Replier: ...
+
+    async def watch(self) -> None:
+        """Return, no longer `alive`, if the engine hangs."""
+
+
+class ChatApp:
+    """Answers /health from the start, and the rest once `models` is set."""
+
+    def __init__(self, spec: ServiceSpec, variants: ServedVariants) -> None:
+        self.models: Models | None = None
+        self._variants, self._admission = variants, Admission(spec)
+        self._metrics = ServiceMetrics(spec, variants, self._admission)
+        self._repliers: dict[str, tuple[Variant, Replier]] = {}
+        variants.on_change = self._follow_variants
         self.asgi = FastAPI(
-            openapi_url=None, redirect_slashes=False, exception_handlers={AuditionError: _on_error}
+            openapi_url=None,
+            redirect_slashes=False,
+            exception_handlers={AuditionError: _on_error},
+            lifespan=self._lifespan,
         )
         self.asgi.api_route("/health", methods=["GET", "HEAD"])(self.health)
         self.asgi.get("/ready")(self.ready)
+        self.asgi.get("/metrics")(self.metrics)
         self.asgi.post("/chat")(self.chat)
-        metrics = Metrics("audition_service")
-        self.asgi.add_middleware(MetricsMiddleware, metrics=metrics)
-        self.asgi.add_middleware(Guard, digest=spec.secret_digest)
-        self.asgi.get("/metrics")(metrics.response)
-        about = {"submission_id": spec.submission_id, "engine": spec.engine}
-        Info("audition_service", "What is served.", registry=metrics.registry).info(about)
-        # Not every 429 is one of these: background work gets them while all is well.
-        self._turned_away = Counter(
-            "audition_service_overloads",
-            "Users' chats that found the queue full.",
-            registry=metrics.registry,
-        )
+        self.asgi.add_middleware(MetricsMiddleware, metrics=self._metrics)
+        self.asgi.add_middleware(Guard, variants=variants)
 
     async def health(self) -> Response:
-        alive = self.replier is None or self.replier.alive
+        alive = self.models is None or self.models.alive
         return JSONResponse({"alive": alive}, 200 if alive else 503)
 
     async def ready(self, request: Request) -> Response:
-        self._replier(request)
-        if not request.state.holds_secret:
+        if not (variant := request.state.variant):
+            self._loaded_models()
             return JSONResponse({"ready": True})
-        spec, admission = self._spec, self._admission
-        users = {"users": admission.users, "users_served": admission.users_served}
-        return JSONResponse({"submission_id": spec.submission_id, "epoch": spec.id.epoch, **users})
+        await self._replier(request)
+        queue = self._admission.queues[variant.submission_id]
+        users = {"users": queue.open, "users_served": queue.served}
+        about = {"submission_id": variant.submission_id, "epoch": variant.epoch}
+        return JSONResponse(about | users | self._admission.idle_seconds())
+
+    async def metrics(self, request: Request) -> Response:
+        if variant := request.state.variant:
+            return self._metrics.response_for(variant.submission_id)
+        return self._metrics.response()
 
     async def chat(self, request: Request) -> Response:
-        replier = self._replier(request)
-        background = request.headers.get(PRIORITY_HEADER) == BACKGROUND
+        replier, priority = await self._replier(request), request.headers.get(PRIORITY_HEADER)
         try:
-            with self._admission.admit(background=background) as displaced:
-                order, caller = await _order(request), request.headers.get(CALLER_HEADER, "")
-                replying = replier.reply(order, caller)
-                if background:
-                    refusal = self._admission.refusal(background)
-                    replying = interruptible(replying, displaced.wait(), refusal)
-                reply = await while_connected(request, replying)
+            order = await _order(request)
+            reply = await while_connected(request, self._reply_in_turn(request, replier, order))
         except ClientDisconnect:
             return Response(status_code=HUNG_UP)
         except AuditionError as error:
-            if error.code == "overloaded" and not background:
-                self._turned_away.inc()
+            if error.code == "overloaded" and priority != BACKGROUND:
+                self._metrics.overloads.labels(request.state.variant.submission_id).inc()
             raise
         except Exception as error:
             logger.exception("A request failed")
             raise explain(error) from error
         return Response(reply.model_dump_json(), media_type="application/json")
 
-    def _replier(self, request: Request) -> Replier:
-        served = self._spec.submission_id
-        if request.state.holds_secret and request.headers.get(SUBMISSION_HEADER, served) != served:
+    async def _reply_in_turn(
+        self, request: Request, replier: Replier, order: ServiceRequest
+    ) -> Reply:
+        variant, priority = request.state.variant, request.headers.get(PRIORITY_HEADER)
+        async with self._admission.admit(variant, priority) as displaced:
+            replying = replier.reply(order, request.headers.get(CALLER_HEADER, ""))
+            if priority != BACKGROUND:
+                return await replying
+            refusal = self._admission.refusal(variant, background=True)
+            return await interruptible(replying, displaced.wait(), refusal)
+
+    async def _replier(self, request: Request) -> Replier:
+        variant = request.state.variant
+        name = variant.submission_id
+        if request.headers.get(SUBMISSION_HEADER, name) != name:
             raise wrong_service()
-        if self.replier is None or not self.replier.alive:
+        models = self._loaded_models()
+        known, replier = self._repliers.get(name, (None, None))
+        if replier is None or not (known is variant or known == variant):
+            replier = await asyncio.to_thread(models.responder, variant)
+        self._repliers[name] = variant, replier
+        return replier
+
+    def _loaded_models(self) -> Models:
+        if not (self.models and self.models.alive and self._variants.by_id):
             raise TransientError("not_ready", "The service is not ready.", "Try again shortly.")
-        return self.replier
+        return self.models
+
+    def _follow_variants(self) -> None:
+        for name in self._variants.by_id:
+            self._metrics.add(name)
+        for name in self._admission.queues.keys() - self._variants.by_id.keys():
+            self._repliers.pop(name, None)
+            self._metrics.drop(name)
+
+    @asynccontextmanager
+    async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:
+        async def watch_the_engine() -> None:
+            while self.models is None:
+                await asyncio.sleep(1)
+            await self.models.watch()
+
+        tasks = [asyncio.create_task(job) for job in (self._variants.follow(), watch_the_engine())]
+        yield
+        for task in tasks:
+            task.cancel()
 
 
 async def _order(request: Request) -> ServiceRequest:

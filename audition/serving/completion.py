@@ -164,6 +164,9 @@ class Engine(Protocol):
     def last_words(self) -> str:
         """Return the error that the engine printed before it died, if any."""
 
+    async def progress(self) -> object:
+        """Return a value that keeps changing for as long as the engine gets on with its work."""
+
     async def complete(self, request: CompletionRequest) -> list[Completion]:
         """Generate the completions. Cancelling the call stops that."""
 

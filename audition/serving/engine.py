@@ -5,6 +5,7 @@ import contextlib
 import logging
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
@@ -22,12 +23,20 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+# Processor time between two looks at its progress, above what a service uses while it only waits.
+_BUSY_SECONDS = 0.1
+
 
 class TorchEngine:
     def __init__(
-        self, decoder: Decoder[Any], max_batch_candidates: int, cores: SharedCores | None = None
+        self,
+        decoder: Decoder[Any],
+        max_batch_candidates: int,
+        cores: SharedCores | None = None,
+        *,
+        on_cpu: bool = True,
     ) -> None:
-        self._cores = cores
+        self._cores, self._on_cpu, self._turns, self._computed = cores, on_cpu, 0, 0.0
         self._decoder, self._capacity = decoder, max_batch_candidates
         self._inbox: queue.SimpleQueue[Generation | Callable[[], None] | None] = queue.SimpleQueue()
         self._waiting: deque[Generation] = deque()
@@ -42,6 +51,13 @@ class TorchEngine:
 
     def last_words(self) -> str:
         return self._fault or ""  # The traceback is in the service's log.
+
+    async def progress(self) -> object:
+        # On a CPU one step can take minutes, so it counts too that the other threads compute. A
+        # thread that waits for a hung GPU spins, so there it does not.
+        before, self._computed = self._computed, time.process_time() - time.thread_time()
+        is_computing = self._on_cpu and self._computed - before > _BUSY_SECONDS
+        return object() if is_computing else self._turns
 
     async def complete(self, request: CompletionRequest) -> list[Completion]:
         return await asyncio.wrap_future(self.generate(request))
@@ -97,6 +113,7 @@ class TorchEngine:
         return True
 
     def _take_turn(self) -> None:
+        self._turns += 1
         if self._cores:
             self._cores.take()
 

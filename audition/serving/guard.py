@@ -1,32 +1,30 @@
-"""Lets in only those who hold the service's secret, which is the first part of each path."""
-
-import hmac
+"""Lets in only those who hold a variant's secret, which is the first part of each path."""
 
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from audition.base.errors import AuditionError, RefusedError, TransientError
-from audition.base.hashing import secret_digest
 from audition.base.metrics_token import is_scraper
 from audition.serving.responses import error_response
 from audition.serving.spec import SUBMISSION_HEADER
+from audition.serving.variants import ServedVariants
 
 _PROBES = ("/health", "/ready")
 
 
 class Guard:
-    """Takes the secret off the path, and sets `request.state.holds_secret`."""
+    """Takes the secret off the path, and sets `request.state.variant` to its variant or None."""
 
-    def __init__(self, app: ASGIApp, digest: str) -> None:
-        self._app, self._digest = app, digest
+    def __init__(self, app: ASGIApp, variants: ServedVariants) -> None:
+        self._app, self._variants = app, variants
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
         if scope["type"] == "http":  # There is no WebSocket route to guard.
             secret, _, route = scope["path"].removeprefix("/").partition("/")
-            holds_secret = hmac.compare_digest(secret_digest(secret), self._digest)
-            scope["state"] = {"holds_secret": holds_secret}
-            if holds_secret:
+            variant = await self._variants.find(secret)
+            scope["state"] = {"variant": variant}
+            if variant:
                 scope["path"] = f"/{route}"
             elif not (scope["path"] in _PROBES or _is_scrape(Request(scope))):
                 app = error_response(_refusal(Request(scope)))
@@ -51,6 +49,6 @@ def _refusal(request: Request) -> AuditionError:
         return wrong_service()
     return RefusedError(
         "secret_missing",
-        "The address lacks this service's secret.",
+        "The address lacks the secret of a submission that this service serves.",
         "Use the whole `endpoint` that `audition show` prints, followed by the route.",
     )

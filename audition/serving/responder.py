@@ -1,71 +1,53 @@
 """Answers a chat request: builds the prompt, generates candidates, and ranks them."""
 
 import asyncio
-import json
 import math
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import assert_never
+from typing import TYPE_CHECKING
 
 from audition.base.errors import PermanentError, RefusedError
-from audition.base.processes import release_freed_memory
-from audition.checkpoint.reading.architecture import parse_config
 from audition.prompting.chat import Candidate, Reply
 from audition.prompting.prompt import MAX_CHARACTERS_PER_TOKEN, Prompt, build_prompt, quick_prompt
 from audition.prompting.rendering import Renderer
 from audition.prompting.service_request import ServiceRequest
 from audition.prompting.vocabulary import Vocabulary
 from audition.serving.candidates import Candidates, ending_for
-from audition.serving.completion import Completion, Engine
-from audition.serving.cores import SharedCores
-from audition.serving.decoders import decoder_for
-from audition.serving.engine import TorchEngine
-from audition.serving.loading import end_of_text_ids, load_model
-from audition.serving.reward import RewardModel
-from audition.serving.spec import ServiceSpec
-from audition.serving.vllm import VllmEngine
-from audition.serving.vllm_artifact import VllmArtifact
-from audition.storage.fetching import verified_folder
+from audition.serving.completion import Completion
+from audition.serving.spec import Variant
+
+if TYPE_CHECKING:
+    from audition.serving.models import LoadedModels
 
 
 class Responder:
-    def __init__(self, spec: ServiceSpec, work: Path, cores_lock: Path | None = None) -> None:
-        """Load the models. Artifacts that are not on this disk are copied into `work`.
+    """One variant's way of answering, on models that others share."""
 
-        Services with the same `cores_lock` take turns at the CPU.
-        """
-        self._params = spec.generation_params
-        folder = verified_folder(spec.model_uri, spec.store, work / "model")
-        self._vocabulary = vocabulary = Vocabulary.load(folder)
-        self._renderer = Renderer.of(spec.formatter, vocabulary.chat_template)
+    def __init__(self, models: "LoadedModels", variant: Variant) -> None:
+        self._params, self._submission_id = variant.generation_params, variant.submission_id
+        self._engine, self._known_ids = models.engine, models.known_ids
+        self._vocabulary = vocabulary = models.vocabulary
+        self._renderer = Renderer.of(variant.formatter, vocabulary.chat_template)
         words = self._params.stopping_words
-        ending = ending_for(vocabulary, self._renderer, end_of_text_ids(folder), words)
+        ending = ending_for(vocabulary, self._renderer, models.end_of_text, words)
         # A config may name -1 as its EOS, and a tokenizer may have more tokens than its model.
-        self._known_ids = known = _ids_with_embeddings(folder)
-        self._ending = replace(ending, stop_ids=frozenset(n for n in ending.stop_ids if n in known))
-        # First, since vLLM takes memory that appears on its card while it starts for its own.
-        self._reward = _reward_model(spec, work) if spec.reward_uri else None
-        self.engine = _engine(spec, folder, cores_lock)
-        release_freed_memory()  # The weights as they were before they were packed.
-
-    @property
-    def alive(self) -> bool:
-        return self.engine.alive
+        stop_ids = frozenset(n for n in ending.stop_ids if n in self._known_ids)
+        self._ending = replace(ending, stop_ids=stop_ids)
+        self._reward = models.reward and models.reward.with_formatter(variant.reward_formatter)
 
     async def reply(self, order: ServiceRequest, caller: str = "") -> Reply:
-        """Answer a request. Cached prompts are shared only between requests of one `caller`."""
+        """Answer a request. Only the same submission's and `caller`'s cached prompts are used."""
+        caller = f"{self._submission_id} {caller}"
         prompt, params = await self._prompt(order), order.params(self._params)
         self._refuse_unknown_token(prompt)
         ending = self._ending.also_at(order.stop)
-        candidates = Candidates(self.engine, self._vocabulary, ending, params, caller)
+        candidates = Candidates(self._engine, self._vocabulary, ending, params, caller)
         completions = await candidates.after(prompt, order.seed)
         texts = [completion.text for completion in completions]
         scores = [completion.mean_log_probability for completion in completions]
         if self._reward:
-            scores = await self.engine.compute(partial(self._reward.score, order, texts, caller))
+            scores = await self._engine.compute(partial(self._reward.score, order, texts, caller))
         places = ranking(texts, scores)
         best = completions[places[0]]
         return Reply(
@@ -96,9 +78,6 @@ class Responder:
                 f"The prompt has the token {token!r}, for which the model has no embedding.",
                 "Leave that token out of the prompt and of the formatter.",
             )
-
-    def close(self) -> None:
-        self.engine.close()
 
 
 def ranking(texts: Sequence[str], scores: Sequence[float]) -> list[int]:
@@ -132,29 +111,3 @@ def _as_written(text: str, vocabulary: Vocabulary, budget: int) -> Prompt:
         f"The prompt is longer than this model's {budget:,} tokens of input.",
         f"Set the client's context size to {budget}, or resubmit with a higher max_input_tokens.",
     )
-
-
-def _ids_with_embeddings(folder: Path) -> range:
-    config = parse_config(json.loads((folder / "config.json").read_bytes()))
-    return range(getattr(config, "vocab_size", None) or sys.maxsize)
-
-
-def _engine(spec: ServiceSpec, folder: Path, cores_lock: Path | None) -> Engine:
-    match spec.engine:
-        case "vllm":
-            return VllmEngine(spec, VllmArtifact.read(folder))
-        case "torch":
-            model = load_model(folder, "model")
-            cores = SharedCores(cores_lock) if cores_lock and model.device.type == "cpu" else None
-            decoder = decoder_for(model, half=not spec.exact, cache_bytes=spec.prefix_cache_bytes)
-            return TorchEngine(decoder, spec.batch_candidates, cores)
-        case _:
-            assert_never(spec.engine)
-
-
-def _reward_model(spec: ServiceSpec, work: Path) -> RewardModel:
-    assert spec.reward_uri
-    folder = verified_folder(spec.reward_uri, spec.store, work / "reward")
-    vocabulary = Vocabulary.load(folder)
-    renderer = Renderer.of(spec.reward_formatter, vocabulary.chat_template)
-    return RewardModel(load_model(folder, "reward"), vocabulary, renderer, spec.prefix_cache_bytes)

@@ -1,8 +1,9 @@
 """Scores candidates with a sequence classifier."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
@@ -19,6 +20,7 @@ from audition.serving.attention import Branches, Piece, Tail, Tensor
 from audition.serving.networks import Network, shared_network
 from audition.serving.prefixes import Prefixes, common_length
 from audition.serving.prepacking import prepack
+from audition.submission import FormatterChoice
 
 MAX_REWARD_TOKENS = 4096
 # Bounds the memory of a pass over the candidates.
@@ -29,11 +31,13 @@ _PREPACKABLE_ENCODERS = ("bert", "roberta")
 
 class RewardModel:
     def __init__(
-        self, model: Any, vocabulary: Vocabulary, renderer: Renderer, cache_bytes: int = 0
+        self,
+        model: Any,
+        vocabulary: Vocabulary,
+        renderer: Renderer = _AS_WRITTEN,
+        cache_bytes: int = 0,
     ) -> None:
         """Prepare the model. A causal one keeps up to `cache_bytes` of recent contexts' KV."""
-        if getattr(model.config, OPEN_TURN, False):
-            renderer = replace(renderer, template=None)  # Its prompt, and then the bare reply.
         self._model, self._vocabulary, self._renderer = model, vocabulary, renderer
         self._network, self._prefixes = shared_network(model), Prefixes(cache_bytes)
         rope.forget_between_passes(model)
@@ -44,6 +48,12 @@ class RewardModel:
         # RoBERTa's kind counts positions from just after the padding id.
         reserved = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", -1) + 1
         self._limit = min(positions - reserved, vocabulary.max_length, MAX_REWARD_TOKENS)
+
+    def with_formatter(self, formatter: FormatterChoice) -> Self:
+        """Return a reward model that has these weights and this cache, and another formatter."""
+        other = copy(self)
+        other._renderer = Renderer.of(formatter, self._vocabulary.chat_template)
+        return other
 
     @torch.inference_mode()
     def score(
@@ -59,6 +69,8 @@ class RewardModel:
 
     def inputs(self, request: ChatRequest, candidates: Sequence[str]) -> list[list[int]]:
         renderer = self._renderer
+        if getattr(self._model.config, OPEN_TURN, False):
+            renderer = replace(renderer, template=None)  # Its prompt, and then the bare reply.
         if isinstance(request, ServiceRequest) and request.raw_prompt is not None:
             request, renderer = ChatRequest(prompt=request.raw_prompt), _AS_WRITTEN
         return reward_inputs(request, candidates, renderer, self._vocabulary, self._limit)

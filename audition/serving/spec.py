@@ -1,6 +1,11 @@
-"""All that a service is told. It never talks to the registry or to Prefect."""
+"""All that a service is told. It never talks to the registry or to Prefect.
 
-from typing import Literal
+It is started with a `ServiceSpec`, and reads the `Variants` that it serves from the store.
+"""
+
+import hashlib
+import math
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -10,12 +15,14 @@ from audition.storage.address import StoreAddress
 from audition.submission import FormatterChoice, GenerationParams
 
 SUBMISSION_HEADER = "Audition-Submission"
-PRIORITY_HEADER, BACKGROUND = "Audition-Priority", "background"
+PRIORITY_HEADER, BACKGROUND, BATTLE = "Audition-Priority", "background", "battle"
 CALLER_HEADER = "Audition-Caller"
 SPEC_VARIABLE = "AUDITION_SERVICE_SPEC"
 MAX_REQUEST_BYTES = 1 << 20
 PREFIX_CACHE_MB = 256
 DEFAULT_BATCH_CANDIDATES = 64
+CONTEXT_BUCKET = 2048
+VARIANTS_FILE = "variants.json"
 
 EngineName = Literal["torch", "vllm"]
 
@@ -29,7 +36,9 @@ class EngineOptions(BaseModel):
         description="Candidates generated at once, over all requests. Left out: 64.",
     )
     max_queued_requests: int = Field(
-        default=16, ge=0, description="Requests that may wait. Any more are answered with 429."
+        default=16,
+        ge=0,
+        description="Requests of one submission that may wait. Any more are answered with 429.",
     )
     exact: bool = Field(
         default=False, description="Work in float32 on a CPU, never in 16 bits. Slower."
@@ -41,27 +50,32 @@ class EngineOptions(BaseModel):
     )
 
 
-class ServiceSpec(EngineOptions):
+class EngineSpec(EngineOptions):
+    """The part of a submission that takes a model load. Equal ones can share a service."""
+
     model_config = ConfigDict(frozen=True, protected_namespaces=())
 
-    id: ServiceId
-    installation: str
-    """The label by which `reconcile` tells this installation's services from another's."""
-    secret_digest: str
-    """The hash of the secret in its endpoint. Prefect shows a spec, so it holds no secret."""
     model_uri: str
     reward_uri: str | None
     store: StoreAddress = StoreAddress()
     stored_bytes: int = 0
     engine: EngineName = "torch"
     placement: Placement | None = None
-    formatter: FormatterChoice
-    reward_formatter: FormatterChoice
-    generation_params: GenerationParams
+    context_tokens: int = CONTEXT_BUCKET
+    """Room for any variant's prompt, thought and reply."""
+    usual_best_of: int = 1
+    """That of the submission that first needed the service."""
 
-    @property
-    def submission_id(self) -> str:
-        return self.id.submission_id
+    def key(self, *more: object) -> str:
+        """Hash all that makes two services differ, with `more` that the spec does not hold."""
+        # These are estimates from one variant's settings, and change no reply.
+        estimates: dict[str, Any] = {
+            "placement": {"bytes_per_gpu", "cached_candidates"},
+            "usual_best_of": True,
+        }
+        return hashlib.sha256(
+            ascii((self.model_dump_json(exclude=estimates), more)).encode()
+        ).hexdigest()
 
     @property
     def prefix_cache_bytes(self) -> int:
@@ -75,5 +89,40 @@ class ServiceSpec(EngineOptions):
         return self.max_batch_candidates or max(DEFAULT_BATCH_CANDIDATES, cached)
 
     @property
-    def max_running_requests(self) -> int:
-        return max(1, self.batch_candidates // self.generation_params.best_of)
+    def usual_requests(self) -> int:
+        """How many requests fill a batch. Autoscalers aim by it."""
+        return max(1, self.batch_candidates // self.usual_best_of)
+
+
+class ServiceSpec(EngineSpec):
+    id: ServiceId
+    installation: str
+    """The label by which `reconcile` tells this installation's services from another's."""
+    variants_uri: str
+    """The folder in the store that holds its `Variants`."""
+
+
+class Variant(BaseModel):
+    """The part of a submission that costs a service nothing."""
+
+    model_config = ConfigDict(frozen=True)
+
+    submission_id: str
+    epoch: int
+    secret_digest: str
+    """The hash of the secret in its endpoint. Other services can read the store."""
+    formatter: FormatterChoice
+    reward_formatter: FormatterChoice
+    generation_params: GenerationParams
+
+
+class Variants(BaseModel):
+    """All that one service serves. Of two lists, that with the higher `edition` is the later."""
+
+    edition: int
+    variants: list[Variant]
+
+
+def context_bucket(params: GenerationParams) -> int:
+    """Round the token budgets up, so that a slightly longer reply needs no other service."""
+    return math.ceil(params.total_tokens / CONTEXT_BUCKET) * CONTEXT_BUCKET

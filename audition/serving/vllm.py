@@ -11,6 +11,7 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import httpx
@@ -28,13 +29,15 @@ from audition.serving.completion import (
 )
 from audition.serving.device_faults import device_fault
 from audition.serving.posting import Poster
-from audition.serving.spec import DEFAULT_BATCH_CANDIDATES, ServiceSpec
+from audition.serving.spec import DEFAULT_BATCH_CANDIDATES, EngineSpec
 from audition.serving.vllm_artifact import VllmArtifact
 from audition.serving.vllm_failures import cause_among, error_in, failed_start
 
 T = TypeVar("T")
 
 MODEL_NAME = "model"
+# The metrics that move while it generates, and while it reads a long prompt.
+_PROGRESS = ("vllm:generation_tokens_total", "vllm:prompt_tokens_total", "vllm:kv_cache_usage_perc")
 
 ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
@@ -60,8 +63,8 @@ class _Answer(msgspec.Struct):
     choices: list[_Choice]
 
 
-def command(spec: ServiceSpec, artifact: VllmArtifact, port: int) -> list[str]:
-    params, batch = spec.generation_params, spec.batch_candidates
+def command(spec: EngineSpec, artifact: VllmArtifact, port: int) -> list[str]:
+    batch = spec.batch_candidates
     # It does not start without room for every candidate's state, which placement does not count.
     if artifact.is_recurrent:
         batch = spec.max_batch_candidates or DEFAULT_BATCH_CANDIDATES
@@ -72,8 +75,8 @@ def command(spec: ServiceSpec, artifact: VllmArtifact, port: int) -> list[str]:
         "hf-overrides": json.dumps(artifact.config_changes),
         # Or the repo's generation_config.json would change the sampling defaults.
         "generation-config": "vllm",
-        "max-model-len": params.total_tokens,
-        "max-num-seqs": max(batch, params.best_of),
+        "max-model-len": artifact.tokens_within(spec.context_tokens),
+        "max-num-seqs": batch,
     }
     if spec.placement:
         options["tensor-parallel-size"] = spec.placement.gpu_count
@@ -111,9 +114,11 @@ def request_body(request: CompletionRequest) -> dict[str, Any]:
 
 
 class VllmEngine:
-    def __init__(self, spec: ServiceSpec, artifact: VllmArtifact) -> None:
+    def __init__(self, spec: EngineSpec, artifact: VllmArtifact) -> None:
         """Start vLLM and wait until it has loaded the model. The deploy keeps the deadline."""
-        artifact.refuse_more_than_it_covers(spec.generation_params.total_tokens)
+        self.artifact = artifact
+        self._answers, self._computed, self._is_computing = 0, 0, False
+        self._counts: list[str] = []
         self._errors: deque[str] = deque(maxlen=50)
         self._fault: str | None = None
         self._worker = ThreadPoolExecutor(1, "reward")
@@ -121,6 +126,7 @@ class VllmEngine:
             port = listener.getsockname()[1]
         self.url = url = f"http://{LOOPBACK}:{port}"
         self._poster = Poster(f"{url}/v1/completions")
+        self._metrics = httpx.Client(base_url=url, timeout=4, trust_env=False)
         self._child = _started(command(spec, artifact, port))
         self._relay = threading.Thread(target=self._relay_output, name="vllm", daemon=True)
         self._relay.start()
@@ -140,10 +146,19 @@ class VllmEngine:
         self._relay.join(2)
         return f"vLLM ended with status {self._child.returncode}. {cause_among(self._errors)}"
 
+    async def progress(self) -> object:
+        if self._is_computing:  # vLLM's own progress must not hide a reward model that has hung.
+            return self._computed
+        with suppress(httpx.HTTPError):
+            text = (await asyncio.to_thread(self._metrics.get, "/metrics")).text
+            self._counts = [line for line in text.splitlines() if line.startswith(_PROGRESS)]
+        return self._computed, self._answers, self._counts
+
     async def complete(self, request: CompletionRequest) -> list[Completion]:
         body, ending = request_body(request), request.ending
         try:
             response = await self._poster.post(msgspec.json.encode(body))
+            self._answers += 1
             status, answer = response.status_code, response.content
             if status >= 400:
                 if b"not JSON compliant" in answer:
@@ -162,6 +177,7 @@ class VllmEngine:
         return await asyncio.wrap_future(self._worker.submit(self._watching_the_device, work))
 
     def close(self) -> None:
+        self._metrics.close()
         self._worker.shutdown(wait=False, cancel_futures=True)
         if self._child.returncode is None:
             stop_tree(self._child.pid)
@@ -169,11 +185,14 @@ class VllmEngine:
 
     def _watching_the_device(self, work: Callable[[], T]) -> T:
         """After an error, count as dead if the GPU is lost, so that the service is replaced."""
+        self._is_computing = True
         try:
             return work()
         except Exception:
             self._fault = self._fault or device_fault()
             raise
+        finally:
+            self._computed, self._is_computing = self._computed + 1, False
 
     def _relay_output(self) -> None:
         assert self._child.stdout

@@ -39,6 +39,11 @@ class VllmArtifact:
             changes["model_max_length"] = context
         return cls(folder, changes, architecture.is_recurrent, _rope_positions(architecture.config))
 
+    def tokens_within(self, bucket: int) -> int:
+        """Return the length to start vLLM with. It refuses one above the model's."""
+        limits = (bucket, self.config_changes.get("model_max_length"), self.most_tokens)
+        return int(min(filter(None, limits)))
+
     def refuse_more_than_it_covers(self, tokens: int) -> None:
         """Refuse such budgets. vLLM would start, and then read past the end of its rope's table."""
         if self.most_tokens and tokens > self.most_tokens:

@@ -14,6 +14,8 @@ from audition.inputs.fields import Typed, Url
 from audition.reconciling.policy import RECONCILE_BLOCK, Reconciling
 from audition.runtime.launchers.slurm_request import SLURM_BLOCK, SlurmSettings
 from audition.runtime.local_settings import LOCAL_BLOCK, LocalSettings
+from audition.runtime.parking_settings import ParkingSettings
+from audition.runtime.settings import CLUSTER_BLOCK
 from audition.scoring.embedded import Classifiers
 from audition.scoring.endpoint import KeyedEndpoint
 from audition.scoring.settings import EVALUATION_BLOCK, Evaluation, Profiling
@@ -29,6 +31,7 @@ REGION = "credentials.region_name"
 
 _DEPLOY = "at the next deploy"
 _SERVICE = "at the next deploy; a running service keeps its settings until `audition redeploy`"
+_PARKING = dict.fromkeys(ParkingSettings.model_fields, "now, as services end their stay")
 _RUN = "at the next run"
 _EVALUATION = "at the next run of evaluate"
 _FINETUNE = "at the next run of finetune"
@@ -66,7 +69,8 @@ class Section:
         return KUBERNETES.name if self.within else self.name
 
     def when_applied(self, path: FieldPath) -> str:
-        return self.applies_to.get(path[0], self.applies)
+        special = (self.applies_to.get(name) for name in reversed(path[:2]))
+        return next(filter(None, special), self.applies)
 
 
 class _Bucket(BucketSettings):
@@ -99,13 +103,14 @@ BUCKET = Section(
 )
 KUBERNETES = Section(
     "kubernetes",
-    "audition-kserve-services",
+    CLUSTER_BLOCK,
     _Cluster,
     _DEPLOY,
     {
         "services": _SERVICE,
+        **_PARKING,
         "gpu_classes": _SERVICE,
-        "gpu_budget": "now, also to deploys that are waiting; no running service is stopped",
+        "gpu_budget": "now, also to deploys that are waiting; only parking stops a service for it",
         "training": _FINETUNE,
         "credentials": _RUN,
         "pod_start_deadline_seconds": _RUN,
@@ -130,7 +135,7 @@ RETIREMENT = Section(
 # Of two with one name, the later is in use once its block is saved.
 SECTIONS = (
     POLICY,
-    Section("services", LOCAL_BLOCK, LocalSettings, _SERVICE),
+    Section("services", LOCAL_BLOCK, LocalSettings, _SERVICE, _PARKING),
     replace(KUBERNETES, name="services", within=("services",)),
     KUBERNETES,
     FOLDER,

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import uuid
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,8 +21,7 @@ class FolderStore:
     def put(self, prefix: str, file: Path) -> None:
         folder = self._folder(prefix)
         folder.mkdir(parents=True, exist_ok=True)
-        draft = folder / f".{file.name}.draft"
-        draft.unlink(missing_ok=True)
+        draft = folder / f".{file.name}.{uuid.uuid4().hex[:8]}.draft"  # Two may write at once.
         try:
             try:
                 draft.hardlink_to(file)

@@ -41,10 +41,10 @@ def _formatter_label(stored: str | dict[str, Any]) -> str:
 
 
 def _short(value: Any) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     # The hash keeps two long values apart that begin alike.
     return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 7]}…{_digest(value)}"
 
 
 def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:6]
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:6]

@@ -10,8 +10,9 @@ import uvicorn
 
 from audition.base.errors import AuditionError
 from audition.base.home import Home
-from audition.base.processes import LOOPBACK
+from audition.base.processes import LOOPBACK, is_in_a_pod
 from audition.base.redaction import redact_logs
+from audition.embedded.service_watch import ServiceWatch
 from audition.prefect_api import PrefectApi
 from audition.registry import Database, Registry
 from audition.web.app import create_app
@@ -32,10 +33,13 @@ def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     redact_logs()
     home = Home.locate()
+    api = PrefectApi(api_url)
     try:
-        gateway = Gateway(home, Registry(Database.of(home)), PrefectApi(api_url))
+        gateway = Gateway(home, Registry(Database.of(home)), api)
     except AuditionError as error:
         sys.exit(str(error))
+    if is_in_a_pod():  # Elsewhere a supervisor watches the services, or they are out of reach.
+        ServiceWatch(gateway.registry, lambda: api).start()
     config = uvicorn.Config(
         create_app(gateway),
         host=arguments.host,

@@ -105,7 +105,7 @@ async def _replies(
 
     async def ask(record: Record) -> Reply:
         with roster.dropping_if_down(record):
-            return await gateway.chat(record, chat, salt)
+            return await gateway.battle(record, chat, salt)
 
     while True:
         asking = [asyncio.ensure_future(ask(record)) for record in matchup.models]

@@ -40,8 +40,10 @@ STATUS_BY_CODE = {
     "request_too_large": 413,
     "rate_limited": 429,
     "overloaded": 429,
+    "waking": 503,
     "chat_timeout": 504,
 }
+_WAKING_SECONDS = 5
 # Their messages quote a server's own words, and their fixes are the operator's to apply.
 _OPERATORS_OWN = ("prefect_unavailable", "registry_unavailable", "registry_outdated")
 
@@ -57,7 +59,8 @@ async def respond(request: Request, cause: Exception) -> Response:
     if isinstance(cause, HTTPException):
         status, headers = cause.status_code, dict(cause.headers or {})
     if status in (429, 503):
-        headers["Retry-After"] = str(error.retry_after if isinstance(error, RateError) else 1)
+        usual = _WAKING_SECONDS if error.code == "waking" else 1
+        headers["Retry-After"] = str(error.retry_after if isinstance(error, RateError) else usual)
     failure, path = await _disclosed(request, error), request.scope["path"]
     if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
         if status == 401:

@@ -8,12 +8,14 @@ from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
 from audition.arena.policy import RETIREMENT_BLOCK, Retirement
+from audition.base.errors import TransientError
 from audition.base.home import Home
 from audition.base.limits import LIMITS_BLOCK, Limits
 from audition.base.metrics import Metrics
 from audition.embedded.control import AttachedStack
 from audition.operations.arena import leaderboard
 from audition.operations.battles import Roster
+from audition.operations.chatting import wake_if_parked
 from audition.operations.context import Actor, Context
 from audition.prefect_api import PrefectApi
 from audition.prompting.chat import ChatRequest, Reply
@@ -22,7 +24,7 @@ from audition.records.arena import Standings
 from audition.registry import Registry
 from audition.runtime.caller import ServiceConnections
 from audition.scoring.settings import EVALUATION_BLOCK, Evaluation
-from audition.web.rates import Rates
+from audition.web.rates import Allowance, Rates
 from audition.web.recent import Recent, RecentSetting
 
 T = TypeVar("T", bound=BaseModel)
@@ -48,7 +50,7 @@ class Gateway:
         # No fallback: the defaults have no floors, and would let every model meet voters.
         self._evaluation = block(Evaluation, EVALUATION_BLOCK, None)
         self.roster = Recent(self._read_roster, fresh_seconds)
-        own = self.context(Actor("the gateway", is_remote=True))
+        self._own = own = self.context(Actor("the gateway", is_remote=True))
         self._standings = {
             style: Recent(partial(run_in_threadpool, leaderboard, own, style), fresh_seconds)
             for style in (False, True)
@@ -65,8 +67,24 @@ class Gateway:
             view.outdate()
 
     async def chat(self, record: Record, request: ChatRequest, cache_salt: str) -> Reply:
+        """Ask one model by name. That wakes it if it is parked, and counts against its rate."""
+        name, limits = record.submission_id, await self.limits.get()
+        if record.is_asleep:
+            await run_in_threadpool(wake_if_parked, self._own, record)
+        if most := limits.model_chats_per_minute:
+            self.rates.count(Allowance(f"model {name}", most, f"chats with {name}"))
+        try:
+            return await self.services.chat(
+                record, request, cache_salt, limits.chat_timeout_seconds
+            )
+        except TransientError as error:
+            if error.code == "service_unreachable":  # It may have been parked just now.
+                await run_in_threadpool(lambda: wake_if_parked(self._own, self._own.record(name)))
+            raise
+
+    async def battle(self, record: Record, request: ChatRequest, cache_salt: str) -> Reply:
         timeout = (await self.limits.get()).chat_timeout_seconds
-        return await self.services.chat(record, request, cache_salt, timeout)
+        return await self.services.chat(record, request, cache_salt, timeout, battle=True)
 
     async def _read_roster(self) -> Roster:
         evaluation, policy = await self._evaluation.get(), await self._retirement.get()

@@ -1,13 +1,16 @@
 """The gateway's metrics: its own requests, and the installation's state from the registry."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
+from typing import get_args
 
 from fastapi import APIRouter, Depends, Response
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from audition.records import Status
+from audition.records.services import ServiceState
 from audition.registry import Registry
 from audition.registry.health import DeployHealth
 from audition.registry.tables import now
@@ -27,7 +30,7 @@ class RegistryCollector(Collector):
         for status in Status:
             by_status.add_metric([status], counts.get(status, 0))
         yield by_status
-        gpus, stored = self._registry.gpus.in_use(), self._registry.artifacts.stored_bytes()
+        gpus, stored = self._registry.slots.gpus_in_use(), self._registry.artifacts.stored_bytes()
         yield GaugeMetricFamily("audition_gpus_held", "By services, in the budget.", gpus)
         yield GaugeMetricFamily("audition_stored_bytes", "Of all artifacts.", stored)
         yield GaugeMetricFamily(
@@ -35,7 +38,18 @@ class RegistryCollector(Collector):
             "When reconcile last ran without a failure, or 0.",
             float(self._registry.facts.get("reconciled") or 0),
         )
+        yield from self._services()
         yield from self._deploys()
+
+    def _services(self) -> Iterator[Metric]:
+        known = [each for each in self._registry.services.all() if each.purpose == "chat"]
+        states = Counter(each.shown_state for each in known if each.submission_ids)
+        by_state = GaugeMetricFamily("audition_services", "By state.", labels=["state"])
+        for state in get_args(ServiceState):
+            by_state.add_metric([state], states[state])
+        yield by_state
+        parked = sum(len(each.users(Status.DEPLOYED)) for each in known if not each.is_active)
+        yield GaugeMetricFamily("audition_parked_submissions", "Deployed, and parked.", parked)
 
     def _deploys(self) -> Iterator[Metric]:
         # No label names a submission: any key reads these, and some submissions are private.

@@ -3,19 +3,20 @@
 from typing import Any
 
 from fastapi import APIRouter, Request
-from pydantic import create_model
+from pydantic import BaseModel, create_model
+from starlette.concurrency import run_in_threadpool
 
 from audition.base.disconnects import while_connected
 from audition.client.routes import ROUTES
 from audition.inputs.fields import validated
 from audition.operations import chatting, submitting
-from audition.prompting.chat import ChatRequest, Reply
+from audition.prompting.chat import ChatRequest, ComparedReply, Reply
 from audition.records import Record
 from audition.submission import Submission, read_source
 from audition.web.access import Developer, DevelopersContext, Owned
 from audition.web.bodies import Fields, takes
 from audition.web.disclosure import disclosed
-from audition.web.endpoints import IdempotencyKey, add_route, body_of, endpoint_for
+from audition.web.endpoints import Function, IdempotencyKey, add_route, body_of, endpoint_for
 from audition.web.gateway import TheGateway
 
 router = APIRouter(tags=["models"])
@@ -26,18 +27,31 @@ _NewSubmission = create_model(
     __base__=(_Options, Submission),
     __doc__="A submission's fields. Its repos must be on the Hub.",
 )
+_SweepOptions: Any = body_of(submitting.sweep, without=["submission"])
+_NewSweep = create_model(
+    "NewSweep",
+    __base__=(_SweepOptions, Submission),
+    __doc__="A submission's fields, and the values to try for some of them.",
+)
 
 
 def submit(
     context: DevelopersContext, fields: Fields, idempotency_key: IdempotencyKey = None
 ) -> Record:
     """Written by hand, since its body holds a submission's fields beside the options."""
-    options = validated(_Options, {name: fields.pop(name, None) for name in _Options.model_fields})
-    submission = read_source(fields, hub_only=True).submission
-    record = submitting.submit(
-        context, submission, idempotency_key=idempotency_key, **dict(options)
-    )
+    submission, options = _taken_apart(fields, _Options)
+    record = submitting.submit(context, submission, idempotency_key=idempotency_key, **options)
     return disclosed(record, context)
+
+
+def sweep(context: DevelopersContext, fields: Fields) -> list[Record]:
+    submission, options = _taken_apart(fields, _SweepOptions)
+    return disclosed(submitting.sweep(context, submission, **options), context)
+
+
+def _taken_apart(fields: dict[str, Any], kind: Any) -> tuple[Submission, dict[str, Any]]:
+    options = validated(kind, {name: fields.pop(name, None) for name in kind.model_fields})
+    return read_source(fields, hub_only=True).submission, dict(options)
 
 
 async def chat(
@@ -48,9 +62,34 @@ async def chat(
     return await while_connected(request, replying)
 
 
-add_route(router, submitting.submit, submit, takes(_NewSubmission))
-add_route(router, chatting.chat, chat, takes(ChatRequest))
+async def compare(
+    request: Request, gateway: TheGateway, caller: Developer, fields: Fields
+) -> list[ComparedReply]:
+    """Written by hand, as `chat` is. Each further model that replies counts as a request."""
+    body, context = chatting.Comparison.checked(fields), gateway.context(caller.actor)
+    allowance, replies = caller.requests(await gateway.limits.get()), list[ComparedReply]()
+
+    async def ask_each() -> None:
+        for name in await run_in_threadpool(chatting.compared_ids, context, body):
+            with chatting.noting_failure(name, replies):
+                record = await run_in_threadpool(context.record, name)
+                if replies and not record.is_asleep:
+                    gateway.rates.count(allowance)
+                reply = await gateway.chat(record, body.chat(), caller.cache_salt())
+                replies.append(ComparedReply.of(name, reply))
+
+    await while_connected(request, ask_each())
+    return [disclosed(each, context) if each.error else each for each in replies]
+
+
+_BY_HAND: dict[Function, tuple[Function, type[BaseModel]]] = {
+    submitting.submit: (submit, _NewSubmission),
+    submitting.sweep: (sweep, _NewSweep),
+    chatting.chat: (chat, ChatRequest),
+    chatting.compare: (compare, chatting.Comparison),
+}
+for operation, (endpoint, body) in _BY_HAND.items():
+    add_route(router, operation, endpoint, takes(body))
 for operation, route in ROUTES.items():
-    is_of_submissions = route.path.startswith(("/models/", "/names"))
-    if is_of_submissions and operation not in (submitting.submit, chatting.chat):
+    if route.path.startswith(("/models/", "/names", "/services")) and operation not in _BY_HAND:
         add_route(router, operation, *endpoint_for(operation))

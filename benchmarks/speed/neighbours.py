@@ -1,10 +1,12 @@
 """Two services on one machine, as a battle uses them, beside one that has it to itself."""
 
 import os
+import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from unittest.mock import patch
 
 from audition.base.home import Home
@@ -12,11 +14,12 @@ from audition.base.naming import ServiceId
 from audition.prompting.chat import ChatRequest
 from audition.runtime import LocalRuntime
 from audition.runtime.caller import ServiceCaller
+from audition.storage import FolderStore
 from audition.submission import GenerationParams
 from benchmarks.speed.figures import Figure, Measures, in_turn, ratios
 from benchmarks.speed.programs.working import OUTPUT_TOKENS
 from benchmarks.speed.workshop import Workshop
-from tests.support.artifacts import service_spec
+from tests.support.artifacts import listed_in, service_spec
 from tests.support.scripted import SECRET
 from tests.support.stack import eventually
 
@@ -66,12 +69,14 @@ def _service(
     shop: Workshop, runtime: LocalRuntime, name: str, **environment: str
 ) -> Iterator[ServiceCaller]:
     # With no cache, every side can have the same prompt.
-    fields = {"id": ServiceId(name, 1), "generation_params": PARAMS, "prefix_cache_mb": 0}
-    with patch.dict(os.environ, environment):
-        address = runtime.create(service_spec(shop.artifact.as_uri(), **fields))
-    try:
-        with ServiceCaller(f"{address}/{SECRET}", name) as service:
-            eventually(service.is_ready)
-            yield service
-    finally:
-        runtime.delete(ServiceId(name, 1))
+    fields = {"id": ServiceId(name, 1), "prefix_cache_mb": 0}
+    with tempfile.TemporaryDirectory() as store:
+        fields["variants_uri"] = listed_in(FolderStore(Path(store)), name, generation_params=PARAMS)
+        with patch.dict(os.environ, environment):
+            address = runtime.create(service_spec(shop.artifact.as_uri(), **fields))
+        try:
+            with ServiceCaller(f"{address}/{SECRET}", name) as service:
+                eventually(service.is_ready)
+                yield service
+        finally:
+            runtime.delete(ServiceId(name, 1))

@@ -22,12 +22,13 @@ from audition.runtime import LocalRuntime
 from audition.runtime.caller import ServiceCaller
 from audition.serving.completion import CompletionRequest, Ending
 from audition.serving.vllm import request_body
+from audition.storage import FolderStore
 from audition.submission import GenerationParams
 from benchmarks.speed.figures import Figure, Measures, in_turn
 from benchmarks.speed.programs.working import OUTPUT_TOKENS
 from benchmarks.speed.serving import BEST_OF, PROMPT_TOKENS
 from benchmarks.speed.workshop import PROGRAMS, Workshop
-from tests.support.artifacts import service_spec
+from tests.support.artifacts import listed_in, service_spec
 from tests.support.scripted import SECRET
 from tests.support.stack import eventually
 
@@ -92,12 +93,13 @@ def _service(shop: Workshop, scratch: Path) -> Iterator[tuple[str, str]]:
     engine = shlex.join([sys.executable, str(PROGRAMS / "instant_engine.py"), str(scratch)])
     (scratch / "vllm").write_text(f'#!/bin/sh\nexec {engine} "$@"\n')
     (scratch / "vllm").chmod(0o755)
-    spec = service_spec(shop.artifact.as_uri(), engine="vllm", generation_params=PARAMS)
+    variants = listed_in(FolderStore(scratch), generation_params=PARAMS)
+    spec = service_spec(shop.artifact.as_uri(), engine="vllm", variants_uri=variants)
     runtime = LocalRuntime(Home(scratch))
     with patch.dict(os.environ, PATH=f"{scratch}{os.pathsep}{os.environ['PATH']}"):
         url = f"{runtime.create(spec)}/{SECRET}"
     try:
-        with ServiceCaller(url, spec.submission_id) as caller:
+        with ServiceCaller(url, "m_v1") as caller:
             eventually(caller.is_ready)
         yield url, (scratch / "url").read_text()
     finally:

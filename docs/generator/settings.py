@@ -63,7 +63,7 @@ def finetune_page() -> list[str]:
 
 def _when_applied(section: Section) -> str:
     if section.within:
-        return section.when_applied(section.within)
+        return "as on one machine"
     others = (f"{code(field)}: {when}" for field, when in section.applies_to.items())
     return ". ".join((section.applies, *others))
 

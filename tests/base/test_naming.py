@@ -1,18 +1,16 @@
 import re
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from audition.base import naming
-from audition.base.naming import ServiceId
 from audition.submission.location import display_name
 
 
 def test_reproduces_the_predecessors_id_and_service_name():
     submission_id = naming.submission_id("KoboldAI/LLaMA2-13B-Tiefighter", 11)
     assert submission_id == "koboldai-llama2-13b-ti_20758_v11"
-    assert naming.service_name(submission_id) == "koboldai-llama2-13b-ti-20758-v11"
+    assert naming.dns_label(submission_id) == "koboldai-llama2-13b-ti-20758-v11"
 
 
 def test_a_name_that_just_fits_is_not_hashed():
@@ -26,7 +24,7 @@ def test_any_name_gives_a_short_plain_id_and_a_dns_label(name, version):
     submission_id = naming.submission_id(display_name(f"/models/{name}"), version)
     assert len(submission_id) <= 32
     assert re.fullmatch(rf"[a-z0-9][a-z0-9-]*(_\d+)?_v{version}", submission_id)
-    assert re.fullmatch(r"[a-z][a-z0-9-]*[0-9]", naming.service_name(submission_id))
+    assert re.fullmatch(r"[a-z][a-z0-9-]*[0-9]", naming.dns_label(submission_id))
 
 
 NAMESPACES = st.from_regex(r"[a-z0-9]([-a-z0-9]{0,40}[a-z0-9])?", fullmatch=True)
@@ -35,27 +33,9 @@ REPOS = st.text(max_size=200).map(lambda name: display_name(f"/models/{name}")) 
 )
 
 
-@given(REPOS, st.integers(1, 10**6), NAMESPACES | st.just("n" * naming.MAX_NAMESPACE_LENGTH))
-def test_any_repo_and_namespace_give_names_that_kserve_takes(repo, version, namespace):
-    names = {
-        naming.kubernetes_name(ServiceId(naming.submission_id(repo, number), 1, purpose), namespace)
-        for number in (version, version + 1)
-        for purpose in ("chat", "profiler")
-    }
-    assert len(names) == 4
-    for name in names:
-        assert re.fullmatch(r"[a-z]([-a-z0-9]*[a-z0-9])?", name)
+@given(REPOS, NAMESPACES | st.just("n" * naming.MAX_NAMESPACE_LENGTH))
+def test_any_repo_and_namespace_give_names_that_kserve_takes(repo, namespace):
+    for purpose in ("chat", "profiler"):
+        name = naming.service_name(repo, "0a1b2c3d" * 8, purpose, namespace)
+        assert re.fullmatch(r"[a-z][-a-z0-9]*-0a1b2c3d", name)
         assert len(f"{name}-predictor-{namespace}") <= 63
-
-
-@pytest.mark.parametrize(
-    "ids",
-    [
-        ("koboldai-llama2-13b-ti_20758_v11", "koboldai-llama2-13b-ti-20758_v11"),
-        ("m-01-ai-yi_v1", "01-ai-yi_v1"),
-    ],
-)
-def test_ids_that_read_alike_get_services_of_their_own(ids):
-    assert naming.service_name(ids[0]) == naming.service_name(ids[1])
-    first, second = (naming.kubernetes_name(ServiceId(each, 1), "audition") for each in ids)
-    assert first == naming.service_name(ids[0]) != second

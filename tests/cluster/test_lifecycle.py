@@ -51,7 +51,7 @@ def nothing_is_left(installation):
     eventually(lambda: apps("pods") == own)
     # Prefect's own results stay: its cache of checks, and one for each deploy that has failed.
     assert [key for key in installation.minio.keys_in(BUCKET) if key[:8] != "results/"] == []
-    assert installation.registry.gpus.in_use() == 0
+    assert installation.registry.slots.gpus_in_use() == 0
 
 
 def cannot_write_to_the_store(kubernetes, service, minio):
@@ -157,7 +157,7 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     installation.api.call("PATCH", f"/block_documents/{block}", {"data": {"gpu_budget": 2}})
     assert len(installation.cli("profile", second)["profile"]["levels"]) == 2
     names = {each["metadata"]["name"] for each in kubernetes.find("inferenceservices")}
-    assert (names, installation.registry.gpus.in_use()) == ({"a-chat-v1", "a-chat-v2"}, 1)
+    assert (names, installation.registry.slots.gpus_in_use()) == ({"a-chat-v1", "a-chat-v2"}, 1)
 
     # An InferenceService that someone deletes comes back, and the stopped one is left as it is.
     kubernetes.delete("inferenceservices", "a-chat-v2")

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.models import save, tiny
+from tests.support.stack import service_name_of
 
 
 @pytest.fixture
@@ -20,10 +21,11 @@ def publish(hub, tmp_path):
 def leaves_nothing(stack):
     """Whatever the test deploys is torn down, and must then have left no file and no process."""
     files, known = stack.files(), {each.submission_id for each in stack.client.names()}
+    services = set(map(service_name_of, stack.service_processes()))
     yield
     for record in stack.client.list(torndown=True):
         if record.submission_id not in known:
             if stack.files() != files or record.status != "failed":
                 stack.client.teardown(record)
-            assert stack.services(record.submission_id) == []
+    assert set(map(service_name_of, stack.service_processes())) <= services
     assert stack.files() == files

@@ -43,7 +43,7 @@ def test_a_dead_service_is_restarted_then_failed_and_only_our_orphans_go(stack, 
     # Its id now belongs to another process, which is not Audition's to end.
     (service,), bystander = stack.services(name), subprocess.Popen(["sleep", "600"])
     service.kill()
-    noted = stack.home / f"services/{name}/1-chat/process.json"
+    noted = stack.home / f"services/{record.service.id}/1-chat/process.json"
     noted.write_text(json.dumps(vars(Detached.recorded(noted)) | {"pid": bystander.pid}))
     expected = [
         ("restart", name),

@@ -11,13 +11,15 @@ from tests.test_docs import ROOT, find_command
 
 GATEWAY = 'namespace="n", job="audition-gateway", instance="g"'
 SERVICE = 'namespace="n", job="audition-services", instance="s", pod="p"'
-CHAT = f'{SERVICE}, route="/chat"'
+MODEL = f'{SERVICE}, submission_id="m_v1"'
+CHAT = f'{MODEL}, route="/chat"'
 
 GATEWAY_UP, SERVICE_UP = f"up{{{GATEWAY}}}", f"up{{{SERVICE}}}"
 INFO = f'audition_service_info{{{SERVICE}, submission_id="m_v1"}}'
 DEPLOYED = f'audition_submissions{{{GATEWAY}, status="deployed"}}'
 RECONCILED = f"audition_reconciled_timestamp_seconds{{{GATEWAY}}}"
-OVERLOADS = f"audition_service_overloads_total{{{SERVICE}}}"
+OVERLOADS = f"audition_service_overloads_total{{{MODEL}}}"
+PARKED = f"audition_parked_submissions{{{GATEWAY}}}"
 
 
 def requests(route, status):
@@ -46,6 +48,7 @@ HEALTHY = {
     SERVICE_UP: "1x60",
     INFO: "1x60",
     DEPLOYED: "1x60",
+    PARKED: "0x60",
     RECONCILED: "0+60x60",
     OVERLOADS: "0x60",
     requests("/battles", 201): "0+100x60",
@@ -71,6 +74,10 @@ FIRING = {
         {DEPLOYED: "2x60", INFO.replace('"s"', '"t"'): "1x60"},
     ),
     "a tenth of chats fail": ("ServiceErrors", {chats(500): "0+11x60"}),
+    "a tenth of one variant's chats fail, beside a busy one": (
+        "ServiceErrors",
+        {chats(500): "0+11x60", chats(200).replace("m_v1", "m_v2"): "0+9000x60"},
+    ),
     "users are turned away": ("ServiceOverloaded", {chats(429): "0+11x60", OVERLOADS: "0+11x60"}),
     "a tenth of chats are slow": ("ServiceSlow", {within("20.0"): "0+90x60"}),
     "an image is missing": ("DeploysFailing", {failures("platform", "image_pull_failed"): "1x60"}),
@@ -82,6 +89,8 @@ FIRING = {
 QUIET = {
     "all is well": {},
     "nothing is deployed": {DEPLOYED: "0x60", SERVICE_UP: GONE, INFO: GONE},
+    "the other models are parked": {DEPLOYED: "9x60", PARKED: "8x60"},
+    "two models share a service": {DEPLOYED: "2x60", INFO.replace("m_v1", "m_v2"): "1x60"},
     "nobody chats": {name: "7x60" for name, values in HEALTHY.items() if values == "0+100x60"},
     "the gateway restarts": {GATEWAY_UP: "1x57 0x2"},
     "one of two gateways is down": {GATEWAY_UP.replace('"g"', '"h"'): "0x60"},

@@ -93,7 +93,7 @@ def test_the_gateway_counts_recent_failures_and_waits_and_names_no_submission(si
 
 def test_only_a_user_who_is_turned_away_counts_as_overload(site):
     text = site.caller().get(f"{overload(site)}/metrics", headers=SCRAPER).text
-    assert "audition_service_overloads_total 1.0" in text
+    assert 'audition_service_overloads_total{submission_id="m_v1"} 1.0' in text
 
 
 def test_both_ways_of_scraping_find_the_pods_and_their_ports():
@@ -103,7 +103,7 @@ def test_both_ways_of_scraping_find_the_pods_and_their_ports():
     images = {part: {"image": "a:1"} for part in ("flows", "convert", "services")}
     settings = ClusterSettings(gpu_classes=cards, **images)
     placement = Placement(gpu_class="card", gpu_count=1, bytes_per_gpu=1, engine_share=0.9)
-    spec = spec_of("m_v1", placement=placement)
+    spec = spec_of(placement=placement)
     service = {
         "metadata": service_pod.metadata(spec, settings),
         "spec": service_pod.pod_spec(spec, settings),

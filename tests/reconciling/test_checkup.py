@@ -5,6 +5,7 @@ import pytest
 from audition.base.errors import PermanentError, PlatformError, TransientError
 from audition.reconciling import checkup
 from audition.storage import FolderStore
+from tests.support.services import NotingRuntime, serve
 
 
 def test_the_store_must_give_back_what_was_written_and_is_left_empty(tmp_path, monkeypatch):
@@ -26,8 +27,7 @@ def test_scratch_needs_a_gigabyte(tmp_path, monkeypatch):
 
 def test_a_deployed_model_without_a_service_is_named(registry, register):
     up, down, _pending = (register(f"owner/{name}") for name in ("up", "down", "pending"))
-    for ticket in (up, down):
-        registry.submissions.succeed(ticket, "http://127.0.0.1:1", actor="flow")
-    runtime = SimpleNamespace(services=list, trouble=lambda service: service != up.service())
+    runtime = NotingRuntime(alive={serve(registry, up)})
+    serve(registry, down)
     with pytest.raises(TransientError, match=r"not running: owner-down_v1\."):
         checkup.check_services(registry, runtime, SimpleNamespace(unfinished=list))

@@ -11,6 +11,7 @@ from audition.reconciling.plan import plan
 from audition.reconciling.policy import Reconciling
 from audition.reconciling.world import ObservedRun, World
 from audition.registry.ledger import Entry, KnownBuild, Ledger
+from audition.registry.services import KnownService, Reference
 from audition.runtime.protocol import ListedService, vanished
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -28,13 +29,21 @@ def run(state, deployment="deploy", **fields):
     return replace(ObservedRun("r", "m_v1", deployment, state, OLD), **fields)
 
 
-def service(submission_id="m_v1", epoch=2, purpose="chat", **fields):
-    return replace(ListedService(ServiceId(submission_id, epoch, purpose), OURS, OLD), **fields)
+def service(name="m", epoch=2, purpose="chat", **fields):
+    return replace(ListedService(ServiceId(name, epoch, purpose), OURS, OLD), **fields)
 
 
-def planned(*entries, runs=(), builds=(), claims=(), follow_ups=None, **found):
+def known(*users, name="m", purpose="chat", **fields):
+    """A service's row, with a reference for each entry."""
+    references = [Reference(each.id, each.epoch, purpose, "granted", each.status) for each in users]
+    own = {"installation": OURS, "store": {}, "state": "running", "since": OLD, "epoch": 2}
+    own |= {"ready_at": OLD, "references": references}
+    return KnownService(name=name, purpose=purpose, **own | fields)
+
+
+def planned(*entries, runs=(), builds=(), rows=(), follow_ups=None, **found):
     by_id = {each.build_id: each for each in builds}
-    ledger = Ledger(OURS, {each.id: each for each in entries}, by_id, claims, follow_ups or {})
+    ledger = Ledger(OURS, {each.id: each for each in entries}, by_id, rows, follow_ups or {})
     return plan(World(NOW, ledger, {each.id: each for each in runs}, **found), Reconciling())
 
 
@@ -69,7 +78,7 @@ def test_one_without_a_run_is_given_a_moment_to_get_one():
 
 
 def test_a_service_that_is_gone_is_restarted_only_so_often():
-    assert actions(entry("deployed"), services=[service()]) == []
+    assert actions(entry("deployed"), rows=[known(entry("deployed"))], services=[service()]) == []
     assert actions(entry("deployed", restarts=2), troubles={"m_v1": GONE}) == ["restart"]
     (last,) = planned(entry("deployed", restarts=3), troubles={"m_v1": GONE}).actions
     assert (last.action, "3 times" in last.error.message) == ("fail", True)
@@ -81,37 +90,62 @@ def test_a_teardown_is_finished_unless_a_run_is_at_it():
     assert actions(half_done, runs=[run("SCHEDULED", "teardown")]) == []
     assert actions(half_done, runs=[run("RUNNING", "auto-deactivate", name="x")]) == []
     idle = [run("SCHEDULED", "auto-deactivate"), run("RUNNING", "teardown", id="s", name="m_v2")]
-    assert actions(half_done, runs=idle, services=[service()]) == ["finish_teardown"]
+    assert actions(half_done, runs=idle, rows=[known(half_done)], services=[service()]) == [
+        "finish_teardown"
+    ]
 
 
 @pytest.mark.parametrize(
-    ("status", "fields", "goes"),
+    ("row", "found", "goes"),
     [
-        ("failed", {"created": NOW}, True),
-        ("torndown", {}, True),
-        ("torndown", {"installation": THEIRS}, False),
-        ("inactive", {}, True),
-        ("inactive", {"stopped": True}, False),
-        ("deployed", {"epoch": 1}, True),
-        ("deployed", {"purpose": "profiler"}, True),
-        ("pending", {"epoch": 1}, False),
-        ("failed", {"epoch": 3, "created": NOW}, False),
-        ("deployed", {"submission_id": "unknown_v1"}, True),
-        ("deployed", {"submission_id": "unknown_v1", "created": NOW}, False),
-        ("deployed", {"submission_id": "unknown_v1", "installation": THEIRS}, False),
+        ({}, {}, False),
+        ({}, {"epoch": 1}, True),
+        ({}, {"epoch": 3}, True),
+        ({"state": "starting", "is_created": False}, {"epoch": 1}, False),
+        ({"state": "stopped"}, {}, True),
+        ({"state": "stopping"}, {}, True),
+        ({}, {"name": "unknown", "created": NOW}, True),
+        ({}, {"name": "unknown", "installation": THEIRS}, False),
     ],
 )
-def test_which_services_go(status, fields, goes):
-    found = actions(entry(status, pending_since=NOW), services=[service(**fields)])
-    assert found == ["remove_service"] * goes
+def test_which_services_go(row, found, goes):
+    user = entry("deployed")
+    repairs = actions(user, rows=[known(user, **row)], services=[service(**found)])
+    assert repairs == ["remove_service"] * goes
 
 
-def test_gpus_are_given_back_and_a_profile_keeps_its_service_only_while_it_lives():
-    claims = [ServiceId("m_v1", 2), ServiceId("m_v1", 2, "profiler")]
-    assert actions(entry("failed"), claims=claims[:1]) == ["remove_service"]
-    profiling = {"claims": claims, "follow_ups": {("m_v1", "profile"): "r"}}
-    assert actions(entry("deployed"), runs=[run("RUNNING", "profile")], **profiling) == []
-    ended, removed = planned(entry("deployed"), runs=[run("CANCELLED")], **profiling).actions
+@pytest.mark.parametrize(
+    ("status", "leaves"),
+    [("failed", True), ("inactive", True), ("torndown", True), ("pending", False)],
+)
+def test_a_submission_that_has_no_use_for_its_service_leaves_it_to_the_others(status, leaves):
+    users = [entry(status, pending_since=NOW), Entry("m_v2", "deployed", 1)]
+    repairs = planned(*users, rows=[known(*users)], services=[service()]).actions
+    assert [(each.target, each.service) for each in repairs] == [("m_v1", "m")] * leaves
+
+
+@pytest.mark.parametrize(
+    ("restarts", "ready_at", "expected"),
+    [
+        (0, OLD, [("restart", "m_v1")]),
+        (2, OLD, [("restart", "m_v2")]),
+        (0, None, [("restart", "m_v1"), ("restart", "m_v2")]),
+        (3, OLD, [("fail", "m_v1"), ("fail", "m_v2")]),
+    ],
+)
+def test_a_dead_service_is_restarted_once_for_all_who_share_it(restarts, ready_at, expected):
+    users = [entry("deployed"), Entry("m_v2", "deployed", 1, restarts=restarts)]
+    troubles = dict.fromkeys(("m_v1", "m_v2"), GONE)
+    repairs = planned(*users, rows=[known(*users, ready_at=ready_at)], troubles=troubles).actions
+    assert [(each.action, each.target) for each in repairs] == expected
+
+
+def test_a_profile_keeps_its_service_only_while_it_lives():
+    user = entry("deployed")
+    rows = [known(user), known(user, name="m-profiler", purpose="profiler")]
+    profiling = {"rows": rows, "follow_ups": {("m_v1", "profile"): "r"}}
+    assert actions(user, runs=[run("RUNNING", "profile")], **profiling) == []
+    ended, removed = planned(user, runs=[run("CANCELLED")], **profiling).actions
     assert (ended.error.code, removed.purpose) == ("cancelled", "profiler")
 
 

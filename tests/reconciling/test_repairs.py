@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from audition.base.errors import TransientError
+from audition.base.naming import ServiceId
 from audition.reconciling.plan import plan
 from audition.reconciling.policy import Reconciling
 from audition.reconciling.repairs import Repairer
@@ -14,9 +15,11 @@ from audition.reconciling.world import ObservedRun, World
 from audition.records import Status
 from audition.records.upkeep import Repair
 from audition.registry import Ticket
+from audition.registry.slots import Moves, Room
 from audition.registry.tables import now
 from audition.runtime.protocol import vanished
 from audition.storage import FolderStore
+from tests.support.services import join, lifecycle_in
 
 GONE = vanished("process")
 
@@ -34,13 +37,11 @@ class Scene:
         return plan(self.world, Reconciling()).actions
 
     def carry_out(self, *repairs):
-        runtime = SimpleNamespace(
-            recent_log=lambda service: "", delete=self._noted("delete"), stop=self._noted("stop")
-        )
+        runtime = SimpleNamespace(recent_log=lambda service: "", delete=self._noted("delete"))
         repairer = Repairer(
             world=self.world,
             registry=self.registry,
-            runtime=runtime,
+            lifecycle=lifecycle_in(self.registry, self.folder / "store", runtime),
             jobs=SimpleNamespace(delete=self._noted("delete_job")),
             store=FolderStore(self.folder / "store"),
             scratch=self.folder / "scratch",
@@ -71,7 +72,8 @@ def scene(registry, tmp_path):
 @pytest.fixture
 def ticket(registry, register):
     ticket = registry.submissions.assign(register().submission_id, "run")
-    registry.gpus.ask(ticket.service(), 1, None)
+    join(registry, ticket, "m", gpus=1)
+    registry.slots.ask(ticket, "chat", Room())
     registry.journal.begin_stage(ticket, "create_service", 1)
     return ticket
 
@@ -96,15 +98,19 @@ def test_a_dead_deploy_is_resumed_as_it_was_asked_for_and_keeps_its_gpus(scene, 
     ]
     record = registry.records.get(name)
     assert (record.status, record.epoch, record.flow_run_id) == ("pending", 2, "new run")
-    assert registry.gpus.in_use() == 1
+    assert registry.slots.gpus_in_use() == 1
 
 
 def test_a_cancelled_deploy_fails_with_no_service_and_no_gpus(scene, registry, ticket):
     assert scene.carry_out(*scene.look(dead(ticket, "CANCELLING"))) == [True, True]
     assert scene.effects[0] == ("end", "run", "CANCELLED")
-    assert scene.effects[-1] == ("delete", ticket.service(), ticket.service("profiler"))
+    assert scene.effects[-1] == ("delete", ServiceId("m", 1))
     record = registry.records.get(ticket.submission_id)
-    assert (record.status, record.error.code, registry.gpus.in_use()) == ("failed", "cancelled", 0)
+    assert (record.status, record.error.code, registry.slots.gpus_in_use()) == (
+        "failed",
+        "cancelled",
+        0,
+    )
     assert [stage.state for stage in record.stages] == ["failed"]
 
 
@@ -127,22 +133,31 @@ def test_a_dead_service_is_redeployed_unless_a_teardown_has_come(scene, registry
     assert (restart.action, scene.carry_out(restart)) == ("restart", [False])
 
 
+def test_a_service_that_looked_dead_because_it_was_being_parked_is_left_so(scene, registry, ticket):
+    deploy(registry, ticket)
+    (restart,) = scene.look(troubles={ticket.submission_id: GONE})
+    registry.slots.rearrange(lambda _: Moves({"m": ""}, {}))
+    assert (scene.carry_out(restart), scene.effects) == ([False], [])
+
+
 def test_a_profilers_service_stays_once_a_profile_has_begun(scene, registry, ticket):
     deploy(registry, ticket)
-    registry.gpus.ask(profiler := ticket.service("profiler"), 1, None)
+    join(registry, ticket, "p", 1, "profiler")
+    registry.slots.ask(ticket, "profiler", Room())
+    profiler = ServiceId("p", 1, "profiler")
     repairs = scene.look()
     registry.follow_ups.begin(ticket.submission_id, "profile", "profile run")
     assert scene.carry_out(*repairs) == [False]
     registry.follow_ups.end("profile run")
     assert (scene.carry_out(*repairs), scene.effects) == ([True], [("delete", profiler)])
-    assert registry.gpus.in_use() == 1
+    assert registry.slots.gpus_in_use() == 1
 
 
-def test_an_inactive_models_service_is_stopped_and_not_deleted(scene, registry, ticket):
+def test_an_inactive_models_service_is_removed(scene, registry, ticket):
     deploy(registry, ticket)
     registry.submissions.move(ticket.submission_id, Status.INACTIVE, actor="me", reason="")
     assert scene.carry_out(*scene.look()) == [True]
-    assert (scene.effects, registry.gpus.in_use()) == ([("stop", ticket.service())], 0)
+    assert (scene.effects, registry.slots.gpus_in_use()) == ([("delete", ServiceId("m", 1))], 0)
 
 
 def test_files_that_the_registry_does_not_know_are_removed(scene, tmp_path):

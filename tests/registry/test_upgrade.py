@@ -18,6 +18,7 @@ from audition.submission import Submission
 from tests.registry.test_results import PLACEMENT, PROFILE, STRESS
 
 THEN = datetime(2026, 12, 1)  # noqa: DTZ001 (as it is stored)
+HOUR = timedelta(hours=1)
 OWN = {"submission_id": "a-b_v1"}
 AT_0001 = {
     "submissions": {
@@ -150,3 +151,21 @@ def test_an_upgrade_announces_what_is_recent_or_was_left_unsent(database_url, ma
         sent = []
         announce(database, sent.extend)
         assert [change.id for change in sent] == expected
+
+
+def test_revision_0009_keeps_gpu_time_and_turns_and_shares_with_no_other_developer(database_url):
+    claim = OWN | {"epoch": 1, "last_asked_at": THEN, "granted_at": THEN}
+    rows = [
+        ("submissions", AT_0001["submissions"]),
+        ("gpu_claims", claim | {"purpose": "chat", "gpus": 2, "released_at": THEN + HOUR}),
+        ("gpu_claims", claim | {"purpose": "profiler", "gpus": 1, "released_at": THEN + HOUR}),
+        ("gpu_claims", claim | {"purpose": "chat", "gpus": 8, "granted_at": None}),
+    ]
+    with closing(Database(database_url)) as database:
+        write_at(database, "0009", rows)
+        database.migrate()
+        registry = Registry(database)
+        record = registry.records.get("a-b_v1")
+        assert (record.gpu_seconds, record.service) == (3 * 3600, None)
+        assert registry.slots.occupancy().last_turn_at == THEN.replace(tzinfo=UTC)
+        assert registry.submissions.sharing_scope("a-b_v1") == "me"

@@ -5,9 +5,11 @@ import pytest
 
 from audition.base.errors import TransientError
 from audition.records import Status
-from audition.registry import Database, Registry, announcements, gpus, views
+from audition.registry import Database, Registry, announcements, services, sharing, views
+from audition.registry.slots import Moves
 from audition.registry.tables import now
 from tests.arena.test_battles import at_once
+from tests.support.services import serve
 
 CRASH = TransientError("run_crashed", "It died.", "Redeploy.").failure
 
@@ -76,16 +78,22 @@ def test_each_change_is_announced_in_order_and_kept_until_it_has_been(
     assert [change.submission_id for change in sent] == ids
 
 
-def test_gpu_seconds_run_from_the_grant_to_the_release(registry, register, monkeypatch):
-    ticket, start = register(), now()
+def test_gpu_seconds_run_while_the_service_has_its_gpus(registry, register, monkeypatch):
+    first, second, start = register(), register(), now()
 
     def seconds_at(later):
-        for module in (gpus, views):
+        for module in (services, sharing, views):
             monkeypatch.setattr(module, "now", lambda: start + timedelta(seconds=later))
-        return registry.records.get(ticket.submission_id).gpu_seconds
+        return [record.gpu_seconds for record in registry.records.find()]
 
-    assert seconds_at(0) == 0
-    registry.gpus.ask(ticket.service(), 2, None)
-    assert seconds_at(100) == 200
-    registry.gpus.release(ticket.service())
-    assert seconds_at(500) == 200
+    assert seconds_at(0) == [0, 0]
+    serve(registry, first, "shared", gpus=2)
+    assert seconds_at(100) == [200, 0]
+    serve(registry, second, "shared", gpus=2)
+    assert seconds_at(150) == [300, 100]
+    registry.sharing.leave(first, ["chat"])
+    assert seconds_at(200) == [300, 200]
+    registry.slots.rearrange(lambda _: Moves({"shared": ""}, {}))
+    assert seconds_at(500) == [300, 200]
+    registry.slots.rearrange(lambda _: Moves({}, {"shared": ""}))
+    assert seconds_at(501) == [300, 202]

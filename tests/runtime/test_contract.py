@@ -1,6 +1,6 @@
 """What every runtime promises, with real services."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import yaml
@@ -15,17 +15,13 @@ from audition.storage import FolderStore
 from audition.storage.address import StoreAddress
 from audition.storage.folder import folder_of
 from audition.storage.s3 import S3Store
-from tests.support.artifacts import service_spec, stored
+from tests.support.artifacts import listed_in, service_spec, stored
 from tests.support.cluster import kserve_block
 from tests.support.models import save, tiny
 from tests.support.scripted import SECRET
 from tests.support.stack import eventually
 
-CHAT, PROFILER = ServiceId("m_v1", 2), ServiceId("m_v1", 2, "profiler")
-
-
-def both(submission_id, epoch):
-    return [ServiceId(submission_id, epoch, purpose) for purpose in ("chat", "profiler")]
+CHAT, PROFILER = ServiceId("m", 2), ServiceId("m-profiler", 2, "profiler")
 
 
 @dataclass
@@ -35,7 +31,8 @@ class Side:
     fields: dict
 
     def spec(self, prefix, **fields):
-        return service_spec(self.store.uri(prefix), **self.fields | fields)
+        own = {"variants_uri": listed_in(self.store), **self.fields}
+        return service_spec(self.store.uri(prefix), **own | fields)
 
 
 ON_A_CLUSTER = [pytest.param(m, marks=pytest.mark.cluster) for m in ("Standard", "Deployment")]
@@ -54,7 +51,8 @@ def side(request, tmp_path):
         runtime = kserve_block(kubernetes, options["image"], mode=request.param).runtime()
         side = Side(runtime, S3Store(minio.client(), "contract"), fields)
     yield side
-    side.runtime.delete(*both("m_v1", 99))
+    for service in (CHAT, PROFILER):
+        side.runtime.delete(replace(service, epoch=99))
     if request.param != "local":
         for kind in ("inferenceservices", "deployments", "replicasets", "services"):
             assert kubernetes.find(kind, "audition/epoch") == []
@@ -68,27 +66,23 @@ def test_a_service_is_made_once_answers_and_yields_only_to_its_own_epoch_or_late
     for file in folder.iterdir():
         side.store.put("key/build", file)
     runtime, spec = side.runtime, side.spec("key/build", id=CHAT, installation="0a1b2c3d")
-    assert "m_v1" in yaml.safe_dump(runtime.render(spec))
+    assert "key/build" in yaml.safe_dump(runtime.render(spec))
     endpoint = runtime.create(spec)
     assert runtime.create(spec) == endpoint
     with ServiceCaller(f"{endpoint}/{SECRET}", "m_v1") as service:
         eventually(lambda: service.is_ready() or runtime.trouble(CHAT), seconds=200)
         assert runtime.trouble(CHAT) is None
-        assert (
-            len(service.chat(ChatRequest(), timeout=60).candidates)
-            == spec.generation_params.best_of
-        )
-        assert "m_v1 is ready" in runtime.recent_log(CHAT)
+        assert len(service.chat(ChatRequest(), timeout=60).candidates) == 1
+        assert "m is ready" in runtime.recent_log(CHAT)
 
-        assert (runtime.delete(*both("m_v1", 1)), runtime.stop(*both("m_v1", 1))) == (0, 0)
-        assert (runtime.delete(*both("m_v11", 9)), runtime.delete(PROFILER)) == (0, 0)
+        assert not any(map(runtime.delete, (ServiceId("m", 1), ServiceId("m1", 9), PROFILER)))
         assert service.is_ready(timeout=30)
 
         assert runtime.create(spec.model_copy(update={"id": PROFILER})) != endpoint
         listed = {(s.id, s.installation) for s in runtime.services()}
         assert listed == {(CHAT, "0a1b2c3d"), (PROFILER, "0a1b2c3d")}
-        assert (runtime.stop(*both("m_v1", 2)), runtime.stop(*both("m_v1", 2))) == (2, 0)
-        assert all(each.stopped for each in runtime.services())
+        assert list(map(runtime.delete, (CHAT, PROFILER, CHAT))) == [True, True, False]
+        assert runtime.services() == []
         assert not service.is_ready()
     # On one machine, that is also how a restored home looks, where nothing has crashed.
     gone = "stack_stopped" if isinstance(runtime, LocalRuntime) else "service_died"
@@ -98,8 +92,8 @@ def test_a_service_is_made_once_answers_and_yields_only_to_its_own_epoch_or_late
 def test_a_later_epoch_takes_the_place_and_its_own_error_comes_back_typed(side):
     runtime = side.runtime
     for epoch in (1, 2):
-        runtime.create(side.spec("key/absent", id=ServiceId("m_v1", epoch)))
-    assert runtime.delete(*both("m_v1", 1)) == 0
+        runtime.create(side.spec("key/absent", id=ServiceId("m", epoch)))
+    assert not runtime.delete(ServiceId("m", 1))
     trouble = eventually(lambda: runtime.trouble(CHAT), seconds=200)
     assert (trouble.failure.code, trouble.final) == ("artifact_corrupt", True)
-    assert (runtime.delete(*both("m_v1", 2)), runtime.delete(*both("m_v1", 2))) == (1, 0)
+    assert (runtime.delete(CHAT), runtime.delete(CHAT)) == (True, False)

@@ -36,9 +36,7 @@ def pods(tmp_path):
         **{d["metadata"]["name"]: Pod.of(d["spec"]["template"]) for d in shipped("Deployment")},
         **{
             purpose: Pod.of(
-                render(
-                    service_spec(placement=placement, id=ServiceId("m_v1", 1, purpose)), settings
-                )
+                render(service_spec(placement=placement, id=ServiceId("m", 1, purpose)), settings)
             )
             for purpose in ("chat", "profiler")
         },

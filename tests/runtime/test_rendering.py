@@ -19,14 +19,12 @@ from audition.runtime.job_template import CPU_POOL, GPU_POOL, pool_templates
 from audition.runtime.kubernetes_jobs import job_variables
 from audition.runtime.launchers.indexed_job import render_job
 from audition.runtime.settings import ClusterSettings
-from audition.serving.app import ChatApp
 from audition.serving.spec import SPEC_VARIABLE, ServiceSpec
-from audition.submission import GenerationParams
 from tests.support.artifacts import service_spec
 from tests.support.cluster import cluster_settings
 from tests.support.finetunes import unrunnable_spec
 from tests.support.llamas import checked_llama
-from tests.support.scripted import SECRET
+from tests.support.scripted import SECRET, ScriptedService
 
 PLACEMENT = Placement(gpu_class="small", gpu_count=2, bytes_per_gpu=1, engine_share=0.9)
 
@@ -58,8 +56,10 @@ def test_a_service_is_private_unprivileged_probed_and_bounded():
     assert container["resources"]["limits"]["nvidia.com/gpu"] == "2"
     assert container["readinessProbe"]["httpGet"]["path"] == "/ready"
     assert "/dev/shm" in [mount["mountPath"] for mount in container["volumeMounts"]]
-    profiler = render(spec.model_copy(update={"id": ServiceId("m_v1", 1, "profiler")}), cluster)
-    assert profiler["metadata"]["name"] == "m-v1-profiler"
+    profiler = render(
+        spec.model_copy(update={"id": ServiceId("m-profiler", 1, "profiler")}), cluster
+    )
+    assert profiler["metadata"]["name"] == "m-profiler"
     assert profiler["spec"]["predictor"]["maxReplicas"] == 1
 
 
@@ -73,8 +73,7 @@ def test_a_service_is_private_unprivileged_probed_and_bounded():
     ],
 )
 def test_a_service_scales_by_its_requests_or_not_at_all(services, autoscaler):
-    spec = service_spec(placement=PLACEMENT, max_batch_candidates=80)
-    spec = spec.model_copy(update={"generation_params": GenerationParams(best_of=8)})
+    spec = service_spec(placement=PLACEMENT, max_batch_candidates=80, usual_best_of=8)
     manifest = render(spec, settings(services={"image": "a", **services}, gpu_budget=9))
     annotations, predictor = manifest["metadata"]["annotations"], manifest["spec"]["predictor"]
     assert annotations.get("serving.kserve.io/autoscalerClass") == autoscaler
@@ -86,9 +85,12 @@ def test_a_service_scales_by_its_requests_or_not_at_all(services, autoscaler):
     if autoscaler == "keda":
         (external,) = (each["external"] for each in predictor["autoScaling"]["metrics"])
         metric, pod = re.search(r'(\w+){.*pod=~"(.*?)"', external["metric"]["query"]).groups()
-        assert f"\n{metric} " in TestClient(ChatApp(spec).asgi).get(f"/{SECRET}/metrics").text
-        assert re.fullmatch(pod, "m-v1-predictor-5d9c7b8f4d-x2x7k")
-        assert not re.fullmatch(pod, "m-v1-profiler-predictor-5d9c7b8f4d-x2x7k")
+        assert (
+            f"\n{metric} "
+            in TestClient(ScriptedService("m_v1", str).app.asgi).get(f"/{SECRET}/metrics").text
+        )
+        assert re.fullmatch(pod, "m-predictor-5d9c7b8f4d-x2x7k")
+        assert not re.fullmatch(pod, "m-profiler-predictor-5d9c7b8f4d-x2x7k")
         assert external["target"]["value"] == "7"
 
 
@@ -118,9 +120,8 @@ def test_a_service_gets_read_only_keys_which_it_needs_where_flows_have_keys(monk
 
 
 @given(st.text('$({}).\\"Au0', min_size=1, max_size=30))
-def test_a_submitters_text_reaches_the_service_unexpanded(word):
-    params = GenerationParams(stopping_words=[word, "$(HOME)"])
-    spec = service_spec(placement=PLACEMENT, generation_params=params)
+def test_a_specs_text_reaches_the_service_unexpanded(word):
+    spec = service_spec(f"s3://{word}/$(HOME)", placement=PLACEMENT)
     text = passed_spec(render(spec, settings()))
     assert "$" not in text
     assert "{{" not in text
@@ -128,8 +129,7 @@ def test_a_submitters_text_reaches_the_service_unexpanded(word):
 
 
 def test_a_spec_too_large_for_a_variable_is_refused():
-    formatter = {"memory_template": "$" * 9000, "prompt_template": "$" * 9000}
-    spec = service_spec(placement=PLACEMENT, formatter=formatter, reward_formatter=formatter)
+    spec = service_spec("$" * 36_000, placement=PLACEMENT)
     with pytest.raises(RefusedError, match="too_large"):
         render(spec, settings())
 

@@ -174,7 +174,7 @@ def test_a_deactivation_ends_it_with_no_other_error(registry, service, judge):
     def say(request):
         if service.asked.total() == 10:
             registry.submissions.move(ID, Status.INACTIVE, actor="me", reason="enough")
-            service.app.replier = None
+            service.app.models = None
         return "kind"
 
     service.say = say

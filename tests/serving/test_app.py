@@ -8,14 +8,18 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from audition.base.errors import TransientError
+from audition.base.errors import PermanentError, TransientError
 from audition.prompting.chat import ChatRequest, Reply
 from audition.runtime.caller import ServiceCaller
+from audition.serving import variants
 from audition.serving.app import ChatApp
-from tests.support.scripted import SECRET, served, spec_of
+from audition.serving.variants import ServedVariants
+from tests.support.scripted import SECRET, listing, served, spec_of, variant_of
 from tests.support.stack import eventually
 
-SPEC = spec_of("m_v1", max_batch_candidates=8, max_queued_requests=1)
+SPEC = spec_of(max_batch_candidates=8, max_queued_requests=1)
+OTHERS_SECRET = "svc_" + "07" * 20
+MINE, OTHERS = variant_of(), variant_of("m_v2", OTHERS_SECRET)
 TOM_AND_MARA = json.dumps({"chat_history": [{"sender": s, "message": ""} for s in ("Tom", "Mara")]})
 
 
@@ -23,7 +27,20 @@ class HeldReplier:
     alive = True
 
     def __init__(self):
-        self.released, self.held = threading.Event(), 0
+        self.released, self.held, self.listed = threading.Event(), 0, listing(MINE)
+
+    def read_store(self):
+        if isinstance(self.listed, Exception):
+            raise self.listed
+        return self.listed
+
+    def responder(self, variant):
+        if variant.formatter == "tokenizer":
+            raise PermanentError("context_exceeded", "Too long.", "Shorten it.")
+        return self
+
+    async def watch(self):
+        pass
 
     async def reply(self, request, caller):
         self.held += 1
@@ -39,8 +56,9 @@ class HeldReplier:
 
 @pytest.fixture
 def app():
-    app = ChatApp(SPEC)
-    app.replier = HeldReplier()
+    models = HeldReplier()
+    app = ChatApp(SPEC, ServedVariants(models.read_store))
+    app.models = models
     return app
 
 
@@ -55,13 +73,13 @@ def http(app):
 
 def test_without_the_secret_it_tells_its_health_and_nothing_else(app, monkeypatch):
     monkeypatch.setenv("AUDITION_METRICS_TOKEN", "the-scrapers")
-    app.replier.released.set()
+    app.models.released.set()
     with served(app.asgi) as url, httpx.Client(base_url=url, trust_env=False) as stranger:
         assert stranger.get("/health").json() == {"alive": True}
         for claimed in ("m_v1", "other_v1"):
             ready = stranger.get("/ready", headers={"Audition-Submission": claimed})
             assert ready.json() == {"ready": True}
-        wrong, digest = f"/svc_{'0' * 40}", f"/{SPEC.secret_digest}"
+        wrong, digest = f"/svc_{'0' * 40}", f"/{MINE.secret_digest}"
         for start in ("", "/health/..", wrong, digest, f"/{SECRET[:-1]}"):
             for answer in (stranger.post(f"{start}/chat"), stranger.get(f"{start}/metrics")):
                 assert (answer.status_code, "m_v1" in answer.text) == (401, False)
@@ -79,9 +97,9 @@ def test_health_answers_while_loading_and_readiness_only_after(app, http):
         return http.get("/health").status_code, http.get("/ready").status_code
 
     assert statuses() == (200, 200)
-    app.replier.alive = False
+    app.models.alive = False
     assert statuses() == (503, 503)
-    app.replier = None
+    app.models = None
     assert statuses() == (200, 503)
     assert http.post("/chat", json={}).json()["error"]["code"] == "not_ready"
 
@@ -89,20 +107,22 @@ def test_health_answers_while_loading_and_readiness_only_after(app, http):
 def test_a_full_queue_answers_429_and_those_in_it_are_served(app, http):
     with ThreadPoolExecutor(3) as pool:
         admitted = [pool.submit(http.post, "/chat", json={"memory": str(n)}) for n in range(3)]
-        eventually(lambda: app.replier.held == 3)
+        eventually(lambda: app.models.held == 3)
         refused = http.post("/chat", json={})
         assert http.get("/ready").status_code == 200
-        app.replier.released.set()
+        app.models.released.set()
     assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
     assert [answer.result().json()["model_input"] for answer in admitted] == ["0", "1", "2"]
     assert http.post("/chat", json={}).status_code == 200
     http.get("/anything-at-all")
     metrics = http.get("/metrics").text
+    own = 'submission_id="m_v1"'
     for status, count in ((200, 4), (429, 1)):
         assert (
-            f'_requests_total{{method="POST",route="/chat",status="{status}"}} {count}.0' in metrics
+            f'_requests_total{{method="POST",route="/chat",status="{status}",{own}}} {count}.0'
+            in metrics
         )
-    assert 'audition_service_request_seconds_count{route="/chat"} 4.0' in metrics
+    assert f'audition_service_request_seconds_count{{route="/chat",{own}}} 4.0' in metrics
     assert ('submission_id="m_v1"' in metrics, "anything" in metrics) == (True, False)
 
 
@@ -110,8 +130,8 @@ def test_callers_who_hang_up_free_their_slots(app, http):
     for _ in range(4):
         with pytest.raises(httpx.ReadTimeout):
             http.post("/chat", json={}, timeout=0.3)
-        eventually(lambda: app.replier.held == 0)
-    app.replier.released.set()
+        eventually(lambda: app.models.held == 0)
+    app.models.released.set()
     assert http.post("/chat", json={}).status_code == 200
 
 
@@ -132,7 +152,7 @@ def test_callers_who_hang_up_free_their_slots(app, http):
     ids=lambda value: repr(value)[:30],
 )
 def test_an_error_has_a_code_and_a_fix_and_costs_no_slot(app, http, body, status, code):
-    app.replier.released.set()
+    app.models.released.set()
     for _ in range(4):
         response = http.post("/chat", content=body)
         error = response.json()["error"]
@@ -146,3 +166,66 @@ def test_a_stale_endpoint_never_reaches_another_model(http):
         with pytest.raises(TransientError, match="wrong_service") as refused:
             service.chat(ChatRequest(), timeout=60)
     assert "m_v1" not in str(refused.value)
+
+
+def others(http, route):
+    return f"{str(http.base_url).replace(SECRET, OTHERS_SECRET)}{route}"
+
+
+def test_a_new_variant_is_served_at_once_and_one_that_has_gone_soon_is_not(app, http, monkeypatch):
+    monkeypatch.setattr(variants, "LOOK_SECONDS", 0.05)
+    app.models.released.set()
+    assert http.post(others(http, "chat"), json={}).status_code == 401
+    app.models.listed = listing(MINE, OTHERS, edition=2)
+    assert http.post(others(http, "chat"), json={}).status_code == 200
+    app.models.listed = listing(MINE, edition=3)
+    eventually(lambda: http.post(others(http, "chat"), json={}).status_code == 401)
+    assert http.post("/chat", json={}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "found",
+    [OSError("The store is away."), None, b"{", listing(OTHERS, edition=0)],
+    ids=["an outage", "no list", "half a list", "an earlier list"],
+)
+def test_the_variants_that_it_knows_outlast_a_bad_read(app, http, found):
+    assert http.get("/ready").status_code == 200
+    app.models.listed = found
+    assert http.get(others(http, "ready")).status_code == 401  # This has read the store again.
+    assert http.get("/ready").status_code == 200
+
+
+def test_a_flood_fills_only_its_own_queue_and_shows_only_in_its_own_metrics(app, http):
+    app.models.listed = listing(MINE, OTHERS, edition=2)
+    with ThreadPoolExecutor(4) as pool:
+        flood = [pool.submit(http.post, others(http, "chat"), json={}) for _ in range(3)]
+        eventually(lambda: app.models.held == 3)
+        assert http.post(others(http, "chat"), json={}).status_code == 429
+        mine = pool.submit(http.post, "/chat", json={})
+        eventually(lambda: http.get("/ready").json()["users"] == 1)
+        app.models.released.set()
+    assert [each.result().status_code for each in (*flood, mine)] == [200] * 4
+    own, theirs = http.get("/metrics").text, http.get(others(http, "metrics")).text
+    assert ("m_v2" in own, "m_v1" in theirs) == (False, False)
+    assert 'audition_service_overloads_total{submission_id="m_v1"} 0.0' in own
+    assert 'audition_service_overloads_total{submission_id="m_v2"} 1.0' in theirs
+
+
+def test_a_variant_that_cannot_be_served_says_why_and_harms_no_other(app, http):
+    refused = variant_of("m_v2", OTHERS_SECRET, formatter="tokenizer")
+    app.models.listed = listing(MINE, refused, edition=2)
+    with ServiceCaller(others(http, ""), "m_v2") as service, pytest.raises(PermanentError) as error:
+        service.is_ready_or_refuses()
+    assert (error.value.code, http.get("/ready").status_code) == ("context_exceeded", 200)
+
+
+def test_it_tells_chats_from_battles_and_both_from_background_work(app, http):
+    app.models.released.set()
+
+    def used_after(priority):
+        http.post("/chat", json={}, headers={"Audition-Priority": priority}).raise_for_status()
+        state = http.get("/ready").json()
+        return [state[name] is not None for name in ("idle_seconds", "chat_idle_seconds")]
+
+    used = [used_after(priority) for priority in ("background", "battle", "")]
+    assert used == [[False, False], [True, False], [True, True]]

@@ -5,9 +5,8 @@ The expected values come from plain transformers, on the same artifact.
 
 import asyncio
 import re
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import httpx
 import pytest
@@ -19,9 +18,8 @@ from audition.base.errors import AuditionError, RefusedError
 from audition.prompting.service_request import ServiceRequest
 from audition.records import Placement
 from audition.serving.completion import CompletionRequest, Ending
-from audition.serving.responder import Responder
 from audition.submission import GenerationParams
-from tests.support.artifacts import service_spec, stored
+from tests.support.artifacts import responding, stored
 from tests.support.models import edit_json, load, logits, save, tiny, tokenizer
 from tests.support.real_vllm import NEEDS_VLLM
 from tests.support.stack import eventually
@@ -53,7 +51,7 @@ class Service:
 
     def asking(self, seed=None, ending=SPELLED, prompt=PROMPT, **params):
         params = GenerationParams(**{"max_output_tokens": TOKENS, **params})
-        return self.responder.engine.complete(CompletionRequest(prompt, params, seed, ending))
+        return self.responder._engine.complete(CompletionRequest(prompt, params, seed, ending))
 
     def complete(self, **options):
         return self.run(self.asking(**options))
@@ -69,7 +67,7 @@ class Service:
 class TorchService(Service):
     def __init__(self, *parts):
         super().__init__(*parts)
-        self._tokens, decoder = 0, self.responder.engine._decoder
+        self._tokens, decoder = 0, self.responder._engine._decoder
         step = decoder.step
 
         def counted(batch):
@@ -80,13 +78,13 @@ class TorchService(Service):
 
     def work(self):
         """The number of requests that are being worked on, and of tokens generated so far."""
-        return len(self.responder.engine._running), self._tokens
+        return len(self.responder._engine._running), self._tokens
 
 
 class VllmService(Service):
     def work(self):
         """The same, by vLLM's own metrics."""
-        page = httpx.get(f"{self.responder.engine.url}/metrics", timeout=60).text
+        page = httpx.get(f"{self.responder._engine.url}/metrics", timeout=60).text
         found = {s.name: s.value for f in text_string_to_metric_families(page) for s in f.samples}
         busy = found["vllm:num_requests_running"] + found["vllm:num_requests_waiting"]
         return busy, found["vllm:generation_tokens_total"]
@@ -105,7 +103,7 @@ class VllmService(Service):
 )
 def service(request, tmp_path_factory):
     (engine, quantization), work = request.param, tmp_path_factory.mktemp("contract")
-    spec = service_spec(
+    loading = responding(
         stored(repo_in(work / "repo"), work, quantization),
         engine=engine,
         generation_params=GenerationParams(
@@ -114,13 +112,13 @@ def service(request, tmp_path_factory):
         # On a CPU, vLLM takes this share of the machine's memory.
         placement=Placement(gpu_class="any", gpu_count=1, bytes_per_gpu=1, engine_share=0.15),
     )
-    with pytest.MonkeyPatch.context() as patch, skipping_without_a_kernel():
-        patch.setenv("VLLM_CPU_CI_ENV", "1")  # Or a CPU build compiles the model for minutes.
-        responder = Responder(spec, Path())
-    with closing(responder), asyncio.Runner() as runner:
+    with ExitStack() as held, asyncio.Runner() as runner:
+        with pytest.MonkeyPatch.context() as patch, skipping_without_a_kernel():
+            patch.setenv("VLLM_CPU_CI_ENV", "1")  # Or a CPU build compiles the model for minutes.
+            responder = held.enter_context(loading)
         kind = VllmService if engine == "vllm" else TorchService
         service = kind(responder, runner.run, load(work / "artifact"))
-        with skipping_without_a_kernel(responder.engine.last_words):
+        with skipping_without_a_kernel(responder._engine.last_words):
             service.complete(max_output_tokens=1)
         yield service
 

@@ -63,8 +63,7 @@ def artifact_of(model, work, quantization="none", change=lambda repo: None):
 
 
 def serving(folder, tokens=32, **fields):
-    params = GenerationParams(max_input_tokens=tokens - 8, max_output_tokens=8)
-    spec = service_spec(engine="vllm", generation_params=params, **fields)
+    spec = service_spec(engine="vllm", context_tokens=tokens, **fields)
     return command(spec, VllmArtifact.read(folder), 8000)
 
 

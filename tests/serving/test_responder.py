@@ -1,17 +1,12 @@
 import asyncio
 import platform
-from contextlib import closing
-from pathlib import Path
 
 import pytest
 import torch
 
-from audition.base.naming import ServiceId
 from audition.prompting.service_request import ServiceRequest
-from audition.serving.responder import Responder
-from audition.serving.spec import ServiceSpec
 from audition.submission import GenerationParams
-from tests.support.artifacts import stored
+from tests.support.artifacts import responding, stored
 from tests.support.models import edit_json, save, tiny, tokenizer
 from tests.support.reciting import reciting
 
@@ -19,18 +14,8 @@ REQUEST = ServiceRequest(seed=1).followed_by("User", "Hello")
 
 
 def reply(uri, formatter="pygmalion", exact=False, **params):
-    spec = ServiceSpec(
-        id=ServiceId("m_v1", 1),
-        installation="0a1b2c3d",
-        secret_digest="",
-        model_uri=uri,
-        reward_uri=None,
-        exact=exact,
-        formatter=formatter,
-        reward_formatter="pygmalion",
-        generation_params=GenerationParams(max_input_tokens=128, max_output_tokens=8, **params),
-    )
-    with closing(Responder(spec, Path())) as responder:
+    params = GenerationParams(max_input_tokens=128, max_output_tokens=8, **params)
+    with responding(uri, exact=exact, formatter=formatter, generation_params=params) as responder:
         return asyncio.run(responder.reply(REQUEST))
 
 

@@ -1,16 +1,13 @@
 """A thought is never in a reply, nor in what is ranked. Only a turn's tokens end one."""
 
 import asyncio
-from contextlib import closing
-from pathlib import Path
 
 import pytest
 import torch
 
-from audition.serving.responder import Responder
 from audition.submission import GenerationParams
 from tests.serving.test_responder import REQUEST
-from tests.support.artifacts import service_spec, stored
+from tests.support.artifacts import responding, stored
 from tests.support.models import CHATML, checked, logits, save, tiny
 from tests.support.reciting import byte_tokenizer, recited, reciting
 
@@ -178,14 +175,14 @@ def test_a_service_scores_the_reply_alone_and_at_the_end_of_its_turn(tmp_path):
     reward = tiny(labels=1, pad_token_id=0)
     model = save(reciting(ids), tmp_path / "model", tokenizer)
     ranked_by = {"role": "reward", "reward_repo": str(save(reward, tmp_path / "rm", tokenizer))}
-    spec = service_spec(
+    loading = responding(
         stored(model, tmp_path / "a", "none"),
         reward_uri=stored(model, tmp_path / "b", **ranked_by),
         formatter="tokenizer",
         reward_formatter="tokenizer",
         generation_params=GenerationParams(best_of=2, top_k=1, max_thinking_tokens=9),
     )
-    with closing(Responder(spec, Path())) as responder:
+    with loading as responder:
         reply = asyncio.run(responder.reply(REQUEST))
     messages = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Yes!"}]
     whole = tokenizer.apply_chat_template(messages, return_dict=False)

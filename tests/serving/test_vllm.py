@@ -22,8 +22,9 @@ from audition.runtime.caller import ServiceCaller
 from audition.serving.completion import CompletionRequest, Ending
 from audition.serving.vllm import VllmEngine
 from audition.serving.vllm_artifact import VllmArtifact
+from audition.storage import FolderStore
 from audition.submission import GenerationParams
-from tests.support.artifacts import service_spec, stored
+from tests.support.artifacts import listed_in, service_spec, stored
 from tests.support.models import save, tiny, tokenizer
 from tests.support.scripted import SECRET
 from tests.support.stack import eventually
@@ -86,7 +87,7 @@ def test_it_is_started_on_loopback_with_the_placement_and_without_the_stores_key
     assert set(arguments) >= {
         "--host=127.0.0.1",
         "--generation-config=vllm",
-        "--max-model-len=136",
+        "--max-model-len=2048",
         "--tensor-parallel-size=4",
         "--gpu-memory-utilization=0.8",
     }
@@ -219,6 +220,7 @@ def service(fake, tmp_path):
         stored(model, tmp_path / "a", "none"),
         reward_uri=stored(model, tmp_path / "b", "none", **reward),
         engine="vllm",
+        variants_uri=listed_in(FolderStore(tmp_path)),
     )
     runtime = LocalRuntime(Home(tmp_path))
     with ServiceCaller(f"{runtime.create(spec)}/{SECRET}", "m_v1") as caller:
@@ -241,11 +243,11 @@ def test_the_server_answers_through_vllm_and_exits_when_that_dies(fake, service)
 
 def test_a_server_that_is_told_to_stop_takes_vllm_with_it(fake, service, tmp_path):
     child = psutil.Process(fake.seen("pid")[0])
-    server = Detached.recorded(tmp_path / "services/m_v1/1-chat/process.json")
+    server = Detached.recorded(tmp_path / "services/m/1-chat/process.json")
     server.process().terminate()
     eventually(lambda: not server.alive)
     assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
-    assert not (tmp_path / "services/m_v1/1-chat/error.json").exists()
+    assert not (tmp_path / "services/m/1-chat/error.json").exists()
 
 
 def test_a_thought_is_not_cut_by_stopping_words_and_a_reply_not_lengthened_by_it(fake, engine):

@@ -2,7 +2,7 @@ import pytest
 
 from audition.base.errors import PermanentError
 from audition.records import Placement
-from audition.serving.vllm import VllmEngine, command
+from audition.serving.vllm import command
 from audition.serving.vllm_artifact import VllmArtifact
 from tests.support.artifacts import service_spec, with_only_the_head
 from tests.support.models import edit_json, save, tiny
@@ -29,14 +29,21 @@ def test_a_stored_model_whose_embeddings_vllm_would_not_fill_is_refused(tmp_path
         VllmArtifact.read(tmp_path)
 
 
-def test_budgets_beyond_vllms_rope_are_refused_before_it_starts(tmp_path):
+def test_budgets_beyond_vllms_rope_are_refused_and_it_is_started_within_that(tmp_path):
     rope = {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 1e4}
     artifact = VllmArtifact.read(
         save(tiny(rope_parameters=rope, max_position_embeddings=135), tmp_path)
     )
     artifact.refuse_more_than_it_covers(135)
     with pytest.raises(PermanentError, match=r"context_exceeded.*136.*only 135"):
-        VllmEngine(service_spec(), artifact)
+        artifact.refuse_more_than_it_covers(136)
+    assert "--max-model-len=135" in flags(tmp_path)
+
+
+@pytest.mark.parametrize(("context", "length"), [(256, 256), (8192, 2048)])
+def test_vllm_gets_room_for_the_whole_bucket_unless_the_model_has_less(context, length, tmp_path):
+    save(tiny(max_position_embeddings=context), tmp_path)
+    assert f"--max-model-len={length}" in flags(tmp_path, context_tokens=2048)
 
 
 @pytest.mark.parametrize(

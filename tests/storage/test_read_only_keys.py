@@ -10,7 +10,7 @@ from audition.runtime.caller import ServiceCaller
 from audition.storage.address import StoreAddress
 from audition.storage.folder import folder_of
 from audition.storage.s3 import S3Store
-from tests.support.artifacts import service_spec, stored
+from tests.support.artifacts import listed_in, service_spec, stored
 from tests.support.installation import services_policy
 from tests.support.models import save, tiny
 from tests.support.scripted import SECRET
@@ -36,9 +36,13 @@ def test_a_service_loads_its_model_with_them(minio, store, keys, tmp_path):
     for file in folder_of(stored(save(tiny(), tmp_path / "repo"), tmp_path / "work")).iterdir():
         store.put("key/build", file)
     runtime = LocalRuntime(Home(tmp_path), threads=1, store_keys=lambda: keys)
-    spec = service_spec(store.uri("key/build"), store=StoreAddress(endpoint_url=minio.url))
+    spec = service_spec(
+        store.uri("key/build"),
+        store=StoreAddress(endpoint_url=minio.url),
+        variants_uri=listed_in(store),
+    )
     try:
-        with ServiceCaller(f"{runtime.create(spec)}/{SECRET}", spec.submission_id) as service:
+        with ServiceCaller(f"{runtime.create(spec)}/{SECRET}", "m_v1") as service:
             eventually(lambda: service.is_ready() or runtime.trouble(spec.id), 200)
             assert runtime.trouble(spec.id) is None
             assert service.chat(ChatRequest(), timeout=120).candidates

@@ -1,14 +1,15 @@
 """Artifacts and service specs, made without a flow."""
 
 import re
+from contextlib import closing, contextmanager
+from pathlib import Path
 
-from audition.base.hashing import secret_digest
-from audition.base.naming import ServiceId
-from audition.serving.spec import ServiceSpec
+from audition.serving.spec import VARIANTS_FILE, Variant
 from audition.storage import Manifest, StoredFile
+from audition.storage.place import StorePlace
 from audition.submission import GenerationParams
 from tests.support.models import conversion, edit_tensors
-from tests.support.scripted import SECRET
+from tests.support.scripted import listing, spec_of, variant_of
 
 
 def write_manifest(folder):
@@ -34,13 +35,26 @@ def with_only_the_head(folder):
 
 
 def service_spec(model_uri="file:///absent", **fields):
-    defaults = {
-        "id": ServiceId("m_v1", 1),
-        "installation": "0a1b2c3d",
-        "secret_digest": secret_digest(SECRET),
-        "reward_uri": None,
-        "formatter": "pygmalion",
-        "reward_formatter": "pygmalion",
-        "generation_params": GenerationParams(max_input_tokens=128, max_output_tokens=8),
-    }
-    return ServiceSpec(model_uri=model_uri, **defaults | fields)
+    return spec_of("m", model_uri, **fields)
+
+
+def _variant(submission_id="m_v1", **fields):
+    params = GenerationParams(max_input_tokens=128, max_output_tokens=8)
+    return variant_of(submission_id, **{"generation_params": params} | fields)
+
+
+def listed_in(store, submission_id="m_v1", **fields):
+    """Put a list of one variant in the store. Returns its `variants_uri`."""
+    place = StorePlace(store, f"variants/{submission_id}")
+    place.write(VARIANTS_FILE, listing(_variant(submission_id, **fields)).decode())
+    return place.uri
+
+
+@contextmanager
+def responding(model_uri, **fields):
+    """Load a model in this process, and yield a responder. `fields` are of both kinds."""
+    from audition.serving.models import LoadedModels
+
+    own = {name: fields.pop(name) for name in [*fields] if name in Variant.model_fields}
+    with closing(LoadedModels(service_spec(model_uri, **fields), Path())) as models:
+        yield models.responder(_variant(**own))

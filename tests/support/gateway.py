@@ -12,6 +12,7 @@ from audition.submission import Submission
 from audition.web.app import create_app
 from audition.web.gateway import Gateway
 from tests.support.scripted import ScriptedService, served
+from tests.support.services import serve
 
 
 class NotingPrefect(PrefectApi):
@@ -79,7 +80,7 @@ class Site(ExitStack):
         self.registry.artifacts.reference(ticket, {}, alias=alias)
         service = ScriptedService(ticket.submission_id, say or (lambda _: f" I am {name}."))
         endpoint = self.enter_context(service.serving())
-        self.registry.submissions.succeed(ticket, endpoint, actor=developer)
+        serve(self.registry, ticket, endpoint=endpoint)
         self.services[ticket.submission_id] = service
         return ticket.submission_id
 

@@ -15,7 +15,8 @@ from audition.base.naming import ServiceId
 from audition.base.processes import bind_loopback
 from audition.prompting.chat import Reply
 from audition.serving.app import ChatApp
-from audition.serving.spec import ServiceSpec
+from audition.serving.spec import ServiceSpec, Variant, Variants
+from audition.serving.variants import ServedVariants
 from audition.submission import GenerationParams
 
 SECRET = "svc_" + "5e" * 20
@@ -36,28 +37,46 @@ def served(asgi, listener=None):
             thread.join()
 
 
-def spec_of(submission_id, **fields):
+def spec_of(name="m", model_uri="file:///absent", **fields):
+    defaults = {"id": ServiceId(name, 1), "installation": "0a1b2c3d", "reward_uri": None}
     return ServiceSpec(
-        id=ServiceId(submission_id, 1),
-        installation="0a1b2c3d",
-        secret_digest=secret_digest(SECRET),
-        model_uri="",
-        reward_uri=None,
-        formatter="pygmalion",
-        reward_formatter="pygmalion",
-        **{"generation_params": GenerationParams(best_of=4)} | fields,
+        model_uri=model_uri, **defaults | {"variants_uri": "file:///absent"} | fields
     )
 
 
+def variant_of(submission_id="m_v1", secret=SECRET, **fields):
+    defaults = {
+        "formatter": "pygmalion",
+        "reward_formatter": "pygmalion",
+        "generation_params": GenerationParams(max_input_tokens=128, max_output_tokens=8, best_of=4),
+    }
+    own = {"submission_id": submission_id, "epoch": 1, "secret_digest": secret_digest(secret)}
+    return Variant(**own, **defaults | fields)
+
+
+def listing(*variants, edition=1):
+    return Variants(edition=edition, variants=variants).model_dump_json().encode()
+
+
 class ScriptedService:
-    """The real routes. `say` gives the text, or None to hang for as long as it gives None."""
+    """The real routes. `say` gives the text, or None to hang for as long as it gives None.
+
+    `listed` stands for the store's list of variants, and `replier` can be a real responder.
+    """
 
     alive = True
 
     def __init__(self, submission_id, say, **fields):
         self.say, self.asked, self.at_once, self.most_at_once = say, Counter(), 0, 0
-        self.app = ChatApp(spec_of(submission_id, **fields))
-        self.app.replier, self.callers = self, []
+        self.listed = listing(variant_of(submission_id))
+        self.app = ChatApp(spec_of(**fields), ServedVariants(lambda: self.listed))
+        self.app.models, self.replier, self.callers = self, self, []
+
+    def responder(self, variant):
+        return self
+
+    async def watch(self):
+        pass
 
     @contextmanager
     def serving(self):
@@ -66,6 +85,8 @@ class ScriptedService:
             yield f"{address}/{SECRET}"
 
     async def reply(self, request, caller):
+        if self.replier is not self:
+            return await self.replier.reply(request, caller)
         self.callers.append(caller)
         self.asked[request.bot_name] += 1
         self.at_once += 1

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from audition import Client
 from audition.base.home import OWNER_VARIABLE, Home
 from audition.base.processes import FORK_NAME, Detached, marked
 from audition.prefect_api import PrefectApi
+from audition.registry import Database, Registry
 
 
 def run_cli(*arguments, home, program=None, env=None, seconds=400, **options):
@@ -43,6 +46,11 @@ def eventually(condition, seconds=90, pause=0.1):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(pause)
     return value
+
+
+def service_name_of(process):
+    found = re.search("/services/([^/]+)/", " ".join(process.as_dict(["cmdline"])["cmdline"] or ()))
+    return found and found[1]
 
 
 class RunningStack:
@@ -94,8 +102,14 @@ class RunningStack:
     def unsupervised(self):
         """What a test kills stays dead. The supervisor is held, as any start would replace it."""
         supervisor = self.process("supervisor")
-        with FileLock(self.home / "stack/lock"), FileLock(self.home / "services.lock"):
+        with (
+            FileLock(self.home / "stack/lock"),
+            FileLock(self.home / "services.lock"),
+            closing(sqlite3.connect(self.home / "registry.db", timeout=30)) as registry,
+        ):
+            registry.execute("BEGIN EXCLUSIVE")  # Or it could be held in the middle of a read.
             supervisor.suspend()
+            eventually(lambda: supervisor.status() == "stopped")
         try:
             yield
         finally:
@@ -127,13 +141,19 @@ class RunningStack:
         (process,) = [p for p in self.processes() if p.as_dict(["name"])["name"] == name]
         return process
 
+    @property
+    def registry(self):
+        return Registry(Database.in_file(self.home / "registry.db"))
+
     def services(self, submission_id):
-        folder = f"/services/{submission_id}/"
-        return [
-            p
-            for p in self.processes()
-            if folder in " ".join(p.as_dict(["cmdline"])["cmdline"] or ())
-        ]
+        """The processes of the services that the submission has now, or has ever had."""
+        names = {each.name for each in self.registry.sharing.services_of(submission_id)}
+        for entry in self.registry.journal.entries(submission_id):
+            names.update(re.findall(r"(?:Started|Joined) the service (\S+)", entry.message))
+        return [p for p in self.service_processes() if service_name_of(p) in names]
+
+    def service_processes(self):
+        return [process for process in self.processes() if service_name_of(process)]
 
     def places_holding(self, secret):
         """Command lines, the submissions' logs, and the files of logs, specs and Prefect."""

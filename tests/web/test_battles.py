@@ -104,7 +104,7 @@ def test_a_model_whose_service_is_down_is_out_of_battles_at_once(site, state):
     running, voter = {site.deploy("x"), site.deploy("y")}, site.caller("app", "voter")
     down = site.deploy("z")
     if state == "loading":
-        site.services[down].app.replier = None
+        site.services[down].app.models = None
     else:
         with served(site.services[down].app.asgi) as closed:
             pass

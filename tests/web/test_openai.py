@@ -1,6 +1,5 @@
 """Through OpenAI's own client."""
 
-from contextlib import closing
 from types import SimpleNamespace
 
 import openai
@@ -8,9 +7,8 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
-from audition.serving.responder import Responder
 from audition.submission import GenerationParams
-from tests.support.artifacts import service_spec, stored
+from tests.support.artifacts import responding, stored
 from tests.support.models import CHATML, load, save, tiny
 from tests.support.reciting import byte_tokenizer, reciting
 
@@ -55,9 +53,11 @@ def real(site, tmp_path):
         temperature=0, best_of=1, max_input_tokens=64, max_output_tokens=12, stopping_words=[]
     )
     uri = stored(repo, tmp_path / "work", "none")
-    spec = service_spec(uri, formatter="tokenizer", generation_params=params, exact=True)
+    responder = site.enter_context(
+        responding(uri, formatter="tokenizer", generation_params=params, exact=True)
+    )
     model = site.deploy("m", generation_params=params, request_overrides=["temperature"])
-    site.services[model].app.replier = site.enter_context(closing(Responder(spec, tmp_path)))
+    site.services[model].replier = responder
     tokenizer = AutoTokenizer.from_pretrained(repo)
 
     def greedy(ids, most):
@@ -168,9 +168,9 @@ def test_a_thought_is_counted_as_reasoning_and_never_sent(site, tmp_path):
     ids = words.encode("<think>hm</think>Yes!<|im_end|>", add_special_tokens=False)
     uri = stored(save(reciting(ids), tmp_path / "repo", words), tmp_path / "work", "none")
     params = GenerationParams(temperature=0, max_thinking_tokens=9)
-    spec = service_spec(uri, formatter="tokenizer", generation_params=params)
+    responder = site.enter_context(responding(uri, formatter="tokenizer", generation_params=params))
     model = site.deploy("m", generation_params=params)
-    site.services[model].app.replier = site.enter_context(closing(Responder(spec, tmp_path)))
+    site.services[model].replier = responder
     answer = connect(site, site.key("dev-1")).chat.completions.create(model=model, messages=HELLO)
     assert (answer.choices[0].message.content, answer.usage.completion_tokens) == ("Yes!", 9)
     assert answer.usage.completion_tokens_details.reasoning_tokens == 4
@@ -182,10 +182,9 @@ def test_a_reply_is_trimmed_before_its_reward_is_asked_for_and_says_why_it_ended
     ids = words.encode("Yes! Andmuch<|im_end|>", add_special_tokens=False)
     uri = stored(save(reciting(ids), tmp_path / "repo", words), tmp_path / "work", "none")
     params = GenerationParams(temperature=0, max_output_tokens=8, trim_to_sentence=True)
-    spec = service_spec(uri, formatter="tokenizer", generation_params=params)
+    responder = site.enter_context(responding(uri, formatter="tokenizer", generation_params=params))
     model, ranked = site.deploy("m", generation_params=params), []
-    responder = site.services[model].app.replier = Responder(spec, tmp_path)
-    site.enter_context(closing(responder))
+    site.services[model].replier = responder
     responder._reward = SimpleNamespace(score=lambda _, texts, __: ranked.extend(texts) or [1.0])
     client = connect(site, site.key("dev-1"))
     (choice,) = client.chat.completions.create(model=model, messages=HELLO * 4000).choices

@@ -25,7 +25,7 @@ def test_it_counts_each_status_and_names_a_service_that_does_not_answer(site, st
     found = status()
     assert (found.ok, found.gateway_url) == (True, site.url)
     assert (found.submissions["deployed"], found.submissions["failed"]) == (2, 0)
-    site.services[down].app.replier = None
+    site.services[down].app.models = None
     (problem,) = status().problems
     assert problem.message.startswith(f"{down} is deployed, and")
 

@@ -33,6 +33,12 @@ class Snapshot(Plain):
     """The model card, which is read only to explain a refusal."""
     private: bool = Field(default=False, exclude=True)
 
+    @property
+    def is_public(self) -> bool:
+        """Whether it is a public repo on the Hub, as is any base of it. A folder is not."""
+        is_own_public = is_on_hub(self.location) and not self.private
+        return is_own_public and (self.base is None or self.base.is_public)
+
     def commits(self) -> dict[str, str]:
         own = {self.location: self.commit} if self.commit else {}
         return {**(self.base.commits() if self.base else {}), **own}

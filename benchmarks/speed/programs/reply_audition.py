@@ -6,13 +6,13 @@ from pathlib import Path
 
 from working import OUTPUT_TOKENS, TOP_K, serve, setup
 
-from audition.base.naming import ServiceId
 from audition.prompting.service_request import ServiceRequest
 from audition.serving import networks
 from audition.serving.attention import Branches, Pass
 from audition.serving.completion import Ending
+from audition.serving.models import LoadedModels
 from audition.serving.responder import Responder
-from audition.serving.spec import ServiceSpec
+from audition.serving.spec import EngineSpec, Variant
 
 # In the order of their passes: the prompts' tokens that were computed, and the replies'.
 prefills: list[int] = []
@@ -32,19 +32,18 @@ def responder_for(
 ) -> Responder:
     bare = dict.fromkeys(("memory_template", "prompt_template", "response_template"), "")
     bare["user_template"] = "{message}"
-    spec = ServiceSpec(
-        id=ServiceId("bench_v1", 1),
-        installation="0a1b2c3d",
+    uris = {"model_uri": Path(model).as_uri(), "reward_uri": reward and Path(reward).as_uri()}
+    variant = Variant(
+        submission_id="bench_v1",
+        epoch=1,
         secret_digest="",
-        model_uri=Path(model).as_uri(),
-        reward_uri=reward and Path(reward).as_uri(),
         formatter=bare,
         reward_formatter=bare,
         generation_params={"best_of": best_of, "top_k": TOP_K, "max_output_tokens": OUTPUT_TOKENS},
-        **fields,
     )
     with ThreadPoolExecutor(1) as loader:  # As the server loads it.
-        responder = loader.submit(Responder, spec, Path()).result()
+        models = loader.submit(LoadedModels, EngineSpec(**uris, **fields), Path()).result()
+    responder = models.responder(variant)
     responder._ending = Ending(responder._ending.decode, (), ())
     return responder
 

@@ -42,7 +42,7 @@ metadata:
 rules:
   - apiGroups: [serving.kserve.io]
     resources: [inferenceservices]
-    verbs: [create, get, list, patch, delete]
+    verbs: [create, get, list, delete]
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list, delete]

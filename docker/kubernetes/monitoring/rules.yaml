@@ -45,12 +45,13 @@ spec:
           annotations:
             summary: >-
               The service {{ $labels.pod }} gives no metrics. Read its log. If it is well, it lacks
-              the metrics token: run `audition redeploy` on its model.
+              the metrics token: delete the pod, and its successor will have it.
 
         # `reconcile` has five minutes to notice, and a service fifteen to load.
         - alert: AuditionServiceMissing
           expr: |
             max by (namespace) (audition_submissions{status="deployed"})
+            - max by (namespace) (audition_parked_submissions)
             - (
               count by (namespace) (count by (namespace, submission_id) (audition_service_info))
               or 0 * max by (namespace) (audition_submissions{status="deployed"})
@@ -67,11 +68,9 @@ spec:
           expr: |
             sum by (namespace, submission_id) (
               rate(audition_service_requests_total{route="/chat", status=~"5.."}[5m])
-              * on (namespace, instance) group_left (submission_id) audition_service_info
             )
             / sum by (namespace, submission_id) (
               rate(audition_service_requests_total{route="/chat"}[5m])
-              * on (namespace, instance) group_left (submission_id) audition_service_info
             )
             > 0.05
           for: 15m
@@ -85,11 +84,9 @@ spec:
           expr: |
             sum by (namespace, submission_id) (
               rate(audition_service_overloads_total[5m])
-              * on (namespace, instance) group_left (submission_id) audition_service_info
             )
             / sum by (namespace, submission_id) (
               rate(audition_service_requests_total{route="/chat"}[5m])
-              * on (namespace, instance) group_left (submission_id) audition_service_info
             )
             > 0.05
           for: 10m
@@ -103,7 +100,6 @@ spec:
           expr: |
             histogram_quantile(0.95, sum by (namespace, submission_id, le) (
               rate(audition_service_request_seconds_bucket{route="/chat"}[5m])
-              * on (namespace, instance) group_left (submission_id) audition_service_info
             ))
             > 20
           for: 15m

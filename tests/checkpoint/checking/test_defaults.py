@@ -5,7 +5,6 @@ import json
 import pytest
 from pydantic import ValidationError
 
-from audition.base.naming import ServiceId
 from audition.cli.views import print_check
 from audition.prompting.chat import ChatRequest
 from audition.prompting.rendering import Renderer
@@ -13,10 +12,11 @@ from audition.prompting.vocabulary import Vocabulary
 from audition.records import CheckReport
 from audition.serving.loading import load_model
 from audition.serving.reward import RewardModel
-from audition.serving.spec import ServiceSpec
+from audition.serving.spec import Variant
 from audition.submission import Submission
 from audition.submission.formatter import PRESETS
 from tests.support.models import checked, conversion, save, tiny, tokenizer
+from tests.support.scripted import variant_of
 
 PYGMALION = PRESETS["pygmalion"]
 
@@ -115,11 +115,7 @@ def test_any_other_manifest_is_ignored(instruct, text):
 
 def test_a_service_takes_only_resolved_settings(instruct):
     def spec(submission):
-        fields = {"id": ServiceId("m_v1", 1), "installation": "0a1b2c3d", "secret_digest": ""}
-        fields |= {"model_uri": "", "reward_uri": None}
-        return ServiceSpec(
-            **fields, **{k: v for k, v in submission if k in ServiceSpec.model_fields}
-        )
+        return variant_of(**{k: v for k, v in submission if k in Variant.model_fields})
 
     params = spec(checked(instruct).submission).generation_params
     assert (params.stopping_words, params.best_of) == ([], 1)
