@@ -83,7 +83,7 @@ class ServiceWatch:
             state = api.run_state(run_id).type
             if state == "SCHEDULED":
                 return True
-            if state != "COMPLETED" and time.monotonic() - since < _RUN_SECONDS:
+            if state not in ("COMPLETED", "CRASHED") and time.monotonic() - since < _RUN_SECONDS:
                 return True
         self._last_run = None
         return False

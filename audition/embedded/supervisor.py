@@ -81,8 +81,12 @@ def main() -> None:
     stack = Stack(home, registry)
     supervisor = Supervisor(stack, registry)
     time.sleep(LOOK_SECONDS)  # Its starter writes the record of it.
-    if registry.facts.get("namespace") is None:  # A cluster's services are its gateway's to watch.
-        ServiceWatch(registry, stack.api, lambda each: (home.services / each.name).is_dir()).start()
+    ServiceWatch(
+        registry,
+        # A cluster's services are its gateway's to watch.
+        api=lambda: None if registry.facts.get("namespace") else stack.api(),
+        is_in_reach=lambda service: (home.services / service.name).is_dir(),
+    ).start()
     while supervisor.is_in_charge():
         supervisor.look()
         time.sleep(LOOK_SECONDS)

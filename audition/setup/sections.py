@@ -69,8 +69,7 @@ class Section:
         return KUBERNETES.name if self.within else self.name
 
     def when_applied(self, path: FieldPath) -> str:
-        special = (self.applies_to.get(name) for name in reversed(path[:2]))
-        return next(filter(None, special), self.applies)
+        return _PARKING.get(path[-1]) or self.applies_to.get(path[0], self.applies)
 
 
 class _Bucket(BucketSettings):
@@ -108,7 +107,6 @@ KUBERNETES = Section(
     _DEPLOY,
     {
         "services": _SERVICE,
-        **_PARKING,
         "gpu_classes": _SERVICE,
         "gpu_budget": "now, also to deploys that are waiting; only parking stops a service for it",
         "training": _FINETUNE,

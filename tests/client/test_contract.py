@@ -10,14 +10,19 @@ import uuid
 import pytest
 
 from audition import AuditionError, Client
+from audition.client import waking
 from audition.client.gateway import GatewayBackend
 from audition.client.routes import ROUTES
-from audition.operations import runs, submitting, waiting
+from audition.operations import checking, runs, submitting, waiting
 from audition.operations.context import Actor, Context
-from audition.records import JudgedReply, Record, Records, Status
+from audition.records import CheckReport, JudgedReply, Record, Records, Status
 from audition.registry import Ticket
 from audition.registry.replies import Saved
+from audition.submission import Submission
 from tests.support.gateway import refusal
+from tests.support.services import serve
+
+NO_PROBLEMS = CheckReport(ok=True, problems=[], notes=[], submission=None)
 
 
 @pytest.fixture(params=["local", "admin", "developer"])
@@ -232,3 +237,97 @@ def test_a_developer_can_settle_only_an_ended_run_of_their_own_submission(site):
     assert {each.status for each in site.registry.records.find()} == {"pending"}
     not_a_run = site.caller("dev-1").get(f"/models/{mine.submission_id}/runs/%3Fa=b")
     assert refusal(not_a_run) == (422, "invalid_field")
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """The local side runs preflight first, which tests/flows/test_sharing.py covers."""
+    monkeypatch.setattr(checking, "check_all", lambda _, all_, __: [NO_PROBLEMS] * len(all_))
+
+
+@pytest.mark.usefixtures("unchecked")
+def test_sweep_submits_each_combination_once(client, site):
+    site.limit(max_active_models=4)
+    vary = {"temperature": [0.5, 1, 1.0], "formatter": ["chatml", "vicuna"]}
+    records = client.sweep("o/m", vary, best_of=2, follow_ups=False)
+    assert (type(records), {each.status for each in records}) == (Records, {"pending"})
+    settings = [(r.submission.generation_params, r.changed_settings["formatter"]) for r in records]
+    assert [(params.temperature, params.best_of, name) for params, name in settings] == [
+        (0.5, 2, "chatml"),
+        (0.5, 2, "vicuna"),
+        (1, 2, "chatml"),
+        (1, 2, "vicuna"),
+    ]
+    assert [flow for flow, *_ in site.prefect.runs.values()] == ["deploy"] * 4
+
+
+@pytest.mark.parametrize(
+    ("vary", "code", "said"),
+    [
+        ({"temperature": [1, -1], "top_k": [1, 2]}, "invalid_field", "temperature=-1 top_k=1: "),
+        ({"temprature": [1]}, "unknown_field", "temprature"),
+        ({"top_k": range(1, 9), "best_of": range(1, 10)}, "invalid_field", "64 .* has 72"),
+        ({"top_k": []}, "invalid_field", "has 0"),
+        ({}, "invalid_field", "has 0"),
+        ({"formatter": "chatml"}, "invalid_field", "not a list"),
+    ],
+)
+def test_a_sweep_with_one_mistake_submits_nothing(client, site, vary, code, said):
+    with pytest.raises(AuditionError, match=said) as refused:
+        client.sweep("o/m", vary)
+    assert (refused.value.code, len(refused.value.problems)) == (code, 1)
+    assert (client.list(), site.prefect.runs) == ([], {})
+
+
+def test_a_developers_sweep_keeps_to_their_quota_and_their_rights(site):
+    developer = Client(site.url, site.key("dev-1"))
+    for vary, code in (
+        ({"top_k": [1, 2, 3, 4]}, "too_many_models"),
+        ({"developer_uid": ["dev-1", "dev-2"]}, "forbidden"),
+        ({"model_repo": ["o/m", "/a/folder"]}, "hub_only"),
+    ):
+        assert code_of(developer.sweep, "o/m", vary) == code
+    assert developer.list() == []
+
+
+def test_compare_gives_each_reply_in_order_and_one_failure_costs_no_other(client, site):
+    x, y, pending = site.deploy("x"), site.deploy("y"), client.deploy("o/n")
+    replies = client.compare([y, pending, x, y], "Hi")
+    assert [(r.submission_id, r.model_output, r.error and r.error.code) for r in replies] == [
+        (y, " I am y.", None),
+        ("o-n_v1", None, "wrong_status"),
+        (x, " I am x.", None),
+    ]
+    assert code_of(client.compare, [x, "nothing_v1"], "Hi") == "submission_not_found"
+    assert code_of(client.compare, [f"m_v{n}" for n in range(65)], "Hi") == "invalid_field"
+
+
+def test_a_chat_wakes_a_parked_model_and_waits_for_it(client, site, monkeypatch):
+    x, y = site.deploy("x"), site.deploy("y")
+    site.park(x)
+    assert [each.state for each in client.services()] == ["parked", "running"]
+    monkeypatch.setattr(waking, "stop_after_delay", lambda _: lambda _: True)
+    assert code_of(client.chat, x, "Hi") == "waking"
+    monkeypatch.setattr(
+        waking, "stop_after_delay", lambda _: lambda tries: tries.attempt_number > 1
+    )
+    monkeypatch.setattr(waking, "wait_fixed", lambda _: lambda _: site.wake_if_wanted() or 0)
+    assert client.chat(x, "Hi").model_output == " I am x."
+    site.park(x)
+    assert [each.model_output for each in client.compare([x, y], "Hi")] == [" I am x.", " I am y."]
+    assert sum(site.services[y].asked.values()) == 1
+
+
+def test_a_developer_sees_only_their_own_share_of_the_services(site):
+    tickets = [
+        site.registry.submissions.register(Submission(model_repo="o/m"), actor=name)
+        for name in ("dev-1", "dev-2", "dev-2")
+    ]
+    for ticket, service in zip(tickets, ("shared", "shared", "theirs"), strict=True):
+        serve(site.registry, ticket, service)
+
+    def seen_by(*key):
+        return {each.id: each.submissions for each in Client(site.url, site.key(*key)).services()}
+
+    assert seen_by("dev-1") == {"shared": ["o-m_v1"]}
+    assert seen_by("root", "admin") == {"shared": ["o-m_v1", "o-m_v2"], "theirs": ["o-m_v3"]}

@@ -3,6 +3,7 @@
 import json
 import threading
 
+import httpx
 import pytest
 from botocore.exceptions import ClientError
 from prefect.deployments import run_deployment
@@ -120,7 +121,8 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     assert f"Wrote {weights}." in [entry["message"] for entry in installation.cli("logs", first)]
     shown = installation.api.call("GET", "/artifacts/a-chat-v1-service/latest")
     assert "kind: InferenceService" in shown["data"]
-    service = kubernetes.pod("serving.kserve.io/inferenceservice=a-chat-v1")
+    its_pods = f"serving.kserve.io/inferenceservice={record.service.id}"
+    service = kubernetes.pod(its_pods)
     cannot_write_to_the_store(kubernetes, service, installation.minio)
     only_its_callers_are_admitted(kubernetes, service, doomed)
 
@@ -142,13 +144,14 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     shown = installation.cli("show", first)
     assert [(s["samples"], s["judge"]) for s in shown["scores"].values()] == [(2, "scripted")] * 3
 
-    installation.cli("resubmit", first, "--no-wait", "--no-follow-ups")
+    # Without the reward model, it needs another service.
+    installation.cli("resubmit", first, "--set=reward_repo=", "--no-wait", "--no-follow-ups")
     eventually(lambda: installation.registry.records.get(second).queue_position, PATIENCE)
     waiting = installation.cli("show", second)
     assert (waiting["status"], waiting["queue_position"]) == ("pending", 1)
     assert len(kubernetes.find("inferenceservices")) == 1
     assert remote.deactivate(first).status == "inactive"
-    assert kubernetes.find("pods", "serving.kserve.io/inferenceservice=a-chat-v1") == []
+    assert kubernetes.find("pods", its_pods) == []
     assert installation.settled(second).status == "deployed"
     assert installation.runs(f"{second}-model") == []
 
@@ -157,10 +160,11 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     installation.api.call("PATCH", f"/block_documents/{block}", {"data": {"gpu_budget": 2}})
     assert len(installation.cli("profile", second)["profile"]["levels"]) == 2
     names = {each["metadata"]["name"] for each in kubernetes.find("inferenceservices")}
-    assert (names, installation.registry.slots.gpus_in_use()) == ({"a-chat-v1", "a-chat-v2"}, 1)
+    name = installation.registry.records.get(second).service.id
+    assert (names, installation.registry.slots.gpus_in_use()) == ({name}, 1)
 
-    # An InferenceService that someone deletes comes back, and the stopped one is left as it is.
-    kubernetes.delete("inferenceservices", "a-chat-v2")
+    # An InferenceService that someone deletes comes back.
+    kubernetes.delete("inferenceservices", name)
     repairs = installation.cli("reconcile")["actions"]
     assert [(each["action"], each["target"]) for each in repairs] == [("restart", second)]
     restarted = installation.cli("show", second)
@@ -171,6 +175,59 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
 
     for submission_id in (first, second):
         assert installation.cli("teardown", submission_id)["status"] == "torndown"
+    nothing_is_left(installation)
+
+
+def test_each_replica_knows_a_new_variant_and_a_chat_wakes_their_parked_service(
+    installation, tmp_path
+):
+    kubernetes, registry = installation.kubernetes, installation.registry
+    two = {"min_replicas": 2, "max_replicas": 2}
+    installation.set_up(services=two, gpu_budget=2)
+    publish(installation, tmp_path, "f/shared", tiny(seed=7))
+    first = installation.cli("deploy", "f/shared", "--set=quantization=none", "--no-follow-ups")
+    label = f"serving.kserve.io/inferenceservice={first['service']['id']}"
+
+    def replicas(but=None):
+        found = kubernetes.find("pods", label)
+        states = [(pod, pod["status"].get("containerStatuses", [{}])[0]) for pod in found]
+        ready = [
+            pod for pod, state in states if state.get("ready") and pod["metadata"]["name"] != but
+        ]
+        return ready if len(ready) == 2 else None
+
+    def asked(record, pods):
+        secret = record["endpoint"].rpartition("/")[2]
+        urls = (f"http://{pod['status']['podIP']}:8080/{secret}/chat" for pod in pods)
+        return [httpx.post(url, json={"seed": 1}, trust_env=False, timeout=60) for url in urls]
+
+    def knows_the_variant(pods):
+        replies = [each.raise_for_status().json() for each in asked(second, pods)]
+        return replies[0] == replies[1] and len(replies[0]["candidates"]) == 3
+
+    before = eventually(replicas, PATIENCE)
+    second = installation.cli(
+        "resubmit", first["submission_id"], "--set=best_of=3", "--no-follow-ups"
+    )
+    assert (second["service"], registry.slots.gpus_in_use()) == (first["service"], 2)
+    assert knows_the_variant(before)
+    kubernetes.delete("pods", doomed := before[0]["metadata"]["name"])
+    after = eventually(lambda: replicas(but=doomed), PATIENCE)
+    assert knows_the_variant(after)
+    installation.cli("deactivate", first["submission_id"])
+    eventually(lambda: [each.status_code for each in asked(first, after)] == [401, 401])
+    assert knows_the_variant(after)
+
+    key = installation.cli("keys", "create", "waker", "--role", "admin")["key"]
+    remote = Client(f"http://audition-gateway.{NAMESPACE}.svc.cluster.local:8000", key)
+    installation.cli("config", "set", "services.idle_minutes=0.01")
+    eventually(lambda: registry.slots.gpus_in_use() == 0, PATIENCE)
+    assert (kubernetes.find("inferenceservices"), remote.services()[0].state) == ([], "parked")
+    installation.cli("config", "set", "services.idle_minutes=60")
+    assert len(remote.chat(second, "Hi").candidates) == 3
+
+    installation.cli("teardown", first["submission_id"], second["submission_id"])
+    installation.set_up()
     nothing_is_left(installation)
 
 

@@ -98,12 +98,12 @@ def test_a_silent_process_is_killed_sooner_if_it_does_no_work(
     keeper,
     runtime,
     deploy,
-    registry,
+    registry,  # noqa: F811
     monkeypatch,
     state,
     answers,
     computes,
-    killed_after,  # noqa: F811
+    killed_after,
 ):
     service, killed, used = deploy(), [], itertools.count(step=int(computes))
     if state == "unhealthy":

@@ -96,10 +96,11 @@ def assert_truthful(stack, record):
         assert stack.client.chat(record, "Hello").candidates
     assert (record.error is not None) >= (record.status == "failed")
     assert "running" not in {stage.state for stage in record.stages}
-    stored = list(stack.home.glob("artifacts/*/*"))
+    stored = list(stack.home.glob("artifacts/[0-9a-f]*/*"))
     assert [folder.as_uri() for folder in stored] == [record.artifact_uri] * bool(
         record.artifact_uri
     )
+    assert len(list(stack.home.glob("artifacts/variants/*"))) == len(services)
     for folder in stored:
         verify(folder)
     eventually(lambda: not any(map(flow_run_of, stack.processes())))

@@ -24,8 +24,8 @@ def leaves_nothing(stack):
     services = set(map(service_name_of, stack.service_processes()))
     yield
     for record in stack.client.list(torndown=True):
-        if record.submission_id not in known:
-            if stack.files() != files or record.status != "failed":
-                stack.client.teardown(record)
+        is_new = record.submission_id not in known
+        if is_new and (stack.files() != files or record.status != "failed"):
+            stack.client.teardown(record)
     assert set(map(service_name_of, stack.service_processes())) <= services
     assert stack.files() == files

@@ -75,8 +75,17 @@ def test_deploy_share_deactivate_redeploy_and_tear_down(stack, hub, publish, tmp
     assert hub.downloaded("life/model") == hub.downloaded("life/reward") == {"model.safetensors": 1}
     assert stack.runs(f"{two}-model") == []
 
+    (process,), shared = stack.services(one), {"id": first["service"]["id"], "state": "running"}
+    assert (second["service"], stack.services(two)) == (shared, [process])
+    (listed,) = (each for each in stack.cli("services") if each["id"] == shared["id"])
+    assert listed["submissions"] == [one, two]
+    compared = stack.cli("compare", one, two, "--message", "Hello", "--seed", 5)
+    assert [len(each["candidates"]) for each in compared] == [3, 2]
+    assert compared[0]["candidates"] == reply["candidates"]
+
     assert stack.cli("teardown", one)["status"] == "torndown"
-    assert stack.services(one) == []
+    eventually(lambda: httpx.get(f"{first['endpoint']}/ready", trust_env=False).status_code == 401)
+    assert stack.services(two) == [process]
     answer = stack.cli("chat", two, "Hello", "--seed", 5)
     assert len(answer["candidates"]) == 2
 

@@ -6,7 +6,10 @@ from collections import Counter
 def pytest_addoption(parser):
     group = parser.getgroup("faults")
     group.addoption(
-        "--rounds", type=int, default=1, help="each has a kill in a deploy and in a teardown"
+        "--rounds",
+        type=int,
+        default=1,
+        help="each has two kills of a deploy and its teardown, and six of a shared service",
     )
     group.addoption("--fault-seed", type=int, default=0, help="chooses the victims and the moments")
 
@@ -22,4 +25,4 @@ def pytest_terminal_summary(terminalreporter):
     if kills:
         terminalreporter.section(f"{kills.total()} kills")
         for (flow, victim, status), count in sorted(kills.items()):
-            terminalreporter.line(f"{count:4}  {victim:10} during {flow:8}  ended {status}")
+            terminalreporter.line(f"{count:4}  {victim:10} during {flow:16}  ended {status}")

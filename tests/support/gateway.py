@@ -8,6 +8,7 @@ import httpx
 from audition.base.errors import TransientError
 from audition.base.home import Home
 from audition.prefect_api import DELETED, PrefectApi, RunState
+from audition.registry.slots import Moves
 from audition.submission import Submission
 from audition.web.app import create_app
 from audition.web.gateway import Gateway
@@ -83,6 +84,17 @@ class Site(ExitStack):
         serve(self.registry, ticket, endpoint=endpoint)
         self.services[ticket.submission_id] = service
         return ticket.submission_id
+
+    def park(self, submission_id):
+        name = self.registry.records.get(submission_id).service.id
+        self.registry.slots.rearrange(lambda _: Moves({name: ""}, {}))
+
+    def wake_if_wanted(self):
+        """Do what the `parking` flow and the watch would. The scripted services never stopped."""
+        wanted = {each.name: "" for each in self.registry.services.all() if each.wanted_at}
+        self.registry.slots.rearrange(lambda _: Moves({}, wanted))
+        for name in wanted:
+            self.registry.services.note_ready(self.registry.services.get(name).id)
 
     def score(self, submission_id, topic, score):
         lease = self.registry.follow_ups.begin(submission_id, "evaluate", str(uuid.uuid4()))

@@ -28,7 +28,14 @@ OWN_BATTLE = {
     "GET /battles/{battle_id}/request",
     "POST /battles/{battle_id}/vote",
 }
-DEVELOPERS = {"GET /models/", "GET /names", "POST /models/submit", "GET /v1/models"}
+DEVELOPERS = {
+    "GET /services",
+    "POST /models/sweep",
+    "GET /models/",
+    "GET /names",
+    "POST /models/submit",
+    "GET /v1/models",
+}
 COMPLETIONS = {"POST /v1/chat/completions", "POST /v1/completions"}
 OWN_MODEL = {
     "GET /models/{submission_id}",
@@ -39,6 +46,7 @@ OWN_MODEL = {
     "GET /submissions/{submission_id}",
     "GET /v1/models/{submission_id}",
     *COMPLETIONS,
+    "POST /models/compare",
     "POST /models/{submission_id}/cancel",
     "POST /models/{submission_id}/chat",
     "POST /models/{submission_id}/deactivate",
@@ -68,6 +76,8 @@ def call(caller, route, **values):
         "/battles": {"user_id": "u"},
         "/battles/{battle_id}/vote": {"winner": "a"},
         "/models/submit": {"model_repo": "o/new"},
+        "/models/sweep": {"model_repo": "o/new", "vary": {"top_k": [1]}},
+        "/models/compare": {"submission_ids": [values["submission_id"]]},
         "/voters/restore": {"voter": "u"},
         "/voters/void": {"voter": "u"},
         "/votes/forget": {"user_id": "u"},

@@ -208,3 +208,47 @@ def test_only_its_owner_and_admins_learn_a_private_repos_name(site):
         assert found == [False, True, True], answer.url
     for caller in (site.caller("dev-1"), site.caller("operator", "admin")):
         assert model in caller.get("/leaderboard").text
+
+
+@pytest.mark.parametrize("state", ["parked", "unhealthy"])
+def test_battles_use_only_running_services(site, state):
+    running, voter = {site.deploy("x"), site.deploy("y")}, site.caller("app", "voter")
+    away = site.deploy("z")
+    if state == "parked":
+        site.park(away)
+    else:
+        site.registry.services.note_unhealthy(site.registry.sharing.services_of(away)[0].id)
+    for _ in range(12):
+        decided = vote(voter, voter.post("/battles", json=CHAT).json(), "a").json()
+        assert {decided["model_a"], decided["model_b"]} == running
+    assert not site.services[away].asked
+    assert bool(site.registry.facts.get("voters_seen")) == (state == "parked")
+
+
+def test_a_voter_and_a_chat_are_told_when_to_come_back_for_a_parked_model(site):
+    _, parked = site.deploy("x"), site.deploy("y")
+    site.park(parked)
+    battle, developer = (
+        site.caller("app", "voter").post("/battles", json=CHAT),
+        site.caller("dev-1"),
+    )
+    assert ("_v1" in battle.text, site.registry.sharing.services_of(parked)[0].wanted_at) == (
+        False,
+        None,
+    )
+    completion = {"model": parked, "messages": [{"role": "user", "content": "Hi"}]}
+    chats = [
+        developer.post(f"/models/{parked}/chat", json={}),
+        developer.post("/v1/chat/completions", json=completion),
+    ]
+    for answer in (battle, *chats):
+        assert (refusal(answer), answer.headers["Retry-After"]) == ((503, "waking"), "5")
+    assert site.registry.sharing.services_of(parked)[0].wanted_at
+
+
+def test_a_models_rate_holds_over_all_keys_and_costs_no_other_model_or_battle(site):
+    x, y = site.deploy("x"), site.deploy("y")
+    site.limit(model_chats_per_minute=2)
+    chats = [site.caller("dev-1").post(f"/models/{name}/chat", json={}) for name in (x, x, x, y)]
+    assert [each.status_code for each in chats] == [200, 200, 429, 200]
+    assert site.caller("app", "voter").post("/battles", json=CHAT).is_success
