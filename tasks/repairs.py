@@ -1,6 +1,7 @@
 """The stages of `reconcile`: look at everything, make each repair, and say what was done."""
 
 import time
+from dataclasses import replace
 
 from prefect import get_client, get_run_logger, runtime, task
 from prefect.cache_policies import NO_CACHE
@@ -24,7 +25,7 @@ from audition.tasks.finetune_run import clear_run
 from audition.tasks.release import delete_builds
 from audition.tasks.report import publish_document
 from audition.tasks.runs import audition_runs, read_run, set_state, start_run
-from audition.tasks.service import lifecycle
+from audition.tasks.service import has_outgrown_its_service, lifecycle
 from audition.tasks.stage import MINUTE, explained, log, registry, retrying
 from audition.tasks.termination import end_if_told_to
 
@@ -42,6 +43,7 @@ def take_stock() -> PlannedRepairs:
     parts = (services.runtime(), services.jobs(), storage.store(), storage.scratch())
     ready_seconds = DeployPolicy.current().ready_deadline_seconds
     world = survey(registry(), policy, *parts, audition_runs, ready_seconds)
+    world = replace(world, outgrown=set(filter(has_outgrown_its_service, world.troubles)))
     return PlannedRepairs(world, _expiry(world).added_to(plan(world, policy)))
 
 

@@ -1,17 +1,20 @@
 """Gives a submission its service, waits for that, and gives it up again."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import yaml
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from audition.base.errors import SupersededError
+from audition.base.errors import PermanentError, SupersededError
 from audition.base.naming import Purpose, dns_label
 from audition.blocks import DeployPolicy, current_services, current_storage
 from audition.blocks.stores import location_of, variants_place
+from audition.records import Record
 from audition.registry import Ticket
+from audition.registry.sharing import NewService
 from audition.runtime.caller import ServiceCaller
 from audition.runtime.lifecycle import Lifecycle, await_ready
 from audition.runtime.needs import service_for
@@ -66,12 +69,25 @@ def lifecycle() -> Lifecycle:
 
 def join_service(ticket: Ticket, purpose: Purpose) -> None:
     """Refer to the service that today's settings call for, and give up any other."""
-    services, storage = current_services(), current_storage()
     record = registry().records.get(ticket.submission_id)
+    registry().sharing.join(ticket, _needed_by(record, purpose))
+    lifecycle().finish_leaving(ticket.submission_id)
+
+
+def has_outgrown_its_service(submission_id: str) -> bool:
+    """Whether a redeploy would give it another service."""
+    record = registry().records.get(submission_id)
+    with suppress(PermanentError):
+        return not record.service or _needed_by(record, "chat").name != record.service.id
+    return True
+
+
+def _needed_by(record: Record, purpose: Purpose) -> NewService:
+    services, storage = current_services(), current_storage()
     if record.artifact_uri is None:
-        raise SupersededError.of(f"The artifact of {ticket.submission_id}")
+        raise SupersededError.of(f"The artifact of {record.submission_id}")
     gpus = record.placement.gpu_count if record.placement else 0
-    wanted = service_for(
+    return service_for(
         registry(),
         record,
         purpose,
@@ -81,8 +97,6 @@ def join_service(ticket: Ticket, purpose: Purpose) -> None:
         gpus=services.gpus_held(record.placement) if purpose == "chat" else gpus,
         namespace=services.namespace,
     )
-    registry().sharing.join(ticket, wanted)
-    lifecycle().finish_leaving(ticket.submission_id)
 
 
 def await_service(

@@ -45,7 +45,8 @@ def _of_runs(world: World) -> Iterator[Repair]:
 def _of_services(world: World, policy: Reconciling) -> Iterator[Repair]:
     """Redeploy one submission of each dead service, which starts it again for all of them.
 
-    If it never became ready, each is redeployed, and so gets another or is failed with the cause.
+    If it never became ready, or the settings have changed, each is redeployed. So each gets another
+    service, or is failed with the cause.
     """
     entries, service_of = world.ledger.entries, world.ledger.service_of()
     by_service = defaultdict(list)
@@ -56,7 +57,8 @@ def _of_services(world: World, policy: Reconciling) -> Iterator[Repair]:
         service = service_of.get(first.id)
         repair = _again_or_fail(first, world.troubles[first.id], policy)
         repair = repair.model_copy(update={"service": service and service.name})
-        if repair.action == "restart" and service and service.ready_at:
+        can_come_back = service and service.ready_at and first.id not in world.outgrown
+        if repair.action == "restart" and can_come_back:
             users = [first]
         yield from (repair.model_copy(update={"target": e.id, "epoch": e.epoch}) for e in users)
 

@@ -177,11 +177,11 @@ class Repairer:
         return self.start_run(f"{flow}/{flow}", submission_id, parameters)
 
     def _has_been_parked_or_woken(self, seen: KnownService) -> bool:
-        """Whether a service that looked dead was only stopped, or has since come back."""
+        """Whether a service that looked dead was only being parked, or has since come back."""
         service = self.registry.services.get(seen.name)
         if not (service and service.is_active):
             return True
-        return bool(seen.ready_at) and service.epoch != seen.epoch
+        return service.epoch != seen.epoch and service.state == "running"
 
     def _is_unchanged(self, submission_id: str) -> bool:
         seen = self.world.ledger.entries.get(submission_id)

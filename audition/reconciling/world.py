@@ -67,6 +67,8 @@ class World:
     scratch: Mapping[str, datetime] = field(default_factory=dict)
     outdated_lists: Collection[str] = ()
     """The services whose stored list of variants is not what the registry has."""
+    outgrown: Collection[str] = ()
+    """Of the `troubles`, the submissions that today's settings would give another service."""
 
 
 def survey(

@@ -140,6 +140,12 @@ def test_a_dead_service_is_restarted_once_for_all_who_share_it(restarts, ready_a
     assert [(each.action, each.target) for each in repairs] == expected
 
 
+def test_all_move_at_once_if_the_settings_have_changed_or_one_would_wait_for_the_others_gpus():
+    users = [entry("deployed"), Entry("m_v2", "deployed", 1)]
+    found = {"troubles": dict.fromkeys(("m_v1", "m_v2"), GONE), "outgrown": {"m_v1", "m_v2"}}
+    assert actions(*users, rows=[known(*users)], **found) == ["restart"] * 2
+
+
 def test_a_profile_keeps_its_service_only_while_it_lives():
     user = entry("deployed")
     rows = [known(user), known(user, name="m-profiler", purpose="profiler")]
