@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from audition import AuditionError, Client
+from tests.flows.test_follow_ups import judge  # noqa: F401
 from tests.support.models import save, tiny
 from tests.support.stack import eventually
 
@@ -107,6 +108,7 @@ def test_an_idle_service_is_parked_and_a_chat_wakes_it(stack, publish):
 
 
 @pytest.mark.long
+@pytest.mark.usefixtures("judge")
 def test_with_one_slot_a_newcomer_and_then_a_score_take_it_in_turn(stack, publish):
     client = stack.client
     with stack.block("audition-local-services", max_running=1):
