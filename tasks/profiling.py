@@ -52,7 +52,7 @@ def reserve_profiler_gpus(turn: FollowUpLease) -> None:
     def is_granted() -> bool:
         place = registry().slots.ask(turn.ticket, "profiler", room)
         if place is not None:
-            registry().follow_ups.report(turn, f"number {place} in the queue for GPUs")
+            registry().follow_ups.report(turn, f"number {place} in the queue for a service")
         return place is None
 
     if not wait_until(is_granted, every=2, seconds=patience if can_ever_fit else 0):

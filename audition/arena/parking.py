@@ -84,7 +84,9 @@ class _Choice:
     def park_the_idle(self) -> None:
         limit = self._demand.idle_seconds or math.inf
         for each in self._movable():
-            if self._unused_for(each) >= limit:
+            # Whoever woke it must get their reply, however short the limit.
+            least = limit if each.used_at > each.since else max(limit, QUIET)
+            if self._unused_for(each) >= least:
                 self._evict([each], "it has had no user for idle_minutes")
 
     def park_the_surplus(self) -> None:

@@ -40,7 +40,7 @@ class _Lines:
 
     def update(self, record: Record) -> None:
         if record.queue_position not in (None, self._place):
-            say(f"  {_place(record)}", aside=True)
+            say(f"  {record.place_in_queue()}", aside=True)
         self._place = record.queue_position
         for stage in record.stages:
             if self._briefly and (stage.state != "running" or _elapsed(stage) < _QUIET_SECONDS):
@@ -74,14 +74,10 @@ class _Bars:
                 self._bars[stage.name] = self._progress.add_task(stage.name, total=None, detail="")
             done, total = (stage.done, stage.total) if stage.state == "running" else (1, 1)
             queued = record.queue_position and stage.name == "reserve_gpus"
-            detail = _place(record) if queued else _detail(stage)
+            detail = record.place_in_queue() if queued else _detail(stage)
             self._progress.update(
                 self._bars[stage.name], completed=done, total=total, detail=detail
             )
-
-
-def _place(record: Record) -> str:
-    return f"number {record.queue_position} in the queue for GPUs"
 
 
 def _detail(stage: Stage) -> str:

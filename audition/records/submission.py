@@ -216,15 +216,19 @@ class Record(Data):
         state = self.service and self.service.state
         return self.status == Status.DEPLOYED and state in ("parked", "starting")
 
+    def place_in_queue(self) -> str:
+        waits_for = "GPUs" if self.placement else "a slot"
+        return f"number {self.queue_position} in the queue for {waits_for}"
+
     def summary(self) -> dict[str, str]:
         """Return the main fields as text, by label."""
-        quality, share, place = self.quality, self.quantized_share, self.queue_position
+        quality, share = self.quality, self.quantized_share
         name, settings = labels(self.submission_id, self.model_name, self.changed_settings)
         shown = {
             "submission": self.submission_id,
             "name": name,
             "status": self.status.value
-            + (f", number {place} in the queue for GPUs" if place else ""),
+            + (f", {self.place_in_queue()}" if self.queue_position else ""),
             "because": self.status in (Status.INACTIVE, Status.TEARING_DOWN)
             and f"{self.history[-1].reason} (by {self.history[-1].actor})",
             "model": _at(self.model_repo, self.commit),

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from audition.arena.parking import LEAST_STAY, STAY_IN_LOADS, Demand, Tenant, choose
+from audition.arena.parking import LEAST_STAY, QUIET, STAY_IN_LOADS, Demand, Tenant, choose
 from audition.registry.slots import Room
 
 NOW, LOAD = 10_000, 20
@@ -79,6 +79,12 @@ def test_the_idle_are_parked_and_only_voters_bring_them_back():
     idle = {"slots": None, "idle_seconds": 300}
     assert moves(running("a", used_at=NOW - 300), running("b"), parked("c"), **idle) == (["a"], [])
     assert moves(parked("barred", worth=0), parked("c"), has_voters=True, **idle) == ([], ["c"])
+
+
+def test_one_that_was_just_woken_is_not_idle_before_its_first_user_has_come():
+    idle = {"slots": None, "idle_seconds": 1}
+    assert moves(running("a", QUIET - 1, used_at=0), **idle) == ([], [])
+    assert moves(running("a", QUIET - 1, used_at=NOW - 1), **idle) == (["a"], [])
 
 
 def test_a_lower_limit_parks_the_surplus_and_no_limit_wakes_all_that_fit():

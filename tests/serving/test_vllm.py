@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import sys
+import threading
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -239,6 +240,34 @@ def test_the_server_answers_through_vllm_and_exits_when_that_dies(fake, service)
         caller.chat(ChatRequest(), timeout=60)
     failure = eventually(lambda: runtime.trouble(SPEC.id)).failure
     assert (failure.code, "illegal memory access" in failure.message) == ("engine_died", True)
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_the_server_exits_when_vllm_freezes_although_nobody_is_asking(fake, service):
+    runtime, _ = service
+    psutil.Process(fake.seen("pid")[0]).suspend()
+    failure = eventually(lambda: runtime.trouble(SPEC.id), 300).failure
+    assert (failure.code, "no progress" in failure.message) == ("engine_died", True)
+
+
+def test_vllms_answers_are_progress_but_do_not_hide_a_stuck_reward_model(engine):
+    async def moves_with_an_answer():
+        before = await engine.progress()
+        await engine.complete(CompletionRequest([1], GenerationParams(), None, ENDING))
+        return await engine.progress() != before
+
+    async def without_and_with_stuck_work():
+        free, begun, freed = await moves_with_an_answer(), threading.Event(), threading.Event()
+        stuck = asyncio.create_task(engine.compute(lambda: begun.set() or freed.wait()))
+        await asyncio.to_thread(begun.wait)
+        try:
+            return free, await moves_with_an_answer()
+        finally:
+            freed.set()
+            await stuck
+
+    assert asyncio.run(without_and_with_stuck_work()) == (True, False)
 
 
 def test_a_server_that_is_told_to_stop_takes_vllm_with_it(fake, service, tmp_path):
