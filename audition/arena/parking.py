@@ -69,13 +69,14 @@ def choose(demand: Demand) -> Moves:
     if choice.serve_those_who_wait():
         choice.fill_free_slots()
         choice.rotate()
-    return Moves(choice.park, choice.wake)
+    return Moves(choice.park, choice.wake, choice.shut_out)
 
 
 class _Choice:
     def __init__(self, demand: Demand) -> None:
         self.park: dict[str, str] = {}
         self.wake: dict[str, str] = {}
+        self.shut_out: list[str] = []
         self._demand, self._now, self._room = demand, demand.now, demand.room
         self._holders = [each for each in demand.tenants if each.holds_slot]
         self._parked = [each for each in demand.tenants if not each.holds_slot]
@@ -99,8 +100,10 @@ class _Choice:
         asked = sorted((t for t in self._parked if t.wanted_at is not None), key=_wanted_at)
         pinned = [each.gpus for each in self._holders if each.is_pinned]
         for each in heapq.merge(asked, self._demand.deploys, key=_wanted_at):
-            is_coming = each.name in (other.name for other in self._coming)
-            if is_coming or not self._room.holds([*pinned, each.gpus]):
+            if each.name in (other.name for other in self._coming):
+                continue
+            if not self._room.holds([*pinned, each.gpus]):
+                self.shut_out += [each.name] if pinned else []
                 continue
             leaving = self._making_room(each, self._yielding())
             if leaving is None:

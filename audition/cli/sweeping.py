@@ -6,7 +6,8 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from audition.base.errors import PermanentError, RefusedError
+from audition.base.errors import PermanentError, RefusedError, listed
+from audition.cli.cancelling import is_cancelled
 from audition.cli.changes import parse_change
 from audition.cli.interrupting import cancelling
 from audition.cli.output import print_problems, say
@@ -59,10 +60,11 @@ def follow_all(client: "Client", records: Sequence["Record"]) -> list["Record"]:
 
 
 def _cancel_all(client: "Client", records: Sequence["Record"]) -> PermanentError:
-    for record in reversed(records):  # The last have not started, and would take the others' turns.
-        client.cancel(record)
+    # From the last, which have not started, and would take the others' turns.
+    ended = [client.cancel(record) for record in reversed(records)][::-1]
+    names = [each.submission_id for each in ended if is_cancelled(each, "deploy")]
     return PermanentError(
         "cancelled",
-        "The sweep's deploys that were under way are cancelled. Those that had ended stay.",
-        "`audition list` shows them, and `audition redeploy` goes on with one.",
+        f"Cancelled: {listed(names, len(names)) or 'none'}. The other deploys had ended.",
+        "`audition list` shows them all, and `audition redeploy` goes on with one.",
     )

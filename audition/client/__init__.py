@@ -99,7 +99,7 @@ class Client(ArenaVerbs, OperatingVerbs, SettingsVerbs, BackupVerbs):
 
         Up to 64 are checked first, and if one is refused, none is submitted. `wait` follows each.
         """
-        values = {name: _several(name, given) for name, given in vary.items()}
+        values = {name: _several(name, given) for name, given in dict(vary or {}).items()}
         return Records(
             self._call(submitting.sweep, self._read(source, changes), values, follow_ups, hub_token)
         )

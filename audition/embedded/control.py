@@ -18,6 +18,7 @@ from audition.prefect_api import PrefectApi
 from audition.reconciling.interrupted import fail_open_work
 from audition.records import Data, Status
 from audition.registry import Registry
+from audition.runtime import LocalRuntime
 
 logger = logging.getLogger(__name__)
 
@@ -153,6 +154,9 @@ class Stack:
                     fail_open_work(self._registry)  # First, or the runner would call it cancelled.
             stopped += self._stop_processes()
             self._note_services_stopped()
+            with suppress(TransientError):
+                for service in LocalRuntime(self.home).services():
+                    self._registry.services.note_unhealthy(service.id)
             hosting.release(self.home)
             return stopped
 
@@ -233,8 +237,6 @@ class Stack:
             supervisor.start(self._environment(api.url) | {"PREFECT_API_URL": external})
 
     def _note_services_stopped(self) -> None:
-        from audition.runtime import LocalRuntime
-
         LocalRuntime(self.home).note_stack_stopped()
 
     def _own_api(self, server: BackgroundProcess) -> PrefectApi:

@@ -18,6 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from audition.base.errors import summary
 from audition.base.redaction import redact_logs
 from audition.embedded.hosting import keep_claim
+from audition.embedded.run_creation import locking_first
 
 logger = get_logger("audition")
 
@@ -102,7 +103,7 @@ def main() -> None:
     redact_logs()
     keep_claim("server")
     api = PasswordInUrl(create_app(final=True), os.environ["PREFECT_SERVER_API_AUTH_STRING"])
-    app = LocalOnly(CauseOf503(api))
+    app = LocalOnly(CauseOf503(locking_first(api)))
     config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
     uvicorn.Server(config).run([listener])
 

@@ -60,15 +60,21 @@ class ServiceWatch:
         if _has_unfinished_moves(services):
             return self._start_run(api, "to finish")
         if not settings.parks and all(each.is_active for each in services):
+            self._note_shut_out(())
             return _PAUSE_SECONDS
         self._prober.record_uses(services)
         policy = api.settings(Retirement, RETIREMENT_BLOCK)
         evaluation = api.settings(Evaluation, EVALUATION_BLOCK)
         planner = Planner(self._registry, settings, gpu_budget, policy, evaluation)
         moves = planner.moves(self._registry.slots.occupancy())
+        self._note_shut_out(moves.shut_out)
         if moves.park or moves.wake:
             return self._start_run(api, f"to park {len(moves.park)} and wake {len(moves.wake)}")
         return LOOK_SECONDS
+
+    def _note_shut_out(self, names: Sequence[str]) -> None:
+        if (self._registry.facts.get("shut_out") or "") != " ".join(names):
+            self._registry.facts.set("shut_out", " ".join(names))
 
     def _start_run(self, api: PrefectApi, name: str) -> float:
         # By the key, gateways that come to the same answer at about the same time start one run.

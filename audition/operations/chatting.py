@@ -10,6 +10,7 @@ from audition.base.errors import AuditionError, RefusedError, TransientError
 from audition.inputs.fields import Text
 from audition.operations.context import Context
 from audition.prompting.chat import ChatRequest, ComparedReply, Reply
+from audition.reconciling.parking import refuse_if_shut_out
 from audition.records import Record
 
 MAX_COMPARED = 64
@@ -55,7 +56,7 @@ def compared_ids(context: Context, request: Comparison) -> list[str]:
         raise RefusedError(
             "invalid_field",
             f"A comparison takes from 1 to {MAX_COMPARED} submissions, and this has {len(ids):,}.",
-            "Compare them in several parts.",
+            "Name at least one, and compare more in several parts.",
         )
     return [context.record(name).submission_id for name in ids]
 
@@ -72,11 +73,12 @@ def wake_if_parked(context: Context, record: Record) -> None:
     """Ask for a parked model's service, and raise `waking` until that is ready."""
     if not (record.service and record.is_asleep):
         return
+    refuse_if_shut_out(context.registry, record)
     context.registry.services.want(record.service.id)
     context.stack.start()  # Its supervisor starts the flow that wakes it.
     how = "is loading" if record.service.state == "starting" else "is parked, and is to be woken"
     raise TransientError(
         "waking",
         f"{record.submission_id} {how}.",
-        "Try again shortly. `audition services` shows what holds the slots.",
+        "Try again shortly. It gets a slot when another service has had its stay.",
     )

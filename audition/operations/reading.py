@@ -62,12 +62,13 @@ def services(context: Context) -> list[Service]:
     """List the services that answer for your submissions. An admin gets all, with everyone's."""
     if not context.has_registry():
         return []
-    own = {each.submission_id for each in context.registry.records.names(context.actor.developer)}
+    names = context.registry.records.names(context.actor.developer)
+    own = {each.submission_id: age for age, each in enumerate(names)}
     found = (
         Service(
             id=each.name,
             state=each.shown_state,
-            submissions=[name for name in each.submission_ids if name in own],
+            submissions=sorted(own.keys() & each.submission_ids, key=own.__getitem__),
             since=each.since,
             gpus=each.gpus,
             is_profiler=each.purpose == "profiler",

@@ -13,6 +13,7 @@ from audition.operations.context import Context
 from audition.operations.saved_blocks import SavedBlocks
 from audition.prefect_api import PrefectApi, is_on_schedule
 from audition.reconciling.health import ask_briefly, require_folder_store, require_space
+from audition.reconciling.parking import refuse_if_shut_out
 from audition.reconciling.service_faults import no_service
 from audition.records import Record, Status
 from audition.records.status import InstallationStatus
@@ -47,6 +48,9 @@ def status(context: Context) -> InstallationStatus:
             counts, stored_bytes = registry.records.counts(), registry.artifacts.stored_bytes()
             deployed = registry.records.find(status=Status.DEPLOYED)
             notes.problems += filter(None, map(_lost, registry.records.find(status=Status.FAILED)))
+            for record in (*deployed, *registry.records.find(status=Status.PENDING)):
+                with notes.checking():
+                    refuse_if_shut_out(registry, record)
             on_cluster = registry.facts.get("namespace") is not None
     for found in process_findings(context.stack.processes):
         if not found.ok:
@@ -71,6 +75,7 @@ def status(context: Context) -> InstallationStatus:
         prefect_url=context.prefect_url and redact(context.prefect_url),
         gateway_url=context.gateway_url,
         submissions={each.value: counts.get(each, 0) for each in Status},
+        parked=sum(bool(each.service and each.service.state == "parked") for each in deployed),
         stored_bytes=stored_bytes,
         problems=notes.problems,
         not_checked=notes.not_checked,

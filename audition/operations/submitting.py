@@ -78,7 +78,7 @@ def sweep(
     else:
         from audition.operations.checking import check_all
 
-        logger.info("Checking %d combinations", len(wanted))
+        logger.info("Combinations to check: %d", len(wanted))
         token = None if hub_token is None else _checked_token(hub_token)
         reports = zip(wanted, check_all(context, list(wanted.values()), token), strict=True)
         refuse_any((words, problem) for words, report in reports for problem in report.problems)

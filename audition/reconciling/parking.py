@@ -7,7 +7,8 @@ from datetime import datetime
 
 from audition.arena.parking import Demand, Tenant, choose
 from audition.arena.policy import Retirement
-from audition.records import Status
+from audition.base.errors import PlatformError
+from audition.records import Record, Status
 from audition.registry import Registry
 from audition.registry.services import KnownService
 from audition.registry.slots import Moves, Occupancy, Room
@@ -98,6 +99,19 @@ def to_stop(services: Iterable[KnownService]) -> list[KnownService]:
 def to_start(services: Iterable[KnownService]) -> list[KnownService]:
     """Return those that have a slot, and that no run is about to create."""
     return [s for s in services if s.is_active and not (s.is_created or has_a_run(s))]
+
+
+def refuse_if_shut_out(registry: Registry, record: Record) -> None:
+    """Raise if the submission waits for a slot that the pinned models will never give up."""
+    waits = record.is_asleep or record.queue_position
+    shut_out = (registry.facts.get("shut_out") or "").split() if waits else []
+    if record.service and record.service.id in shut_out:
+        raise PlatformError(
+            "no_slot",
+            f"{record.submission_id} cannot run, since pinned models hold all the room for it.",
+            "The operator should take one out of `retirement.pinned`, or raise "
+            "`services.max_running` or `gpu_budget`.",
+        )
 
 
 def _weights(registry: Registry, policy: Retirement, evaluation: Evaluation) -> Mapping[str, float]:

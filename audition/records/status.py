@@ -12,6 +12,8 @@ class InstallationStatus(Data):
     gateway_url: str | None
     submissions: dict[str, int]
     """A count for each status."""
+    parked: int = 0
+    """How many of the deployed are parked."""
     stored_bytes: int
     """The size of the converted models. One that submissions share counts once."""
     problems: list[Problem]
@@ -23,7 +25,8 @@ class InstallationStatus(Data):
         rows = {
             "Prefect UI": self.prefect_url,
             "gateway": self.gateway_url,
-            "submissions": counts or "none",
+            "submissions": (counts or "none")
+            + (f" ({self.parked:,} parked)" if self.parked else ""),
             "stored": human_bytes(self.stored_bytes),
         }
         return [[label, value] for label, value in rows.items() if value]

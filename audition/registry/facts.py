@@ -21,6 +21,7 @@ Name = Literal[
     "announced",
     "reconciled",
     "voters_seen",
+    "shut_out",
 ]
 """`namespace`: where its flows run, if that is on Kubernetes.
 `installation`: a random id, for its label.
@@ -29,7 +30,8 @@ Name = Literal[
 `forgotten`: when users were last forgotten, as `voters.py` keeps it.
 `announced`: the last status change that was sent as an event.
 `reconciled`: when `reconcile` last ran without a failure, in Unix seconds.
-`voters_seen`: when a battle was last asked for while a model was parked, in Unix seconds."""
+`voters_seen`: when a battle was last asked for while a model was parked, in Unix seconds.
+`shut_out`: the services that are waited for, and cannot fit beside the pinned models."""
 
 
 class Facts(Repository):

@@ -66,6 +66,8 @@ class Sharing(Repository):
             added = references.insert().values(**own, **asked, state="waiting", last_asked_at=now())
             connection.execute(added)
             row = row_of(connection, row.name)
+            if row.state == "stopped" and not _has_users(connection, row.name):
+                change_state(connection, row, "stopped")  # It is waited for from now on.
             if row.state in ACTIVE or any(each.gpus >= row.gpus for each in freed):
                 grant(connection, current(connection, ticket, wanted.purpose))
 
@@ -144,11 +146,15 @@ def _leave(connection: sa.Connection, which: sa.ColumnElement[bool]) -> list[sa.
     freed = []
     for row in [row_of(connection, name) for name in names]:
         _raise_edition(connection, row.name)
-        users = sa.select(references.c.id).where(references.c.service == row.name, GRANTED)
-        if row.state in ACTIVE and not connection.execute(users).first():
+        if row.state in ACTIVE and not _has_users(connection, row.name):
             change_state(connection, row, "stopping", wanted_at=None)
             freed.append(row)
     return freed
+
+
+def _has_users(connection: sa.Connection, name: str) -> bool:
+    users = sa.select(references.c.id).where(references.c.service == name, GRANTED)
+    return connection.execute(users).first() is not None
 
 
 def _found_or_added(connection: sa.Connection, wanted: NewService) -> sa.Row[Any]:

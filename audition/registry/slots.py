@@ -71,6 +71,8 @@ class Moves(NamedTuple):
 
     park: Mapping[str, str]
     wake: Mapping[str, str]
+    shut_out: Sequence[str] = ()
+    """Those that are waited for, and cannot fit beside the pinned models."""
 
 
 class Slots(Repository):

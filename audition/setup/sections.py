@@ -127,7 +127,10 @@ RETIREMENT = Section(
     RETIREMENT_BLOCK,
     Retirement,
     "at the next run of auto-deactivate",
-    {"retention_hours": "at the next run of reconcile"},
+    {
+        "retention_hours": "at the next run of reconcile",
+        "pinned": "to parking now, and at the next run of auto-deactivate",
+    },
 )
 
 # Of two with one name, the later is in use once its block is saved.

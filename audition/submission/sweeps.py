@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,13 @@ def combinations(
             "invalid_field",
             f"A sweep takes from 1 to {MAX_COMBINATIONS} combinations, and this has {count:,}.",
             "Give each field at least one value, and split a large sweep in parts.",
+        )
+    spellings = Counter(name.removeprefix("generation_params.") for name in vary)
+    if twice := [name for name, times in spellings.items() if times > 1]:
+        raise RefusedError(
+            "invalid_field",
+            f"The sweep varies `{twice[0]}` twice, under two names.",
+            "Give all of its values under one.",
         )
     found, problems = dict[str, Submission](), []
     for values in itertools.product(*vary.values()):

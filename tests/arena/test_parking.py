@@ -68,6 +68,8 @@ def test_as_few_go_as_make_room_in_the_gpu_budget():
 def test_one_that_could_never_fit_beside_the_pinned_holds_nobody_up():
     waiting = parked("large", gpus=4, wanted_at=0), parked("small", gpus=1, wanted_at=1)
     assert moves(running("a", gpus=1, is_pinned=True), *waiting, gpus=4) == ([], ["small"])
+    full = Demand(now=NOW, room=Room(1), tenants=[running("a", is_pinned=True), *waiting])
+    assert choose(full) == ({}, {}, ["large", "small"])
 
 
 def test_voters_do_not_take_the_slot_of_a_model_that_is_being_chatted_with():
@@ -130,7 +132,7 @@ def simulate(worths, slots, seconds, seed=0):
             tenants[name] = replace(tenants[name], is_busy=False)
         tenants |= {name: replace(tenants[name], since=now) for name in ready_at}
         demand = Demand(now=now, room=Room(slots), tenants=[*tenants.values()], has_voters=True)
-        park, wake = choose(demand)
+        park, wake, _ = choose(demand)
         for name in park:
             tenants[name] = replace(tenants[name], holds_slot=False, since=now)
         for name in wake:

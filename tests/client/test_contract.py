@@ -269,6 +269,8 @@ def test_sweep_submits_each_combination_once(client, site):
         ({"top_k": range(1, 9), "best_of": range(1, 10)}, "invalid_field", "64 .* has 72"),
         ({"top_k": []}, "invalid_field", "has 0"),
         ({}, "invalid_field", "has 0"),
+        (None, "invalid_field", "has 0"),
+        ({"top_k": [1, 2], "generation_params.top_k": [3]}, "invalid_field", "twice"),
         ({"formatter": "chatml"}, "invalid_field", "not a list"),
     ],
 )

@@ -1,7 +1,10 @@
 import os
+import sqlite3
 import stat
 import subprocess
 import sys
+import threading
+from contextlib import closing
 
 import httpx
 import psutil
@@ -92,3 +95,15 @@ def test_pointing_prefect_api_url_at_the_embedded_server_reuses_it(stack):
     assert [
         p.pid for p in stack.processes() if "audition.embedded.runner" in p.cmdline()
     ] == runners
+
+
+def test_a_run_is_created_in_its_turn_while_another_writes(stack):
+    path = f"/deployments/{stack.api.deployment('parking')['id']}/create_flow_run"
+    database = sqlite3.connect(stack.home / "prefect/prefect.db", 60, check_same_thread=False)
+    with closing(database):
+        database.execute("BEGIN IMMEDIATE")
+        other_writer = threading.Timer(1, database.rollback)
+        other_writer.start()
+        answer = stack.http.post(path, json={})
+        other_writer.join()
+    assert answer.status_code == 201

@@ -4,6 +4,7 @@ import pytest
 
 from audition.embedded.service_watch import ServiceWatch
 from audition.reconciling.probing import MISSES
+from tests.support.gateway import refusal
 from tests.web.conftest import blank, database_url, registry, site  # noqa: F401
 
 # ruff: noqa: F811
@@ -53,3 +54,21 @@ def test_a_direct_call_to_an_endpoint_counts_as_use(site, watch):
     watch.park()
     (service,) = site.registry.services.all()
     assert service.chatted_at >= service.ready_at
+
+
+def test_a_chat_and_status_say_when_pinned_models_hold_every_slot(site, watch):
+    pinned, parked = site.deploy("x"), site.deploy("y")
+    site.prefect.blocks["audition-local-services"] = {"max_running": 1}
+    site.park(parked)
+    site.registry.services.note_stopped(site.registry.sharing.services_of(parked)[0].id)
+    admin = site.caller("operator", "admin")
+
+    def codes(*pins):
+        site.prefect.blocks["audition-retirement"] = {"pinned": list(pins)}
+        watch.park()
+        problems = {each["code"] for each in admin.get("/status").json()["problems"]}
+        return refusal(admin.post(f"/models/{parked}/chat", json={}))[1], "no_slot" in problems
+
+    assert codes(pinned) == ("waking", False)
+    assert codes(pinned) == ("no_slot", True)
+    assert codes() == ("waking", False)
