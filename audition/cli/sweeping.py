@@ -1,12 +1,13 @@
 """Reads the values of `--vary`, and follows a sweep's deploys to their end."""
 
 import json
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from audition.base.errors import PermanentError, RefusedError, listed
+from audition.base.errors import PermanentError, RefusedError, TransientError, listed
 from audition.cli.cancelling import is_cancelled
 from audition.cli.changes import parse_change
 from audition.cli.interrupting import cancelling
@@ -15,6 +16,8 @@ from audition.cli.output import print_problems, say
 if TYPE_CHECKING:
     from audition import Client
     from audition.records import Record
+
+_LOOK_SECONDS = 2
 
 
 def parse_vary(options: Sequence[str]) -> dict[str, list[Any]]:
@@ -43,20 +46,51 @@ def _values(field: str, text: str) -> list[Any]:
 
 
 def follow_all(client: "Client", records: Sequence["Record"]) -> list["Record"]:
-    """Wait for each deploy, and say how far the sweep has got. Ctrl-C cancels those under way."""
+    """Wait for the deploys, and name each as it ends. Ctrl-C cancels those under way."""
     from audition.cli.progress import showing_progress
-    from audition.submission.differences import settings_in_words
 
-    settled = []
+    tally = _Tally(client, records)
+    say(f"Deploying {listed(each.submission_id for each in records)}.", aside=True)
     with cancelling("the sweep's deploys", partial(_cancel_all, client, records)):
-        for number, started in enumerate(records, 1):
-            settings = settings_in_words(started.changed_settings)
-            say(f"[{number} of {len(records)}] {started.submission_id} {settings}", aside=True)
-            with showing_progress(briefly=True) as on_update:
-                settled.append(record := client.wait(started, on_update=on_update))
-            say(f"  {record.status}", aside=True)
-            print_problems(record.error.problems if record.error else ())
-    return settled
+        for record in records:
+            with showing_progress(briefly=True) as show_stages:
+
+                def on_update(now: "Record") -> None:
+                    show_stages(now)
+                    tally.look()
+
+                if record.submission_id not in tally.ended:
+                    tally.add(client.wait(record, on_update=on_update))
+    return [tally.ended[each.submission_id] for each in records]
+
+
+class _Tally:
+    """The deploys that have ended. They do not end in the order in which they began."""
+
+    def __init__(self, client: "Client", records: Sequence["Record"]) -> None:
+        self.ended: dict[str, Record] = {}
+        self._client, self._looked_at = client, time.monotonic()
+        self._ids = [each.submission_id for each in records]
+
+    def look(self) -> None:
+        if time.monotonic() - self._looked_at < _LOOK_SECONDS:
+            return
+        self._looked_at = time.monotonic()
+        with suppress(TransientError):  # The wait says when an outage has lasted too long.
+            pending = {each.submission_id for each in self._client.list("pending")}
+            for name in (n for n in self._ids if n not in pending and n not in self.ended):
+                self.add(self._client.show(name))
+
+    def add(self, record: "Record") -> None:
+        from audition.submission.differences import settings_in_words
+
+        if record.submission_id in self.ended:
+            return
+        self.ended[record.submission_id] = record
+        count, settings = f"{len(self.ended)} of {len(self._ids)}", record.changed_settings
+        said = f"[{count}] {record.submission_id} is {record.status}: {settings_in_words(settings)}"
+        say(said.rstrip(": "), aside=True)
+        print_problems(record.error.problems if record.error else ())
 
 
 def _cancel_all(client: "Client", records: Sequence["Record"]) -> PermanentError:

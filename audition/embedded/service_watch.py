@@ -12,7 +12,7 @@ from audition.arena.policy import RETIREMENT_BLOCK, Retirement
 from audition.base.errors import AuditionError
 from audition.inputs.block_values import block_settings
 from audition.prefect_api import PrefectApi
-from audition.reconciling.parking import Planner, to_start, to_stop
+from audition.reconciling.parking import Planner, to_start
 from audition.reconciling.probing import Prober
 from audition.registry import Registry
 from audition.registry.services import KnownService
@@ -57,7 +57,7 @@ class ServiceWatch:
         if not services or not (api := self._api()) or self._is_at_work(api):
             return LOOK_SECONDS
         settings, gpu_budget = _settings(api)
-        if _has_unfinished_moves(services):
+        if to_start(services) or any(each.is_being_parked for each in services):
             return self._start_run(api, "to finish")
         if not settings.parks and all(each.is_active for each in services):
             self._note_shut_out(())
@@ -93,12 +93,6 @@ class ServiceWatch:
                 return True
         self._last_run = None
         return False
-
-
-def _has_unfinished_moves(services: Sequence[KnownService]) -> bool:
-    """A service that a submission is leaving is stopped by that one's run."""
-    parking = (s for s in to_stop(services) if all(r.state != "leaving" for r in s.references))
-    return any(parking) or bool(to_start(services))
 
 
 def _settings(api: PrefectApi) -> tuple[ParkingSettings, int | None]:

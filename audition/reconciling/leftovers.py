@@ -62,10 +62,7 @@ def _why_unwanted(world: World, reference: Reference) -> str | None:
 def _services(world: World) -> Iterator[Repair]:
     """A service holds nothing that could be lost, and costs GPUs, so it gets no grace period."""
     known = {each.name: each for each in world.ledger.services}
-    stopping = [each for each in known.values() if each.state == "stopping"]
-    # One that a submission is leaving goes with that reference.
-    half_parked = [s for s in stopping if all(r.state != "leaving" for r in s.references)]
-    reasons = {each.id: "it was being parked" for each in half_parked}
+    reasons = {each.id: "it was being parked" for each in known.values() if each.is_being_parked}
     for found in (each for each in world.services if each.installation == world.ledger.label):
         service = known.get(found.id.name)
         is_awaited = service and service.is_active and not service.is_created

@@ -75,6 +75,11 @@ class KnownService:
         return self.state in ACTIVE
 
     @property
+    def is_being_parked(self) -> bool:
+        """Whether it is stopping, and not because its last submission's run is stopping it."""
+        return self.state == "stopping" and all(r.state != "leaving" for r in self.references)
+
+    @property
     def shown_state(self) -> ServiceState:
         return shown_state(self.state, is_granted=bool(self.users(Status.DEPLOYED)))
 
