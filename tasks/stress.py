@@ -30,7 +30,7 @@ def stress_check(ticket: Ticket, endpoint: str) -> None:
     timeout = _request_timeout()
     with (
         stage(ticket, "stress_check") as current,
-        ServiceCaller(endpoint, ticket.submission_id) as service,
+        ServiceCaller(endpoint, ticket.submission_id, keeps_prompts=False) as service,
     ):
 
         def before_each(done: int, total: int) -> None:

@@ -24,9 +24,11 @@ _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=64, keepa
 
 
 class ServiceCaller(AbstractContextManager["ServiceCaller"]):
-    def __init__(self, endpoint: str, submission_id: str) -> None:
+    def __init__(self, endpoint: str, submission_id: str, *, keeps_prompts: bool = True) -> None:
         self._submission_id = submission_id
         headers = {SUBMISSION_HEADER: submission_id}
+        if not keeps_prompts:
+            headers["Cache-Control"] = "no-store"
         # A proxy named in the environment could reach neither loopback nor a cluster's own names.
         self._http = httpx.Client(
             base_url=endpoint, headers=headers, trust_env=False, limits=_LIMITS

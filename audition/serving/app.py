@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 
 class Replier(Protocol):
-    async def reply(self, order: ServiceRequest, caller: str) -> Reply: ...
+    async def reply(self, order: ServiceRequest, caller: str | None) -> Reply: ...
 
 
 class Models(Protocol):
@@ -110,7 +110,9 @@ class ChatApp:
     ) -> Reply:
         variant, priority = request.state.variant, request.headers.get(PRIORITY_HEADER)
         async with self._admission.admit(variant, priority) as displaced:
-            replying = replier.reply(order, request.headers.get(CALLER_HEADER, ""))
+            is_kept = priority != BACKGROUND and request.headers.get("cache-control") != "no-store"
+            caller = request.headers.get(CALLER_HEADER, "") if is_kept else None
+            replying = replier.reply(order, caller)
             if priority != BACKGROUND:
                 return await replying
             refusal = self._admission.refusal(variant, background=True)

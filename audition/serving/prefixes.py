@@ -8,6 +8,8 @@ from audition.serving.attention import Prefix
 
 # Each is compared with every new prompt.
 _MAX_PROMPTS = 256
+UNREMEMBERED = "~"
+"""The start of a caller whose prompts will not come again, and would only push users' out."""
 
 
 class Prefixes:
@@ -37,7 +39,7 @@ class Prefixes:
         return self._known.get(key)
 
     def remember(self, ids: Sequence[int], caller: str, prefix: Prefix) -> None:
-        if _size(prefix) > self._limit:
+        if caller.startswith(UNREMEMBERED) or _size(prefix) > self._limit:
             return
         prompt = tuple(ids)
         for earlier_turn in [p for p in self._prompts_of(caller) if prompt[: len(p)] == p]:

@@ -15,6 +15,7 @@ from audition.prompting.service_request import ServiceRequest
 from audition.prompting.vocabulary import Vocabulary
 from audition.serving.candidates import Candidates, ending_for
 from audition.serving.completion import Completion
+from audition.serving.prefixes import UNREMEMBERED
 from audition.serving.spec import Variant
 
 if TYPE_CHECKING:
@@ -36,9 +37,13 @@ class Responder:
         self._ending = replace(ending, stop_ids=stop_ids)
         self._reward = models.reward and models.reward.with_formatter(variant.reward_formatter)
 
-    async def reply(self, order: ServiceRequest, caller: str = "") -> Reply:
-        """Answer a request. Only the same submission's and `caller`'s cached prompts are used."""
-        caller = f"{self._submission_id} {caller}"
+    async def reply(self, order: ServiceRequest, caller: str | None = "") -> Reply:
+        """Answer a request. Only the same submission's and `caller`'s cached prompts are used.
+
+        With no caller, the prompt is not kept.
+        """
+        own = self._submission_id
+        caller = f"{UNREMEMBERED}{own}" if caller is None else f"{own} {caller}"
         prompt, params = await self._prompt(order), order.params(self._params)
         self._refuse_unknown_token(prompt)
         ending = self._ending.also_at(order.stop)

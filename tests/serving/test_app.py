@@ -14,7 +14,7 @@ from audition.runtime.caller import ServiceCaller
 from audition.serving import variants
 from audition.serving.app import ChatApp
 from audition.serving.variants import ServedVariants
-from tests.support.scripted import SECRET, listing, served, spec_of, variant_of
+from tests.support.scripted import SECRET, ScriptedService, listing, served, spec_of, variant_of
 from tests.support.stack import eventually
 
 SPEC = spec_of(max_batch_candidates=8, max_queued_requests=1)
@@ -217,6 +217,15 @@ def test_a_variant_that_cannot_be_served_says_why_and_harms_no_other(app, http):
     with ServiceCaller(others(http, ""), "m_v2") as service, pytest.raises(PermanentError) as error:
         service.is_ready_or_refuses()
     assert (error.value.code, http.get("/ready").status_code) == ("context_exceeded", 200)
+
+
+def test_a_check_and_background_work_ask_for_their_prompts_not_to_be_kept():
+    service = ScriptedService("m_v1", lambda _: "Hi")
+    with service.serving() as endpoint:
+        for keeps, background in ((True, False), (False, False), (True, True)):
+            with ServiceCaller(endpoint, "m_v1", keeps_prompts=keeps) as caller:
+                caller.chat(ChatRequest(), 60, background=background)
+    assert service.callers == ["", None, None]
 
 
 def test_it_tells_chats_from_battles_and_both_from_background_work(app, http):

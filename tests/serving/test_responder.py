@@ -1,14 +1,17 @@
 import asyncio
 import platform
+from contextlib import closing
 
 import pytest
 import torch
 
 from audition.prompting.service_request import ServiceRequest
+from audition.serving.models import LoadedModels
 from audition.submission import GenerationParams
-from tests.support.artifacts import responding, stored
+from tests.support.artifacts import responding, service_spec, stored
 from tests.support.models import edit_json, save, tiny, tokenizer
 from tests.support.reciting import reciting
+from tests.support.scripted import variant_of
 
 REQUEST = ServiceRequest(seed=1).followed_by("User", "Hello")
 
@@ -48,3 +51,13 @@ def test_a_reply_ends_at_the_end_of_its_turn_whether_or_not_that_is_eos(end, tmp
         edit_json(repo / "generation_config.json", eos_token_id=[2, ids[-2]], temperature=-1)
     answer = reply(stored(repo, tmp_path / "work"), formatter, temperature=0, stopping_words=[])
     assert answer.model_output == "ab"
+
+
+def test_no_two_variants_share_a_cached_prompt_and_a_check_leaves_none(tmp_path):
+    uri = stored(save(tiny(), tmp_path / "repo"), tmp_path / "work", "none")
+    with closing(LoadedModels(service_spec(uri), tmp_path)) as models:
+        cache, sizes = models.engine._decoder._prefixes, []
+        for name, caller in (("m_v1", None), ("m_v1", ""), ("m_v1", ""), ("m_v2", "")):
+            asyncio.run(models.responder(variant_of(name)).reply(REQUEST, caller))
+            sizes.append(cache.size)
+    assert [size / sizes[1] for size in sizes] == [0, 1, 1, 2]
