@@ -51,7 +51,7 @@ class Round:
                 runs.extend(p for p, run in found.items() if run and (not own or run in own))
             return has_come()
 
-        eventually(is_time, 300, pause=0.003)
+        eventually(is_time, 300, pause=0.02)
         time.sleep(delay)
         victims = {
             "flow": lambda: runs,
@@ -73,7 +73,7 @@ class Round:
 
         def kill(record, stage, drawn):
             def has_come():
-                now = self.client.show(record)
+                now = self.registry.records.get(record.submission_id)
                 return now.status != "pending" or stage in {each.name for each in now.stages}
 
             self.kill(drawn, "a race", has_come, record.flow_run_id)
@@ -130,11 +130,12 @@ class Round:
                 or (service and service.state not in ("running", "stopped"))
             )
 
-        def is_not_loading():
+        def is_nothing_at_work():
             service = self.service()
-            return not (service and service.state == "starting" and self.processes())
+            is_loading = service and service.state == "starting" and self.processes()
+            return not (is_loading or any(map(flow_run_of, self.stack.processes())))
 
-        eventually(lambda: eventually(is_not_loading) and is_at_rest(), 400, pause=1)
+        eventually(lambda: eventually(is_nothing_at_work, 400, pause=0.5) and is_at_rest(), 400)
 
     def processes(self):
         stem = self.names[0].rpartition("_")[0]
