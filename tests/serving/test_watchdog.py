@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import torch
 
 from audition.serving import engine as torch_engine
 from audition.serving.models import LoadedModels
@@ -55,7 +56,7 @@ def test_an_idle_engine_is_probed_through_its_model_and_a_stuck_one_is_hung(mode
         freed.set()
 
 
-def test_one_long_step_on_a_cpu_is_progress(models, monkeypatch):
+def test_one_long_step_is_progress_only_on_a_cpu(models):
     def compute_for_a_while():
         until = time.thread_time() + 2 * torch_engine._BUSY_SECONDS
         while time.thread_time() < until:
@@ -70,7 +71,7 @@ def test_one_long_step_on_a_cpu_is_progress(models, monkeypatch):
     worker = threading.Thread(target=compute_for_a_while)
     worker.start()
     worker.join()
-    assert progress() != before
+    assert (progress() == before) == torch.cuda.is_available()
 
 
 async def never():

@@ -99,7 +99,8 @@ def test_gradients_pass_through_a_quantized_base_also_after_measuring(tmp_path, 
     assert type(layer.base_layer).__name__ == kind
 
     def gradient():
-        loss = trainer.model.train()(**trainer.data_collator(list(examples))).loss
+        batch = trainer._prepare_inputs(trainer.data_collator(list(examples)))
+        loss = trainer.model.train()(**batch).loss
         return torch.autograd.grad(loss, layer.lora_B.default.weight)[0]
 
     first = gradient()
