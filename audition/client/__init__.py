@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING, Any, get_args
 from audition.base.errors import RefusedError, TransientError
 from audition.client.arena import ArenaVerbs
 from audition.client.backups import BackupVerbs
-from audition.client.chats import ChatSource, read_chat
+from audition.client.chatting import ChatVerbs
 from audition.client.gateway import GatewayBackend
 from audition.client.operating import OperatingVerbs
 from audition.client.settings import SettingsVerbs
-from audition.client.waking import once_awake
-from audition.operations import chatting, follow_ups, naming, reading, stopping, submitting
+from audition.client.verbs import Subject, id_of
+from audition.operations import follow_ups, naming, reading, stopping, submitting
 from audition.operations.backend import Backend
 from audition.operations.context import Context
 from audition.operations.waiting import OnUpdate, Waiter
-from audition.prompting.chat import ChatRequest, ComparedReplies, ComparedReply, Reply
 from audition.records import (
     Cancellable,
     CheckReport,
@@ -39,11 +38,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-Subject = str | Mapping[str, Any]
-"""A submission's id, or its record."""
 
-
-class Client(ArenaVerbs, OperatingVerbs, SettingsVerbs, BackupVerbs):
+class Client(ChatVerbs, ArenaVerbs, OperatingVerbs, SettingsVerbs, BackupVerbs):
     """Audition's verbs, as blocking calls. They need no event loop, so they work in a notebook.
 
     With a gateway's `url` and a `key` (or AUDITION_GATEWAY_URL and AUDITION_API_KEY), every call
@@ -115,12 +111,12 @@ class Client(ArenaVerbs, OperatingVerbs, SettingsVerbs, BackupVerbs):
     ) -> Record:
         """Deploy the same settings as the next version, with the revision pinned afresh."""
         return self._call(
-            submitting.resubmit, _id(subject), changes, follow_ups, hub_token, idempotency_key
+            submitting.resubmit, id_of(subject), changes, follow_ups, hub_token, idempotency_key
         )
 
     def redeploy(self, subject: Subject, *, follow_ups: bool | None = None) -> Record:
         """Start the service again, on the same commit. Left out, `follow_ups` is as before."""
-        return self._call(submitting.redeploy, _id(subject), follow_ups)
+        return self._call(submitting.redeploy, id_of(subject), follow_ups)
 
     def wait(
         self,
@@ -134,24 +130,24 @@ class Client(ArenaVerbs, OperatingVerbs, SettingsVerbs, BackupVerbs):
         `on_update` is given the record at each poll. At the timeout, `TimeoutError` is raised.
         """
         self.show(subject)  # A wrong id or address fails at once, and is not taken for an outage.
-        return Waiter(self._backend, timeout, on_update).while_pending(_id(subject))
+        return Waiter(self._backend, timeout, on_update).while_pending(id_of(subject))
 
     def cancel(self, subject: Subject, flow: Cancellable = "deploy") -> Record:
         """Stop its deploy, or its `evaluate` or `profile`, if under way. Returns when done."""
         if flow not in get_args(Cancellable):
             fix = f"Use one of {', '.join(get_args(Cancellable))}."
             raise RefusedError("invalid_field", f"{flow!r:.80} cannot be cancelled.", fix)
-        run_id = self._call(stopping.cancel, _id(subject), flow).flow_run_id
+        run_id = self._call(stopping.cancel, id_of(subject), flow).flow_run_id
         if run_id is None:
             return self.show(subject)
         if flow == "deploy":
             return self.wait(subject)
-        return Waiter(self._backend).until_followed_up(_id(subject), flow, run_id)
+        return Waiter(self._backend).until_followed_up(id_of(subject), flow, run_id)
 
     def deactivate(self, subject: Subject, reason: str = "deactivated") -> Record:
         """Stop serving the model, and keep its artifacts. Returns when that is done."""
         before = self.show(subject)
-        started = self._call(stopping.deactivate, _id(subject), reason)
+        started = self._call(stopping.deactivate, id_of(subject), reason)
         try:
             return self._stopped("deactivate", started)
         except TransientError as error:
@@ -161,7 +157,7 @@ class Client(ArenaVerbs, OperatingVerbs, SettingsVerbs, BackupVerbs):
 
     def teardown(self, subject: Subject, reason: str = "teardown") -> Record:
         """Remove the service and the artifacts that nobody else uses. Returns when done."""
-        return self._stopped("teardown", self._call(stopping.teardown, _id(subject), reason))
+        return self._stopped("teardown", self._call(stopping.teardown, id_of(subject), reason))
 
     def evaluate(
         self,
@@ -175,14 +171,14 @@ class Client(ArenaVerbs, OperatingVerbs, SettingsVerbs, BackupVerbs):
     ) -> Record:
         """Score a deployed model, carrying on from the replies that are saved unless `fresh`."""
         names = [topics] if isinstance(topics, str) else list(topics or ())
-        started = self._call(follow_ups.evaluate, _id(subject), samples, names, fresh)
+        started = self._call(follow_ups.evaluate, id_of(subject), samples, names, fresh)
         return self._measured("evaluate", started, wait, on_update)
 
     def profile(
         self, subject: Subject, *, wait: bool = True, on_update: OnUpdate | None = None
     ) -> Record:
         """Measure what load a deployed model holds, on a second service."""
-        started = self._call(follow_ups.profile, _id(subject))
+        started = self._call(follow_ups.profile, id_of(subject))
         return self._measured("profile", started, wait, on_update)
 
     def finetune(
@@ -221,11 +217,11 @@ class Client(ArenaVerbs, OperatingVerbs, SettingsVerbs, BackupVerbs):
 
     def replies(self, subject: Subject, topic: str | None = None) -> builtins.list[JudgedReply]:
         """Get the replies behind a model's scores, lowest first."""
-        return self._call(reading.replies, _id(subject), topic)
+        return self._call(reading.replies, id_of(subject), topic)
 
     def show(self, subject: Subject) -> Record:
         """Get a submission's record."""
-        return self._call(reading.show, _id(subject))
+        return self._call(reading.show, id_of(subject))
 
     def list(
         self,
@@ -254,56 +250,7 @@ class Client(ArenaVerbs, OperatingVerbs, SettingsVerbs, BackupVerbs):
 
     def logs(self, subject: Subject) -> builtins.list[LogEntry]:
         """Get a submission's log, oldest first."""
-        return self._call(reading.logs, _id(subject))
-
-    def chat(
-        self,
-        subject: Subject,
-        message: str | None = None,
-        *,
-        request: ChatSource | None = None,
-        timeout: float = 600,
-        **fields: Any,
-    ) -> Reply:
-        """Reply to `request` (fields or a file), with `fields` set and `message` added.
-
-        A parked model is woken, and waited for until the timeout.
-        """
-        chat = read_chat(ChatRequest, request, fields, message)
-        return once_awake(lambda: self._call(chatting.chat, _id(subject), chat, timeout), timeout)
-
-    def compare(
-        self,
-        subjects: Iterable[Subject],
-        message: str | None = None,
-        *,
-        request: ChatSource | None = None,
-        timeout: float = 600,
-        **fields: Any,
-    ) -> ComparedReplies:
-        """Get each model's reply to one request, as for `chat`. One that fails has an `error`."""
-        chat = read_chat(ChatRequest, request, fields, message)
-        several = [subjects] if isinstance(subjects, str | Mapping) else subjects
-        asleep, replies = list(map(_id, several)), dict[str, ComparedReply]()
-
-        def ask_the_rest() -> None:
-            nonlocal asleep
-            asked = chatting.Comparison(**chat.model_dump(), submission_ids=asleep)
-            replies.update(
-                {r.submission_id: r for r in self._call(chatting.compare, asked, timeout)}
-            )
-            errors = {
-                n: r.error for n, r in replies.items() if r.error and r.error.code == "waking"
-            }
-            if asleep := list(errors):
-                raise errors[asleep[0]].exception()
-
-        try:
-            once_awake(ask_the_rest, timeout)
-        except TransientError as error:
-            if error.code != "waking":
-                raise
-        return ComparedReplies(replies.values())
+        return self._call(reading.logs, id_of(subject))
 
     def services(self) -> Services:
         """List the services, each with its state and the submissions that share it."""
@@ -352,7 +299,3 @@ def _several(field: str, values: Any) -> list[Any]:
             'Give a list of values for each field, as in {"temperature": [0.7, 1.0]}.',
         )
     return list(values)
-
-
-def _id(subject: Subject) -> str:
-    return str(subject.get("submission_id") if isinstance(subject, Mapping) else subject).strip()

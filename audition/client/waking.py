@@ -7,6 +7,7 @@ from typing import TypeVar
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_delay, wait_fixed
 
 from audition.base.errors import AuditionError
+from audition.prompting.chat import ComparedReply
 
 logger = logging.getLogger(__name__)
 
@@ -30,3 +31,25 @@ def once_awake(call: Callable[[], T], timeout: float) -> T:
         before_sleep=say_so,
         reraise=True,
     )(call)
+
+
+def each_once_awake(
+    ask: Callable[[list[str]], list[ComparedReply]], ids: list[str], timeout: float
+) -> list[ComparedReply]:
+    """Ask every model, then again those that are waking. At the timeout, they keep that error."""
+    replies: dict[str, ComparedReply] = {}
+
+    def ask_the_rest() -> None:
+        nonlocal ids
+        replies.update({each.submission_id: each for each in ask(ids)})
+        waking = {n: r.error for n, r in replies.items() if r.error and r.error.code == "waking"}
+        ids = list(waking)
+        if ids:
+            raise waking[ids[0]].exception()
+
+    try:
+        once_awake(ask_the_rest, timeout)
+    except AuditionError as error:
+        if error.code != "waking":
+            raise
+    return list(replies.values())

@@ -43,6 +43,5 @@ class NewBattle(ChatRequest):
             )
         return super().checked({**conversation, "user_id": request.user_id})
 
-    def chat(self) -> ChatRequest:
-        """Return what the models are asked."""
-        return ChatRequest.model_validate(self.model_dump(exclude={"user_id", "messages", "seed"}))
+    def chat_only(self) -> ChatRequest:
+        return super().chat_only().model_copy(update={"seed": None})

@@ -40,7 +40,7 @@ def open_battle(context: Context, request: NewBattle, timeout: float) -> Battle:
         blocks = SavedBlocks(context.home, api)
         evaluation = blocks.settings(Evaluation, EVALUATION_BLOCK)
         policy = blocks.settings(Retirement, RETIREMENT_BLOCK)
-    roster, chat = Roster(context.registry, evaluation, policy), request.chat()
+    roster, chat = Roster(context.registry, evaluation, policy), request.chat_only()
     if roster.has_sleepers:
         context.stack.start()  # Its supervisor gives the parked models their turns.
 

@@ -21,9 +21,6 @@ class Comparison(ChatRequest):
 
     submission_ids: Annotated[list[Text], Field(description=f"From 1 to {MAX_COMPARED}.")]
 
-    def chat(self) -> ChatRequest:
-        return ChatRequest.model_validate(self.model_dump(exclude={"submission_ids"}))
-
 
 def chat(context: Context, submission_id: str, request: ChatRequest, timeout: float) -> Reply:
     """Get a reply, with the candidates that it was ranked above."""
@@ -35,8 +32,7 @@ def chat(context: Context, submission_id: str, request: ChatRequest, timeout: fl
         with ServiceCaller(record.require_endpoint(), submission_id) as service:
             return service.chat(request, timeout)
     except TransientError as error:
-        if error.code == "service_unreachable":  # It may have been parked just now.
-            wake_if_parked(context, context.record(submission_id))
+        wake_if_just_parked(context, submission_id, error)
         raise
 
 
@@ -45,7 +41,8 @@ def compare(context: Context, request: Comparison, timeout: float) -> list[Compa
     replies: list[ComparedReply] = []
     for name in compared_ids(context, request):
         with noting_failure(name, replies):
-            replies.append(ComparedReply.of(name, chat(context, name, request.chat(), timeout)))
+            reply = chat(context, name, request.chat_only(), timeout)
+            replies.append(ComparedReply.of(name, reply))
     return replies
 
 
@@ -82,3 +79,9 @@ def wake_if_parked(context: Context, record: Record) -> None:
         f"{record.submission_id} {how}.",
         "Try again shortly. It gets a slot when another service has had its stay.",
     )
+
+
+def wake_if_just_parked(context: Context, submission_id: str, error: TransientError) -> None:
+    """Raise `waking` if a chat's error came from its service being parked meanwhile."""
+    if error.code == "service_unreachable":
+        wake_if_parked(context, context.record(submission_id))

@@ -9,6 +9,7 @@ from audition.operations.context import Context
 from audition.operations.reading import list_models
 from audition.operations.submitting import redeploy
 from audition.operations.waiting import Waiter
+from audition.reconciling.service_faults import runtime_fault
 from audition.records import Record, Status
 from audition.runtime import LocalRuntime
 
@@ -48,8 +49,7 @@ def _is_down(context: Context, record: Record) -> bool:
         return True
     if record.service and record.is_asleep:
         known = context.registry.services.get(record.service.id)
-        is_due = known and known.is_active and known.is_created
-        return bool(known and is_due and LocalRuntime(context.home).trouble(known.id))
+        return bool(known and runtime_fault(known, LocalRuntime(context.home)))
     with ServiceCaller(record.endpoint, record.submission_id) as service:
         return not service.is_ready(timeout=10)
 

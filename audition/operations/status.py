@@ -14,11 +14,12 @@ from audition.operations.saved_blocks import SavedBlocks
 from audition.prefect_api import PrefectApi, is_on_schedule
 from audition.reconciling.health import ask_briefly, require_folder_store, require_space
 from audition.reconciling.parking import refuse_if_shut_out
-from audition.reconciling.service_faults import no_service
+from audition.reconciling.service_faults import runtime_fault
 from audition.records import Record, Status
 from audition.records.status import InstallationStatus
-from audition.runtime import LocalRuntime, ServiceFault
+from audition.runtime import LocalRuntime
 from audition.runtime.caller import ServiceCaller
+from audition.runtime.protocol import not_started
 from audition.storage.folder import folder_of
 
 _PROBE_SECONDS = 5
@@ -148,9 +149,9 @@ def _check_services(context: Context, deployed: list[Record], notes: _Notes) -> 
                 if caller.is_ready(_PROBE_SECONDS):
                     return
         service = known.get(record.service.id) if record.service else None
-        fault = None if service else ServiceFault(no_service())
-        if service and service.is_active and service.is_created and not record.placement:
-            fault = runtime.trouble(service.id)
+        fault = None if service else not_started()
+        if service and not record.placement:
+            fault = runtime_fault(service, runtime)
         if record.is_asleep and not fault:
             return
         if not fault:

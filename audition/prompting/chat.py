@@ -75,6 +75,10 @@ class ChatRequest(Typed):
         history = [*self.chat_history, validated(Message, {"sender": sender, "message": message})]
         return validated(type(self), {**self.given(), "chat_history": history})
 
+    def chat_only(self) -> "ChatRequest":
+        """Return what a model is asked, without the fields that a subclass adds."""
+        return ChatRequest.model_validate(self.model_dump(include=set(ChatRequest.model_fields)))
+
     def given(self) -> dict[str, object]:
         """Return the fields that were not left to their defaults."""
         return {name: getattr(self, name) for name in self.model_fields_set}

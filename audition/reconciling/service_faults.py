@@ -10,8 +10,9 @@ from audition.records import Status
 from audition.registry.ledger import Ledger
 from audition.registry.services import KnownService
 from audition.registry.tables import now
-from audition.runtime import Runtime
+from audition.runtime import Runtime, ServiceFault
 from audition.runtime.lifecycle import variants_prefix
+from audition.runtime.protocol import not_started
 from audition.serving.spec import VARIANTS_FILE, Variants
 from audition.storage import Store
 
@@ -22,18 +23,16 @@ def service_faults(ledger: Ledger, runtime: Runtime, ready_seconds: float) -> di
     services = {service.name: service for service in service_of.values()}
     faults = {name: _fault(service, runtime, ready_seconds) for name, service in services.items()}
     found = {
-        name: faults[service_of[name].name] if name in service_of else no_service()
+        name: faults[service_of[name].name] if name in service_of else not_started().failure
         for name, entry in ledger.entries.items()
         if entry.status == Status.DEPLOYED
     }
     return {name: failure for name, failure in found.items() if failure}
 
 
-def no_service() -> Failure:
-    """Return the fault of a deployed submission after an upgrade or a restore."""
-    return TransientError(
-        "stack_stopped", "Its service has not been started here.", "Run `audition up`."
-    ).failure
+def runtime_fault(service: KnownService, runtime: Runtime) -> ServiceFault | None:
+    """Ask the runtime why a service is not running. One that is not due to run has no fault."""
+    return runtime.trouble(service.id) if service.is_active and service.is_created else None
 
 
 def outdated_lists(ledger: Ledger, store: Store, prefixes: Collection[str]) -> list[str]:
@@ -54,7 +53,8 @@ def outdated_lists(ledger: Ledger, store: Store, prefixes: Collection[str]) -> l
 def _fault(service: KnownService, runtime: Runtime, ready_seconds: float) -> Failure | None:
     if not service.is_active:
         return None
-    if service.is_created and (fault := runtime.trouble(service.id)) and fault.final:
+    fault = runtime_fault(service, runtime)
+    if fault and fault.final:
         return fault.failure
     if service.state != "running" and (now() - service.since).total_seconds() > ready_seconds:
         return TransientError(

@@ -19,7 +19,7 @@ from audition.base.errors import Failure, TransientError
 from audition.base.home import OWNER_VARIABLE, Home
 from audition.base.naming import Purpose, ServiceId
 from audition.base.processes import Detached, bind_loopback, log_tail, marked, stop_all, url_of
-from audition.runtime.protocol import ListedService, ServiceFault
+from audition.runtime.protocol import ListedService, ServiceFault, not_started
 from audition.serving.spec import ServiceSpec
 from audition.storage.folder import remove_folder
 
@@ -57,12 +57,7 @@ class LocalRuntime:
         if _living(folder):
             return None
         if not folder.exists():  # As in a home that was restored from a backup.
-            absent = TransientError(
-                "stack_stopped",
-                "Its service has not been started in this home.",
-                "Run `audition up`.",
-            )
-            return ServiceFault(absent.failure)
+            return not_started()
         with contextlib.suppress(FileNotFoundError, ValueError):
             return ServiceFault(
                 TypeAdapter(Failure).validate_json((folder / "error.json").read_bytes())

@@ -20,6 +20,14 @@ class ServiceFault:
     final: bool = True
 
 
+def not_started() -> ServiceFault:
+    """Return the fault of a service that an upgrade or a restore has left to be started."""
+    error = TransientError(
+        "stack_stopped", "Its service has not been started here.", "Run `audition up`."
+    )
+    return ServiceFault(error.failure)
+
+
 @dataclass(frozen=True)
 class ListedService:
     """A service that a runtime has found, with the label of the installation that made it."""

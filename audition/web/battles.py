@@ -35,7 +35,7 @@ async def open_battle(
 ) -> Battle:
     """Written by hand, so that a battle holds no thread, and stops when its caller hangs up."""
     body, limits = NewBattle.checked(fields), await gateway.limits.get()
-    user_id, chat = _user_id(caller, body, limits), body.chat()
+    user_id, chat = _user_id(caller, body, limits), body.chat_only()
     roster = await gateway.roster.get()
     first = roster.draw()
     _count_battle(gateway, caller, user_id, limits)

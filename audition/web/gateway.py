@@ -15,7 +15,7 @@ from audition.base.metrics import Metrics
 from audition.embedded.control import AttachedStack
 from audition.operations.arena import leaderboard
 from audition.operations.battles import Roster
-from audition.operations.chatting import wake_if_parked
+from audition.operations.chatting import wake_if_just_parked, wake_if_parked
 from audition.operations.context import Actor, Context
 from audition.prefect_api import PrefectApi
 from audition.prompting.chat import ChatRequest, Reply
@@ -78,8 +78,7 @@ class Gateway:
                 record, request, cache_salt, limits.chat_timeout_seconds
             )
         except TransientError as error:
-            if error.code == "service_unreachable":  # It may have been parked just now.
-                await run_in_threadpool(lambda: wake_if_parked(self._own, self._own.record(name)))
+            await run_in_threadpool(wake_if_just_parked, self._own, name, error)
             raise
 
     async def battle(self, record: Record, request: ChatRequest, cache_salt: str) -> Reply:

@@ -75,7 +75,7 @@ async def compare(
                 record = await run_in_threadpool(context.record, name)
                 if replies and not record.is_asleep:
                     gateway.rates.count(allowance)
-                reply = await gateway.chat(record, body.chat(), caller.cache_salt())
+                reply = await gateway.chat(record, body.chat_only(), caller.cache_salt())
                 replies.append(ComparedReply.of(name, reply))
 
     await while_connected(request, ask_each())
