@@ -1,6 +1,7 @@
 """Loads an artifact with transformers, and refuses one that would leave any weight random."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -43,11 +44,7 @@ def load_model(folder: Path, role: Role) -> Any:
         )
     if quantized:
         _unwrap(model)
-    if quantized and device.type == "cpu":
-        # Experts are unpacked to the type of their scales, whichever type was asked for.
-        for weight in model.parameters():
-            if weight.dtype in (torch.float16, torch.bfloat16):
-                weight.data = weight.data.float()
+        _match_types(model)
     return model.to(device).eval().requires_grad_(False)
 
 
@@ -72,6 +69,18 @@ def _unwrap(model: torch.nn.Module) -> None:
         scheme = getattr(module, "quantization_scheme", None)
         if not (scheme and (scheme.input_activations or scheme.output_activations)):
             vars(module).pop("forward", None)
+
+
+def _match_types(model: Any) -> None:
+    """Give unpacked weights the type that plain ones get. They come in that of their scales."""
+    dtype = model.config.dtype
+    in_float32 = model._get_dtype_plan(dtype)
+    for name, weight in model.named_parameters():
+        layer, _, part = name.rpartition(".")
+        was_packed = part == "weight" and hasattr(model.get_submodule(layer), "quantization_scheme")
+        if was_packed or weight.ndim == 3:  # Experts are stacked.
+            is_kept = any(re.search(pattern, name) for pattern in in_float32)
+            weight.data = weight.data.to(torch.float32 if is_kept else dtype)
 
 
 def end_of_text_ids(folder: Path) -> set[int]:
