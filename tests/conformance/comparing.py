@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import torch
 import transformers
 
+from audition.checkpoint.quantizing.packing import best_device
 from audition.serving.completion import CompletionRequest, Ending
 from audition.serving.decoders import decoder_for
 from audition.serving.engine import TorchEngine
@@ -43,7 +44,7 @@ class Served:
     """An artifact in the service's own loader, decoder and engine."""
 
     def __init__(self, artifact, *, exact=True):
-        model = load_model(artifact, "model").cpu().float()
+        model = load_model(artifact, "model").float()
         self.decoder = decoder_for(model, half=not exact, cache_bytes=10**8)
 
     def replies(self, *requests):
@@ -100,13 +101,16 @@ def log_probabilities(model, prompt, reply):
     steps = []
 
     def follow(_, logits):
-        steps.append(logits.log_softmax(-1))
-        return torch.nn.functional.one_hot(torch.tensor([reply[len(steps) - 1]]), logits.shape[1])
+        steps.append(logits.log_softmax(-1).cpu())
+        served = torch.tensor([reply[len(steps) - 1]], device=logits.device)
+        return torch.nn.functional.one_hot(served, logits.shape[1])
 
+    # Where the engine runs, since a GPU's top-k breaks ties in another order than a CPU's.
+    model.to(best_device())
     # A copy, since a dynamic rope remembers the longest text that it has met.
     model = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
     model.generation_config = transformers.GenerationConfig()
-    ids = torch.tensor([prompt])
+    ids = torch.tensor([prompt], device=best_device())
     model.generate(
         input_ids=ids,
         attention_mask=torch.ones_like(ids),

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 from audition.base.processes import LOOPBACK
 from audition.runtime.launchers.local import JOB_VARIABLE
@@ -53,7 +54,8 @@ def of_run(stack, kind, run_id):
 def test_a_killed_rank_is_resumed_and_the_result_is_deployed_and_outlives_its_teardown(
     stack, fields, tmp_path
 ):
-    fields |= {"nodes": 2, "max_steps": 100, "checkpoint_steps": 10, "formatter": "chatml"}
+    nodes = 1 if torch.cuda.device_count() == 1 else 2  # Ranks do not share a GPU.
+    fields |= {"nodes": nodes, "max_steps": 100, "checkpoint_steps": 10, "formatter": "chatml"}
     fields |= {"optimizer": {"learning_rate": 0.01}, "submit": {"quantization": "none"}}
     (file := tmp_path / "finetune.json").write_text(json.dumps(fields))
     finetunes = stack.home / "artifacts/finetunes"
@@ -64,7 +66,7 @@ def test_a_killed_rank_is_resumed_and_the_result_is_deployed_and_outlives_its_te
         processes = job(stack)
         assert listening(processes) == {LOOPBACK}, command.done() and command.result()
         # A rank's template worker has the rank's variables too.
-        of_rank = [each for each in processes if each.info["environ"].get("RANK") == "1"]
+        of_rank = [p for p in processes if p.info["environ"].get("RANK") == str(nodes - 1)]
         (rank,) = [each for each in of_rank if each.parent() not in of_rank]
         rank.kill()
         assert list(finetunes.glob("models/*")) == []

@@ -7,6 +7,7 @@ from collections import Counter
 
 import psutil
 import pytest
+import torch
 
 from audition.base.errors import RefusedError
 from audition.checkpoint.reading.source import HubAccess
@@ -19,6 +20,8 @@ from audition.training.spec import ENTRY_POINT
 from tests.support.models import checked, save, tiny
 from tests.support.stack import eventually
 from tests.training.jobs import dialogues, nodes, specified
+
+pytestmark = pytest.mark.skipif(torch.cuda.device_count() == 1, reason="Ranks do not share a GPU.")
 
 STEPS = 80
 FIELDS = {"nodes": 2, "load_in_bits": 8, "max_steps": STEPS, "checkpoint_steps": 5}
