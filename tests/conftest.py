@@ -63,6 +63,12 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def no_gpu(monkeypatch):
+    """For a test that needs the CPU's float32, or its tensors there."""
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+
+
+@pytest.fixture
 def read_saved(tmp_path):
     """Save text or bytes as a file, and read it as a submission."""
 

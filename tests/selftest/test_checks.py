@@ -15,6 +15,10 @@ from audition.serving import engine
 from audition.serving.loading import load_model
 from audition.training.job.ranks import Ranks
 
+pytestmark = pytest.mark.skipif(
+    torch.cuda.is_available(), reason="The faults are sized for a CPU, and one would end CUDA."
+)
+
 slow = pytest.mark.slow
 ATTENTION = "torch.nn.functional.scaled_dot_product_attention"
 

@@ -122,9 +122,7 @@ def test_logits_still_match_after_the_cache_has_grown():
 
 
 @pytest.mark.parametrize("profile", ["w8", "w4", "none"])
-def test_the_engine_serves_the_stored_weights(profile, tmp_path, monkeypatch):
-    # A GPU rounds the unpacked weights to 16 bits, which `selftest` has a limit for.
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+def test_the_engine_serves_the_stored_weights(profile, tmp_path, no_gpu):
     artifact = conversion(
         save(tiny().bfloat16(), tmp_path / "repo"), tmp_path / "work", profile
     ).write()

@@ -105,6 +105,7 @@ def is_ignored(module, artifact):
     return any(re.match(e[3:], module) if e.startswith("re:") else e == module for e in ignore)
 
 
+@pytest.mark.usefixtures("no_gpu")
 def test_stacked_experts_are_stored_as_published_ones_are_and_as_vllm_reads_them(tmp_path):
     def artifact(name, **options):
         repo = save(tiny("mixtral").bfloat16(), tmp_path / name, **options)

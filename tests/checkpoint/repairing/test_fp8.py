@@ -112,6 +112,7 @@ def test_plain_transformers_loads_the_weights_that_were_meant(form, tmp_path):
         assert torch.equal(weights[name], weight), name
 
 
+@pytest.mark.usefixtures("no_gpu")
 def test_experts_in_blocks_load_in_plain_transformers_as_their_source_does(tmp_path):
     meant = quantized_repo(tmp_path / "repo", *FORMS["blocks"], "qwen3_moe")
     artifact = conversion(tmp_path / "repo", tmp_path / "work").write()
@@ -119,6 +120,7 @@ def test_experts_in_blocks_load_in_plain_transformers_as_their_source_does(tmp_p
         torch.testing.assert_close(logits(load(folder)), logits(meant), atol=1e-5, rtol=0)
 
 
+@pytest.mark.usefixtures("no_gpu")
 def test_activations_are_rounded_where_transformers_rounds_those_of_the_source(tmp_path):
     inputs = {"num_bits": 8, "type": "float", "strategy": "token", "dynamic": True}
     meant = quantized_repo(tmp_path / "repo", in_fp8((1, None)), compressed("channel", inputs))

@@ -193,6 +193,7 @@ def test_other_awq_is_refused_by_name(settings, said, tmp_path):
     assert said in refusal(tmp_path)
 
 
+@pytest.mark.usefixtures("no_gpu")
 def test_gptq_experts_are_repacked_without_loss(tmp_path):
     meant = auto_gptq(tmp_path / "repo", kind="mixtral")
     artifact = conversion(tmp_path / "repo", tmp_path / "work").write()
