@@ -34,6 +34,7 @@ definitions:
     evaluate: 1
     profile: 1
     finetune: 1
+    improve: 1
     selftest: 1
 
 deployments:
@@ -99,6 +100,17 @@ deployments:
         resources:
           requests: {cpu: 250m, memory: 1Gi}
           limits: {memory: 4Gi}
+
+  # It measures reward models on its own CPU, and waits for a `finetune` run, which trains.
+  - name: improve
+    entrypoint: audition.flows.improve.improve
+    concurrency_limit: {<<: *slots, limit: 2}
+    work_pool:
+      <<: *cpu
+      job_variables:
+        resources:
+          requests: {cpu: 250m, memory: 1Gi}
+          limits: {memory: 8Gi}
 
   # No limit: each decision is a compare-and-set, and a dead run's slot would hold a user's up.
   - name: auto-deactivate

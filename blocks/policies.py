@@ -8,14 +8,14 @@ from audition.blocks.settings import Settings
 from audition.reconciling.policy import RECONCILE_BLOCK, Reconciling
 from audition.runtime.launchers.slurm_request import SLURM_BLOCK, SlurmSettings
 from audition.scoring.settings import EVALUATION_BLOCK, Evaluation, Profiling
-from audition.submission.policy import Policy
+from audition.submission.policy import POLICY_BLOCK, Policy
 
 
 class DeployPolicy(Settings, Block, Policy):
     """The limits and deadlines that every deploy is held to."""
 
     _block_type_name = "Audition Policy"
-    _block_type_slug = "audition-policy"
+    _block_type_slug = POLICY_BLOCK
 
 
 class EvaluationSettings(Settings, Block, Evaluation):

@@ -3,6 +3,7 @@ from prefect import flow
 from audition.flows.teardown import teardown
 from audition.records.arena import Action
 from audition.registry import Ticket
+from audition.tasks.promotion import promote_challengers
 from audition.tasks.retirement import (
     load_retirement_policy,
     mark_carried_out,
@@ -16,12 +17,14 @@ from audition.tasks.service import stop_service
 
 @flow(name="auto-deactivate", persist_result=False)
 def auto_deactivate(dry_run: bool = False) -> None:
-    """Retire the models that votes have proven worse, and tear down those long out of service.
+    """Promote proven challengers, retire proven losers, and tear down those long out of service.
 
     Args:
         dry_run: Only log and publish what would be done.
     """
     policy = load_retirement_policy()
+    # First, since a new champion is not retired. If this fails, the rest still goes on.
+    promoting = promote_challengers(policy, dry_run, return_state=True)
     if dry_run:
         publish_evidence(rate_and_decide(policy).actions, dry_run)
         return
@@ -36,6 +39,7 @@ def auto_deactivate(dry_run: bool = False) -> None:
     purge_training_data()
     if failures:
         raise failures[0]
+    promoting.result()
 
 
 def carry_out(action: Action) -> None:

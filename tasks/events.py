@@ -1,7 +1,6 @@
-"""Sends a Prefect event for each change of status, for operators to attach automations to."""
+"""Sends a Prefect event for each change of a status or a channel, to attach automations to."""
 
 import uuid
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +9,7 @@ from prefect import get_client
 from prefect.events import Event
 
 from audition.base.errors import TransientError
+from audition.channels.events import announce_channel_changes
 from audition.records import Status
 from audition.registry.announcements import announce
 from audition.tasks.stage import registry
@@ -18,16 +18,17 @@ from audition.tasks.stage import registry
 def announce_changes() -> None:
     """Send the events that are due. Any that cannot be sent now are sent by a later run."""
     with suppress(TransientError, httpx.HTTPError):
-        announce(registry().database, _send)
+        announce(registry().database, lambda changes: _post(list(map(_event, changes))))
+        announce_channel_changes(registry(), _post)
 
 
-def _send(changes: Sequence[Any]) -> None:
+def _post(events: list[dict[str, Any]]) -> None:
     # Not `emit_event`, which hands them to a thread and does not say whether they arrived.
     with get_client(sync_client=True) as client:
-        client.request("POST", "/events", json=[_event(c).model_dump(mode="json") for c in changes])
+        client.request("POST", "/events", json=events)
 
 
-def _event(change: Any) -> Event:
+def _event(change: Any) -> dict[str, Any]:
     name, error = change.submission_id, change.error or {}
     is_its_error = change.status == Status.FAILED and error.get("code") == change.reason
     return Event.model_validate(
@@ -50,4 +51,4 @@ def _event(change: Any) -> Event:
                 "error": error if is_its_error else None,
             },
         }
-    )
+    ).model_dump(mode="json")

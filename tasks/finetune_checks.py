@@ -1,17 +1,20 @@
 """Checks a fine-tune before it asks for a GPU, and checks its result."""
 
+from functools import partial
+
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from audition.base.errors import Problem, RefusedError
 from audition.blocks import DeployPolicy, HubCredentials, current_services, current_storage
+from audition.checkpoint.checking.house import House
 from audition.checkpoint.checking.inspection import collecting
 from audition.checkpoint.checking.preflight import preflight
 from audition.submission.formatter import formatter_name
 from audition.submission.location import checked_location
 from audition.tasks.finetune_report import say
 from audition.tasks.finetune_run import FinetuneRun, finetune_patience
-from audition.tasks.stage import MINUTE, retrying
+from audition.tasks.stage import MINUTE, registry, retrying
 from audition.training.deployable import check_trained_model, stand_in_submission
 from audition.training.reading import read_finetune, refuse_without_extra
 from audition.training.settings import Finetune
@@ -63,10 +66,12 @@ def check_result(run: FinetuneRun, spec: TrainingSpec) -> None:
 def _rehearse_deploy(finetune: Finetune) -> None:
     """Run the deploy's preflight on the base, which has the shape that the result will have."""
     submission = stand_in_submission(finetune)
-    access = HubCredentials.current().access(
-        submission.hub_token_block, patience=finetune_patience()
+    access = partial(HubCredentials.current().access, patience=finetune_patience())
+    own, house = (
+        access(submission.hub_token_block),
+        House(registry().house_rewards.get, access(None)),
     )
-    found = preflight(submission, access, DeployPolicy.current(), fingerprint=False)
+    found = preflight(submission, own, DeployPolicy.current(), house, fingerprint=False)
     if found.problems:
         raise RefusedError.of(found.problems)
     assert found.footprint

@@ -73,4 +73,9 @@ class ProgressBoard:
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)
 def publish_outcome(outcome: Finetuned) -> None:
     publish_document(outcome, OUTCOME_ARTIFACT, "How the fine-tune has ended.")
-    APILogHandler().flush()  # A client reads the log for the last time when the run ends.
+    flush_log()
+
+
+def flush_log() -> None:
+    """Send the lines that are still held. A client reads the log last when the run ends."""
+    APILogHandler().flush()

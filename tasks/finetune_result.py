@@ -7,7 +7,7 @@ from audition.blocks import current_storage
 from audition.records.finetune import Finetuned
 from audition.registry.submissions import caller
 from audition.storage.place import StorePlace
-from audition.submission import parse_submission
+from audition.submission import Submission, parse_submission
 from audition.submission.location import checked_location
 from audition.tasks.finetune_report import publish_outcome, say
 from audition.tasks.finetune_run import FinetuneRun
@@ -22,15 +22,27 @@ def submit_result(run: FinetuneRun, spec: TrainingSpec, follow_ups: bool, actor:
     """Submit the result, once for each fine-tune. Its deploy is started and not waited for."""
     finetune = run.finetune.model_copy(update={"formatter": spec.formatter})
     submission = parse_submission(finetune.submission_fields(spec.output_uri)).submission
-    submissions, key = registry().submissions, f"finetune:{run.name}"
+    return start_deploy(submission, f"finetune:{run.name}", follow_ups, actor or caller())
+
+
+def start_deploy(
+    submission: Submission, key: str, follow_ups: bool, actor: str, *, remote: bool = False
+) -> str:
+    """Register a submission and start its deploy, once for each key. Returns its id."""
+    submissions = registry().submissions
     ticket = submissions.register(
-        submission, actor=actor or caller(), idempotency_key=key, follow_ups=follow_ups
+        submission, actor=actor, idempotency_key=key, remote=remote, follow_ups=follow_ups
     )
     parameters = {"submission_id": ticket.submission_id, "follow_ups": follow_ups}
     run_id = start_run("deploy/deploy", ticket.submission_id, parameters, idempotency_key=key)
     submissions.assign(ticket.submission_id, run_id)
     say(f"Deploying {ticket.submission_id}.")
     return ticket.submission_id
+
+
+def results_place() -> StorePlace:
+    """Return where each fine-tune's outcome is kept. Prefect deletes its copy with the run."""
+    return StorePlace(current_storage().store(), "finetunes/results")
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=30 * MINUTE)
@@ -52,9 +64,7 @@ def finish_finetune(
         submission_id=submission_id,
         **measures,
     )
-    # Prefect deletes its copy with the run.
-    results = StorePlace(current_storage().store(), "finetunes/results")
-    results.write(f"{run.name}.json", outcome.model_dump_json(indent=2))
+    results_place().write(f"{run.name}.json", outcome.model_dump_json(indent=2))
     run.clear()
     publish_outcome(outcome)
     # Last: until here, a run that is started again needs these to know that it has trained.

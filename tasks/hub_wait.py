@@ -12,8 +12,13 @@ from audition.tasks.termination import end_if_told_to
 HUB_WAIT = "wait_for_hub"
 
 
-def deploy_access(ticket: Ticket, stage_name: str, check: Callable[[], None]) -> HubAccess:
-    """Return the submission's access. A wait calls `check` each second, which raises to end it."""
+def deploy_access(
+    ticket: Ticket, stage_name: str, check: Callable[[], None], *, for_house: bool = False
+) -> HubAccess:
+    """Return the submission's access, or `for_house` the operator's, to read a named reward model.
+
+    A wait calls `check` each second, which raises to end it.
+    """
     submissions, submission_id = registry().submissions, ticket.submission_id
 
     def wait(message: str, seconds: int) -> None:
@@ -25,6 +30,8 @@ def deploy_access(ticket: Ticket, stage_name: str, check: Callable[[], None]) ->
                 check()
                 registry().journal.update_stage(ticket, stage_name, done=done, total=seconds)
 
+    if for_house:
+        return HubCredentials.current().access(None, patience=Patience(wait))
     return HubCredentials.current().access(
         submissions.submitted(submission_id).hub_token_block,
         remote=submissions.is_remote(submission_id),

@@ -19,6 +19,7 @@ from audition.records import Quality
 from audition.registry import Build, Ticket
 from audition.storage import StoredFile
 from audition.storage.folder import remove_folder
+from audition.submission.location import is_house
 from audition.tasks.hub_wait import HUB_WAIT, deploy_access
 from audition.tasks.stage import StageContext, explained, registry, stage
 from audition.tasks.termination import end_if_told_to
@@ -55,8 +56,11 @@ class ConversionJob:
     def hub_access(self) -> HubAccess:
         """Return the access that all downloads share, so that they wait for the Hub as one."""
         with self._lock:
-            name = stage_name(HUB_WAIT, self.role)
-            self._access = self._access or deploy_access(self.ticket, name, self.keep_lease)
+            if not self._access:
+                name = stage_name(HUB_WAIT, self.role)
+                fitted = registry().records.get(self.ticket.submission_id).submission
+                house = self.role == "reward" and is_house(fitted.reward_repo)
+                self._access = deploy_access(self.ticket, name, self.keep_lease, for_house=house)
             return self._access
 
     @contextmanager

@@ -14,12 +14,14 @@ from prefect.cache_policies import NO_CACHE
 from audition.base.errors import RefusedError
 from audition.blocks import DeployPolicy, current_services, current_storage
 from audition.checkpoint.checking import preflight as checks
+from audition.checkpoint.checking.house import House
 from audition.checkpoint.checking.inspection import Inspection, inspect
 from audition.checkpoint.reading.rate_limits import LONGEST_WAIT_SECONDS
 from audition.checkpoint.reading.snapshot import Snapshot
 from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.recipe import Role
 from audition.registry import Ticket
+from audition.submission.location import is_house
 from audition.tasks.hub_wait import HUB_WAIT, deploy_access
 from audition.tasks.stage import MINUTE, registry, retrying, stage
 
@@ -34,17 +36,20 @@ def preflight(ticket: Ticket) -> list[Role]:
             current.log("Keeping the commits and the artifacts of the earlier deploy.")
             return roles
         submission = submissions.submitted(ticket.submission_id)
-        access = deploy_access(ticket, HUB_WAIT, partial(submissions.check, ticket))
+        access = partial(deploy_access, ticket, HUB_WAIT, partial(submissions.check, ticket))
         snapshots: dict[Role, Snapshot] = {}
 
-        def inspector(snapshot: Snapshot, role: Role, profile: str, _: HubAccess) -> Inspection:
+        def inspector(
+            snapshot: Snapshot, role: Role, profile: str, reader: HubAccess
+        ) -> Inspection:
             snapshots[role] = snapshot
-            return _inspection(snapshot, role, profile, access)
+            return _inspection(snapshot, role, profile, reader)
 
         found = checks.preflight(
             submission,
-            access,
+            access(),
             DeployPolicy.current(),
+            House(registry().house_rewards.get, access(for_house=True)),
             commits=submissions.commits(ticket.submission_id),
             inspector=inspector,
         )
@@ -58,6 +63,8 @@ def preflight(ticket: Ticket) -> list[Role]:
         if services.jobs().shares_scratch:
             to_build = [each for each in found.recipes.values() if not artifacts.is_ready(each.key)]
             checks.refuse_without_room(to_build, current_storage().scratch())
+        if is_house(found.submission.reward_repo):  # Anyone may use it, so it keeps nobody apart.
+            del snapshots["reward"]
         artifacts.reference(
             ticket,
             found.recipes,

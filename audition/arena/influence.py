@@ -1,5 +1,6 @@
 """Caps each voter's influence on each model, by giving a busy voter's votes less weight."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from audition.arena.counted_votes import VoteSet
-from audition.arena.imported_votes import WINNERS, Places
+from audition.arena.imported_votes import VOTE, WINNERS, Places
 from audition.arena.tallies import TOTALS, Floats, Tallies
 from audition.registry.voters import FIRST_PSEUDONYM, Nameless
 
@@ -107,3 +108,10 @@ class Influence:
         ranked = np.sort(self.model[self.named] << 32 | self.counts[self.named]) & 0xFFFFFFFF
         middles = self.voters.cumsum() - self.voters + (self.voters - 1) // 2
         return np.asarray(np.append(ranked, 0)[middles] * (self.voters > 0))
+
+
+def capped_weights(voters: Sequence[int]) -> Floats:
+    """Weigh things that these voters said of one model, as that many votes on it would be."""
+    votes = np.zeros(len(voters), VOTE)
+    votes["b"], votes["voter"] = 1, voters
+    return Influence.of(VoteSet(["it", "another"], votes)).weights

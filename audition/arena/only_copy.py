@@ -5,7 +5,7 @@ from collections.abc import Callable
 from audition.base.errors import AuditionError
 from audition.checkpoint.reading.source import HubAccess
 from audition.registry import Registry
-from audition.submission.location import is_on_hub
+from audition.submission.location import HOUSE, is_house, is_on_hub
 
 AccessFor = Callable[[str | None, bool], HubAccess]
 """Gives access to the Hub, from a token block's name and whether the submission is remote."""
@@ -27,6 +27,10 @@ def only_copy(registry: Registry, access_for: AccessFor, submission_id: str) -> 
     for role, repo in stored.items():
         if not repo:
             continue
+        if is_house(repo):  # The operator keeps its files, for as long as it has its name.
+            if repo in (HOUSE + each.name for each in registry.house_rewards.all()):
+                continue
+            return f"{repo} has lost its name, and these may be its only weights"
         if not is_on_hub(repo):
             return f"its {role} weights did not come from the Hub, and may be the only copy"
         try:

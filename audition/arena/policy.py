@@ -20,7 +20,8 @@ class Retirement(BaseModel):
         gt=0,
         le=0.2,
         description="The chance that a model at the bar is ever retired for its rating, however "
-        "often it is looked at.",
+        "often it is looked at. Also the chance that a channel's champion ever loses its place to "
+        "a model that is no better, over all of its challengers.",
     )
     min_battles: int = Field(
         default=100,
@@ -90,5 +91,6 @@ class Retirement(BaseModel):
         default=30 * 24,
         gt=0,
         le=_CENTURY_HOURS,
-        description="How long a battle's conversation, replies and user id are kept. Votes stay.",
+        description="How long a battle's conversation, replies and user id are kept, and a "
+        "channel's replies, feedback and chats. Votes stay.",
     )

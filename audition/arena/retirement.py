@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Literal, assert_never, get_args
 
 from audition.arena.policy import Retirement
-from audition.arena.staying import why_it_stays
+from audition.arena.staying import protections, why_it_stays
 from audition.records import Score, Status
 from audition.records.arena import Action, Assessment, Decision, Evidence, Rule, Staying
 from audition.registry import Registry
@@ -108,7 +108,7 @@ def _retirements(
             break
         limit, reason = _reason(rule, votes, policy, active)
         exemptions = {
-            "it is pinned": model.submission_id in policy.pinned,
+            **protections(model, policy),
             f"it has had fewer voters than min_voters, which is {policy.min_voters}": (
                 votes.voters < policy.min_voters
             ),
@@ -161,7 +161,7 @@ def _teardowns(
     for model in sorted(overdue, key=lambda each: each.since):
         reason = f"{model.status} for more than the grace period of {policy.grace_hours:g} hours"
         exemptions = {
-            "it is pinned": model.submission_id in policy.pinned,
+            **protections(model, policy),
             f"max_teardowns is {policy.max_teardowns}": removed >= policy.max_teardowns,
         }
         # This asks the Hub, so it is done only where nothing else keeps the model.

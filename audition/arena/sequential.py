@@ -1,4 +1,4 @@
-"""Tests whether a model is below the bar. The test may be looked at any number of times.
+"""Tests whether a model is below the bar, or above another. It may be looked at again and again.
 
 It is Robbins' mixture likelihood ratio, one-sided, on the gap between a model's strength
 and a floor under the bar. Were that gap's estimate exactly normal, the ratio would be a
@@ -58,9 +58,8 @@ def p_values(shortfalls: Floats, standard_errors: Floats) -> Floats:
     return np.asarray(np.exp(-np.maximum(ratio, 0)))
 
 
-def _assess(
-    group: Tallies, wanted: set[str], percentile: float, fitter: Fitter | None
-) -> dict[str, Assessment]:
+def fitted(group: Tallies, fitter: Fitter | None) -> tuple[RatingFit, Floats]:
+    """Return the fit that is tested, with errors that allow for voters, and the ratings."""
     if fitter:
         fit = fitter(group)
         ratings = elo(fit.strengths)
@@ -69,8 +68,15 @@ def _assess(
         # shortfall would never be significant. So the expansion is about a point nearer the null.
         nearer = likeliest(group, spread=_TYPICAL_SHORTFALL / POINTS_PER_LOGIT)
         fit, ratings = estimate_from(group, nearer), elo(likeliest(bounded(group), start=nearer))
+    inflation = np.maximum(group.totals["inflation"], group.totals["own_inflation"])
+    return fit.centred(group.battles.sum(axis=1)).inflated(inflation), ratings
+
+
+def _assess(
+    group: Tallies, wanted: set[str], percentile: float, fitter: Fitter | None
+) -> dict[str, Assessment]:
+    fit, ratings = fitted(group, fitter)
     totals, battles = group.totals, group.battles.sum(axis=1)
-    fit = fit.centred(battles).inflated(np.maximum(totals["inflation"], totals["own_inflation"]))
     judged = np.flatnonzero([model in wanted for model in group.models])
     bar = percentile_of(ratings, percentile)
     columns = (group.votes, battles.round(2), totals["voters"], totals["imported"], ratings)

@@ -21,7 +21,15 @@ def why_it_stays(
         reason = f"{model.status}, with {left} left of the grace period"
     else:
         reason = "inactive, and the schedule tears down only what it has retired itself"
-    return f"{reason}; it is pinned" if model.submission_id in policy.pinned else reason
+    return "; ".join([reason, *(why for why, holds in protections(model, policy).items() if holds)])
+
+
+def protections(model: Contender, policy: Retirement) -> dict[str, bool]:
+    """Return what can keep a model from every rule, and whether each holds."""
+    return {
+        "it is pinned": model.submission_id in policy.pinned,
+        f"it answers for the channel {model.channel}": model.channel is not None,
+    }
 
 
 def _of_deployed(model: Contender, votes: Assessment | None, policy: Retirement) -> str:

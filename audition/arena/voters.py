@@ -1,5 +1,7 @@
 """Lists the voters, voids and restores one, and forgets a user."""
 
+from typing import Literal
+
 import numpy as np
 
 from audition.arena import sums
@@ -33,11 +35,12 @@ def set_voided(registry: Registry, voter: str, *, voided: bool) -> VoterChange:
     names = _key_names(registry)
     meant = _pseudonyms(registry, voter, names)
     theirs = cast_by[np.isin(cast_by, meant)]
-    found = np.unique(theirs).tolist()
+    replies = registry.channel_replies.counts_of(meant)
+    found = sorted({*theirs.tolist(), *replies})
     if not found:
         raise RefusedError(
             "voter_not_found",
-            f"No vote here is from the voter {voter!r:.80}.",
+            f"No vote or channel's chat here is from the voter {voter!r:.80}.",
             "`audition votes voters` lists them.",
         )
     if len(found) > 1:
@@ -50,7 +53,8 @@ def set_voided(registry: Registry, voter: str, *, voided: bool) -> VoterChange:
         )
     registry.voters.set_voided(found, voided=voided)
     sums.renew(registry)
-    return VoterChange(action="void" if voided else "restore", votes=len(theirs))
+    action: Literal["void", "restore"] = "void" if voided else "restore"
+    return VoterChange(action=action, votes=len(theirs), replies=sum(replies.values()))
 
 
 def forget(registry: Registry, user_id: str, key_name: str | None) -> VoterChange:
@@ -64,6 +68,7 @@ def forget(registry: Registry, user_id: str, key_name: str | None) -> VoterChang
             )
         names = [key_name]
     meant = _pseudonyms(registry, user_id, names)
+    replies = sum(registry.channel_replies.counts_of(meant).values())
     while True:  # Once, unless the imports change meanwhile.
         state = registry.votes.imports_with_votes()
         imported, rewritten = _blanked(state, meant)
@@ -71,7 +76,8 @@ def forget(registry: Registry, user_id: str, key_name: str | None) -> VoterChang
         if deleted:
             break
     sums.renew(registry)
-    return VoterChange(action="forget", votes=imported + deleted[0], battles=deleted[1])
+    votes, battles = deleted
+    return VoterChange(action="forget", votes=imported + votes, battles=battles, replies=replies)
 
 
 def _key_names(registry: Registry) -> list[str]:

@@ -12,13 +12,15 @@ from typing import IO
 from audition.backup.archive import HEADER, NEVER_CARRIED, REGISTRY, starts_as_backup
 from audition.base.home import Home
 from audition.storage.manifest import MANIFEST, listed_files
+from audition.training.data.pair_files import PAIRS_PREFIX
 from audition.training.spec import RUNS_PREFIX
 
 _PASSING = re.compile(
     # Builds are taken by the registry's list. A fine-tune's prepared data holds chats, and a copy
     # that had it would take the original's training job for a leftover of its own.
     rf".*/[0-9a-f]{{32}}/([0-9a-f]{{8}}-)?[0-9a-f]{{16}}|.*/{RUNS_PREFIX}/[^/]+/data"
-    rf"|.*/variants/[0-9a-f]{{8}}-[^/]+|.*/\.[^/]*\.draft|.*/lost\+found",
+    rf"|.*/variants/[0-9a-f]{{8}}-[^/]+|.*/\.[^/]*\.draft|.*/lost\+found"
+    rf"|.*/{PAIRS_PREFIX}",
     re.DOTALL,
 )
 

@@ -19,7 +19,9 @@ class Limits(BaseModel):
         "own, so replicas multiply it.",
     )
     voter_requests_per_minute: int = Field(
-        default=6000, ge=1, description="The rate for each voter's key, which an app may share."
+        default=6000,
+        ge=1,
+        description="The rate for each voter's or app's key, which many users may share.",
     )
     battles_per_minute: int = Field(
         default=1200, ge=1, description="The most battles that one key opens, for all its users."

@@ -1,11 +1,14 @@
-"""The ids and names of submissions, services and fine-tunes."""
+"""The ids and names of submissions, services, fine-tunes, channels and reward models."""
 
 import hashlib
 import re
 from dataclasses import dataclass
 from typing import Literal
 
+from audition.base.errors import RefusedError
+
 MAX_ID_LENGTH = 32
+MAX_NAME_LENGTH = 64
 
 Purpose = Literal["chat", "profiler"]
 
@@ -59,3 +62,25 @@ def finetune_name(base_name: str, flow_run_id: str) -> str:
 def is_finetune_name(name: str) -> bool:
     """Whether `finetune_name` could have made it, so that it is safe as part of a path."""
     return re.fullmatch(r"[a-z0-9][a-z0-9-]{0,23}-[0-9a-f]{8}", name) is not None
+
+
+def is_given_name(name: str) -> bool:
+    """Whether the operator could have given this name. No submission's id can be one."""
+    is_plain = re.fullmatch(r"[a-z0-9][a-z0-9._-]*", name) and len(name) <= MAX_NAME_LENGTH
+    return bool(is_plain) and not is_submission_id(name)
+
+
+def is_submission_id(name: str) -> bool:
+    """Whether it ends in a version, as an id does."""
+    return re.search(r"_v\d+$", name) is not None
+
+
+def checked_name(name: str, of: str, longest: int = MAX_NAME_LENGTH) -> str:
+    if is_given_name(name) and len(name) <= longest:
+        return name
+    raise RefusedError(
+        "invalid_field",
+        f"{name!r:.100} cannot be the name of {of}.",
+        f"Use up to {longest} lower-case letters, digits, dots, dashes and underscores. Start with "
+        "a letter or a digit, and do not end in _v and a number, as a submission's id does.",
+    )

@@ -85,7 +85,7 @@ def auto_deactivate(
         ),
     ] = None,
 ) -> None:
-    """Retire the proven losers now, as the schedule does.
+    """Retire proven losers and promote proven challengers now, as the schedule does.
 
     A dry run also says why each other model stays.
     """

@@ -5,7 +5,16 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from audition.cli import arena, deploying, finetuning, inspecting, operating, scoring
+from audition.cli import (
+    arena,
+    channels,
+    deploying,
+    finetuning,
+    inspecting,
+    operating,
+    rewards,
+    scoring,
+)
 from audition.cli.output import say
 
 JOBS = {
@@ -13,7 +22,9 @@ JOBS = {
     "See them and talk to them": inspecting.app,
     "Score them": scoring.app,
     "Rate and retire them": arena.app,
+    "Put an app on them": channels.app,
     "Train them": finetuning.app,
+    "Learn from users": rewards.app,
     "Run the installation": operating.app,
 }
 

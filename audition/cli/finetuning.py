@@ -16,6 +16,7 @@ from audition.cli.output import print_table, report, say
 
 if TYPE_CHECKING:
     from audition.records.finetune import Finetuned
+    from audition.records.rewards import Improvement
 
 app = CommandGroup()
 
@@ -30,13 +31,18 @@ def finetune(
     wait: Wait = True,
 ) -> int:
     """Fine-tune a model, and deploy the result if the file says `submit`."""
-    from audition.cli.progress import showing_progress
-
     client = audition.Client()
     result = started = client.finetune(file, follow_ups=follow_ups, resume=resume, wait=False)
     if wait:
         with cancelling("the fine-tune", lambda: _ending(client.cancel_finetune(started))):
-            result = client.follow_finetune(started, _say_progress)
+            result = client.follow_finetune(started, say_progress)
+    return report_training(client, result)
+
+
+def report_training(client: "audition.Client", result: "Finetuned | Improvement") -> int:
+    """Follow any deploy that a training has started, print both, and return the exit status."""
+    from audition.cli.progress import showing_progress
+
     status = None
     if result.submission_id:
         with (
@@ -61,5 +67,5 @@ def _ending(result: "Finetuned") -> PermanentError:
     return PermanentError("interrupted", message, "Its result is kept.")
 
 
-def _say_progress(line: str) -> None:
+def say_progress(line: str) -> None:
     say(f"  {line}", aside=True)

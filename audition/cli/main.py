@@ -22,7 +22,7 @@ from audition.cli.output import (
 )
 
 _ANYWHERE = ("--json", "--verbose")
-_GROUPS = ("config", "keys", "votes")
+_GROUPS = ("channel", "config", "keys", "reward", "votes")
 
 
 def main() -> None:

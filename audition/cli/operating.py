@@ -135,7 +135,7 @@ def create_key(
     name: Annotated[
         str, typer.Argument(metavar="NAME", help="Whose it is. For a developer, the developer_uid.")
     ],
-    role: Annotated[str, typer.Option(help="developer, voter or admin.")] = "developer",
+    role: Annotated[str, typer.Option(help="developer, voter, app or admin.")] = "developer",
 ) -> None:
     """Make a key. It is shown this once."""
     report(audition.Client().create_key(name, role), views.print_new_key)

@@ -16,3 +16,4 @@ Ids = Annotated[
 Wait = Annotated[bool, typer.Option(help="Follow the run to its end. Ctrl-C cancels it.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what it would do.")]
 FollowUps = Annotated[bool, typer.Option(help="After the deploy, score and profile the model.")]
+ChannelName = Annotated[str, typer.Argument(metavar="CHANNEL", help="A channel's name.")]

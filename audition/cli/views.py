@@ -152,7 +152,7 @@ def print_decision(decision: Decision) -> None:
     print_table(decision.rows())
     for note in decision.notes:
         say(note, aside=True)
-    if not decision.actions:
+    if not (decision.actions or decision.promotions):
         say("Nothing to retire or tear down.", aside=True)
     elif decision.dry_run:
         say("This was a dry run: nothing was changed.", aside=True)

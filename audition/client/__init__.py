@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from audition.base.errors import RefusedError, TransientError
 from audition.client.arena import ArenaVerbs
 from audition.client.backups import BackupVerbs
+from audition.client.channels import ChannelVerbs
 from audition.client.chatting import ChatVerbs
 from audition.client.gateway import GatewayBackend
 from audition.client.operating import OperatingVerbs
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-class Client(ChatVerbs, ArenaVerbs, OperatingVerbs, SettingsVerbs, BackupVerbs):
+class Client(ChatVerbs, ChannelVerbs, ArenaVerbs, OperatingVerbs, SettingsVerbs, BackupVerbs):
     """Audition's verbs, as blocking calls. They need no event loop, so they work in a notebook.
 
     With a gateway's `url` and a `key` (or AUDITION_GATEWAY_URL and AUDITION_API_KEY), every call

@@ -6,6 +6,7 @@ from typing import Any
 
 from audition.arena.policy import RETIREMENT_BLOCK, Retirement
 from audition.base.errors import RefusedError
+from audition.channels.promotion import review_channels
 from audition.inputs.block_values import block_settings
 from audition.operations.context import Context
 from audition.operations.waiting import Waiter
@@ -49,7 +50,9 @@ def auto_deactivate(
     fix = "Read the run's log in the Prefect UI, then run it again; it resumes."
     Waiter(context).until_run_ends(run_id).require_completed("The auto-deactivate run", fix)
     actions = Decisions(context.registry.database).of_run(run_id)
-    return expected.model_copy(update={"actions": actions, "staying": []})
+    champions = {each.name: each.lineup.champion for each in context.registry.channels.all()}
+    made = [p for p in expected.promotions if champions.get(p.channel) == p.evidence.challenger]
+    return expected.model_copy(update={"actions": actions, "staying": [], "promotions": made})
 
 
 def _decide(
@@ -62,7 +65,15 @@ def _decide(
     blocks, registry = SavedBlocks(context.home, api), context.registry
     policy = _policy(blocks.values(RETIREMENT_BLOCK), changes)
     admits = blocks.settings(Evaluation, EVALUATION_BLOCK).admits
-    return review(registry, policy, partial(only_copy, registry, blocks.hub_access), admits)
+    decision = review(registry, policy, partial(only_copy, registry, blocks.hub_access), admits)
+    closest = review_channels(registry, policy, admits, dry_run=True)
+    proven = [each for each in closest if each.evidence.is_proven]
+    notes = [
+        f"{each.channel} keeps its champion: {each.evidence.in_words()}."
+        for each in closest
+        if each.evidence.points > 0 and not each.evidence.is_proven
+    ]
+    return decision.model_copy(update={"promotions": proven, "notes": decision.notes + notes})
 
 
 def _policy(saved: Mapping[str, Any], changes: Mapping[str, Any] | None) -> Retirement:

@@ -9,13 +9,13 @@ from audition.inputs.fields import Text, validated
 from audition.prompting.chat import ChatRequest
 from audition.prompting.openai_messages import CompletionMessage, chat_fields
 
-_NumberAsText = BeforeValidator(lambda value: str(value) if type(value) is int else value)
+UserId = Annotated[Text | None, BeforeValidator(lambda id_: str(id_) if type(id_) is int else id_)]
 
 
 class NewBattle(ChatRequest):
     """A conversation for two models to continue, and the user who will vote on their replies."""
 
-    user_id: Annotated[Text | None, _NumberAsText] = Field(
+    user_id: UserId = Field(
         None,
         max_length=200,
         description="Your app's own id for its user. Required with a key, and ignored in a "

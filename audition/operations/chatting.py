@@ -32,7 +32,8 @@ def chat(context: Context, submission_id: str, request: ChatRequest, timeout: fl
         with ServiceCaller(record.require_endpoint(), submission_id) as service:
             return service.chat(request, timeout)
     except TransientError as error:
-        wake_if_just_parked(context, submission_id, error)
+        if may_be_parked(error):
+            wake_if_parked(context, context.record(submission_id))
         raise
 
 
@@ -81,7 +82,6 @@ def wake_if_parked(context: Context, record: Record) -> None:
     )
 
 
-def wake_if_just_parked(context: Context, submission_id: str, error: TransientError) -> None:
-    """Raise `waking` if a chat's error came from its service being parked meanwhile."""
-    if error.code == "service_unreachable":
-        wake_if_parked(context, context.record(submission_id))
+def may_be_parked(error: TransientError) -> bool:
+    """Whether a chat's error could come from its service being parked meanwhile."""
+    return error.code == "service_unreachable"

@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from audition.base.errors import RefusedError
+from audition.checkpoint.checking.house import House
 from audition.checkpoint.checking.inspection import Inspection, collecting, inspect
 from audition.checkpoint.checking.preflight import preflight, refuse_without_room
 from audition.checkpoint.reading.rate_limits import Patience
@@ -15,10 +17,11 @@ from audition.inputs.block_values import block_settings
 from audition.operations.context import Context
 from audition.operations.saved_blocks import SavedBlocks
 from audition.records import CheckReport
+from audition.registry.house_rewards import version_among
 from audition.runtime.settings import CLUSTER_BLOCK, ClusterSettings
 from audition.submission import Source, Submission, read_source
 from audition.submission.location import is_stored
-from audition.submission.policy import Policy
+from audition.submission.policy import POLICY_BLOCK, Policy
 
 
 def check(context: Context, source: Source, changes: dict[str, object]) -> CheckReport:
@@ -34,13 +37,15 @@ def check_all(
     context: Context, submissions: Sequence[Submission], hub_token: str | None = None
 ) -> Iterator[CheckReport]:
     """Check each submission in turn. A repo that several name is inspected once."""
-    repos = (repo or "" for each in submissions for repo in (each.model_repo, each.reward_repo))
+    named = context.registry.house_rewards.all() if context.has_registry() else []
+    repos = [repo or "" for each in submissions for repo in (each.model_repo, each.reward_repo)]
+    repos += [each.location for each in named]
     with context.stack.reading_blocks() as api:
         blocks = SavedBlocks(context.home, api)
-        names = {each.hub_token_block for each in submissions}
+        names = {each.hub_token_block for each in submissions} | {None}
         accesses = {name: blocks.hub_access(None if hub_token else name) for name in names}
         bucket = blocks.bucket() if any(map(is_stored, repos)) else None
-        policy = blocks.settings(Policy, "audition-policy")
+        policy = blocks.settings(Policy, POLICY_BLOCK)
         cluster, scratch = blocks.values(CLUSTER_BLOCK), blocks.scratch()
     cluster.pop("credentials", None)
     patience = Patience.saying(logging.getLogger(__name__).warning)
@@ -52,11 +57,15 @@ def check_all(
             inspected[key] = inspect(snapshot, role, profile, access)
         return inspected[key]
 
+    operators = replace(accesses[None], store=lambda: bucket, patience=patience)
+    house = House(partial(version_among, named), operators)
     for submission in submissions:
         access = accesses[submission.hub_token_block]
         token = hub_token or access.token
         access = replace(access, token=token, store=lambda: bucket, patience=patience)
-        found = preflight(submission, access, policy, fingerprint=False, inspector=inspect_once)
+        found = preflight(
+            submission, access, policy, house, fingerprint=False, inspector=inspect_once
+        )
         placement = None
         with collecting(found.problems):
             if not cluster:

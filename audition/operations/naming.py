@@ -1,15 +1,13 @@
 """The verbs that find a submission by less than its whole id."""
 
 import difflib
-import re
 from collections.abc import Sequence
 
 from audition.base.errors import RefusedError, listed
+from audition.base.naming import is_submission_id
 from audition.operations.context import Context
 from audition.records import Status
 from audition.records.names import SubmissionName
-
-_ENDS_IN_A_VERSION = re.compile(r"_v\d+$")
 
 
 def names(context: Context) -> list[SubmissionName]:
@@ -41,7 +39,7 @@ def pick(name: str, known: Sequence[SubmissionName], *, strict: bool) -> Submiss
             return each
     named = [each for each in known if each.model_name == name]
     # `m_v1` never means `m_v10`, and `teardown all` never means `allenai-olmo_v1`.
-    is_prefix = not (_ENDS_IN_A_VERSION.search(name) or name == "all")
+    is_prefix = not (is_submission_id(name) or name == "all")
     begun = [each for each in known if is_prefix and each.submission_id.startswith(name)]
     if strict:
         # The torn-down ones count, or a repeated teardown would move on to the next match.

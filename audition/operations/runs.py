@@ -11,10 +11,10 @@ from audition.reconciling.endings import settle_run
 from audition.records import Record
 
 # It becomes a part of a path on the Prefect server, so a caller's must be a UUID.
-_RunId = Annotated[str, AfterValidator(lambda text: str(UUID(text)))]
+RunId = Annotated[str, AfterValidator(lambda text: str(UUID(text)))]
 
 
-def run_state(context: Context, submission_id: str, run_id: _RunId) -> RunState:
+def run_state(context: Context, submission_id: str, run_id: RunId) -> RunState:
     """Get the state of one of a submission's flow runs. Any other run reads as deleted."""
     record = context.record(submission_id)
     state = any_run_state(context, run_id)
@@ -25,7 +25,7 @@ def any_run_state(context: Context, run_id: str) -> RunState:
     return context.running_api().run_state(run_id)
 
 
-def settle(context: Context, submission_id: str, run_id: _RunId) -> RunState:
+def settle(context: Context, submission_id: str, run_id: RunId) -> RunState:
     """Record the failure of a run that has ended and left its deploy or follow-up unfinished.
 
     A run that is still at work, or is not this submission's, changes nothing.

@@ -24,6 +24,7 @@ def deactivate(context: Context, submission_id: str, reason: _Reason = "") -> St
     status = context.record(submission_id).status
     if status != Status.INACTIVE:
         refuse_unless_allowed(submission_id, status, Status.INACTIVE)
+    context.registry.channels.refuse_if_member(submission_id)
     by_owner = not context.actor.is_admin
     return _start(
         context, "deactivate", submission_id, reason=reason or "deactivated", by_owner=by_owner
@@ -46,6 +47,7 @@ def teardown(context: Context, submission_id: str, reason: _Reason = "") -> Star
     """Start a run that removes the service and the artifacts that nobody else uses."""
     if context.record(submission_id).status == Status.TORNDOWN:
         return Started(submission_id=submission_id, flow_run_id=None)
+    context.registry.channels.refuse_if_member(submission_id)
     return _start(context, "teardown", submission_id, reason=reason or "teardown")
 
 
@@ -53,6 +55,8 @@ def cancel(context: Context, submission_id: str, flow: Cancellable = "deploy") -
     """Tell a submission's deploy, or one of its follow-ups, to stop."""
     record = context.record(submission_id)
     if flow == "deploy":
+        if record.status == Status.PENDING and not context.actor.is_admin:
+            context.registry.channels.refuse_if_member(submission_id)
         run_id = _deploy_run(context, record)
     else:
         run = record.follow_ups.get(flow)

@@ -16,6 +16,7 @@ from audition.registry import Registry
 from audition.registry.old_logs import OldLogs
 from audition.storage import FolderStore, Store
 from audition.storage.place import StorePlace
+from audition.training.data.pair_files import pairs_place, runs_with_pairs
 from audition.training.data.retention import runs_with_data
 from audition.training.spec import work_prefix
 from audition.training.unfinished import ended_before
@@ -26,6 +27,8 @@ RESULT_DAYS = 30
 # A cached inspection, or the exception that Prefect stores for every failed flow run.
 _RESULT_FILE = re.compile("inspect-[0-9a-f]{64}|[0-9a-f]{32}")
 _FILES_AT_ONCE = 1000
+# For a run that the survey cannot see: one that has just begun, or that no deployment started.
+_PAIRS_GRACE = timedelta(hours=6)
 
 
 class Overdue(NamedTuple):
@@ -75,6 +78,8 @@ class Expiry:
     def _finders(self) -> dict[str, Callable[[], Overdue]]:
         return {
             "chats": self._chats,
+            "replies": self._replies,
+            "pairs": self._pairs,
             "logs": self._logs,
             "log entries": self._log_entries,
             "checkpoints": self._checkpoints,
@@ -87,6 +92,19 @@ class Expiry:
         count = battles.count_before(cutoff)
         steps = [partial(battles.purge, cutoff)] if count else []
         return Overdue(f"battles older than {hours:g} hours: {count:,}. Their votes stay", steps)
+
+    def _replies(self) -> Overdue:
+        replies, hours = self.registry.channel_replies, self.chat_hours()
+        cutoff = self._ago(hours / 24)
+        count = replies.count_before(cutoff)
+        steps = [partial(replies.purge, cutoff)] if count else []
+        return Overdue(f"channels' replies older than {hours:g} hours: {count:,}", steps)
+
+    def _pairs(self) -> Overdue:
+        runs = runs_with_pairs(self.store, self.world.now - _PAIRS_GRACE)
+        runs -= {run.id for run in self.world.runs.values() if run.alive}
+        steps = [pairs_place(self.store, run_id).delete for run_id in runs]
+        return Overdue(f"left by runs of improve that have ended: {listed(sorted(runs))}", steps)
 
     def _logs(self) -> Overdue:
         logs, days = OldLogs(self.registry.database), self.policy.log_days

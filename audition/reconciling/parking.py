@@ -68,7 +68,8 @@ class Planner:
 
     def _tenant(self, service: KnownService, occupancy: Occupancy, now: float) -> Tenant:
         deployed = {each.submission_id for each in service.users(Status.DEPLOYED)}
-        is_pinned, is_scored = deployed & self._pinned, deployed & occupancy.being_scored
+        is_pinned = deployed & (self._pinned | occupancy.in_channels)
+        is_scored = deployed & occupancy.being_scored
         is_loading = service.state == "starting"
         since = service.ready_at if service.is_active else service.since
         waited_since = service.since if is_pinned or is_scored else service.wanted_at
@@ -108,8 +109,9 @@ def refuse_if_shut_out(registry: Registry, record: Record) -> None:
     if record.service and record.service.id in shut_out:
         raise PlatformError(
             "no_slot",
-            f"{record.submission_id} cannot run, since pinned models hold all the room for it.",
-            "The operator should take one out of `retirement.pinned`, or raise "
+            f"{record.submission_id} cannot run, since pinned models and channels' members hold "
+            "all the room for it.",
+            "The operator should take one out of `retirement.pinned` or its channel, or raise "
             "`services.max_running` or `gpu_budget`.",
         )
 

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from audition.inputs.formulas import escape_formula
+from audition.records.channels import Promotion
 from audition.records.data import Data, html_table
 from audition.records.labels import LABELS, labels, without_empty_labels
 from audition.records.measurements import Score
@@ -146,10 +147,14 @@ class VoterChange(Data):
     votes: int
     battles: int = 0
     """The conversations that were deleted."""
+    replies: int = 0
+    """Their replies from channels, with the feedback and any chats that were kept."""
 
     def summary(self) -> str:
         votes = votes_in_words(self.votes)
-        if not self.votes and not self.battles:
+        if self.replies:
+            votes += f", {self.replies:,} of the channels' replies with their feedback"
+        if not (self.votes or self.battles or self.replies):
             return (
                 "Nothing here is from that user. If their votes came in another home's export, "
                 "give their pseudonym."
@@ -216,11 +221,17 @@ class Decision(Data):
     """The models that a rule would remove, each with what keeps it."""
     staying: list[Staying] = []  # noqa: RUF012
     """In a dry run: every other deployed, inactive or failed model."""
+    promotions: list[Promotion] = []  # noqa: RUF012
+    """The challengers that take a channel's champion's place."""
     notes: list[str] = []  # noqa: RUF012
     dry_run: bool = False
 
     def rows(self) -> list[list[str]]:
-        judged = [[each.action, each.target, each.reason] for each in self.actions + self.spared]
+        judged = [
+            ["promote", each.evidence.challenger, f"in {each.channel}: {each.evidence.in_words()}"]
+            for each in self.promotions
+        ]
+        judged += [[each.action, each.target, each.reason] for each in self.actions + self.spared]
         return judged + [["keep", each.target, each.reason] for each in self.staying]
 
     def _repr_html_(self) -> str:

@@ -11,6 +11,7 @@ from audition.records.data import Data
 class KeyRole(StrEnum):
     DEVELOPER = "developer"
     VOTER = "voter"
+    APP = "app"
     ADMIN = "admin"
 
 

@@ -1,11 +1,15 @@
-"""The database of submissions, artifacts, services, votes and keys. It settles runs' races."""
+"""The database of submissions, services, votes, channels and keys. It settles runs' races."""
 
 from audition.registry.artifacts import Artifacts, Build
 from audition.registry.battles import Battles
+from audition.registry.channel_replies import ChannelReplies
+from audition.registry.channels import Channels
 from audition.registry.database import Database
 from audition.registry.facts import Facts
 from audition.registry.follow_ups import FollowUps
+from audition.registry.house_rewards import HouseRewards
 from audition.registry.journal import Journal
+from audition.registry.kept_chats import KeptChats
 from audition.registry.keys import Keys
 from audition.registry.ledger import Upkeep
 from audition.registry.replies import Replies
@@ -39,6 +43,10 @@ class Registry:
         self.voters = Voters(database)
         self.vote_sums = VoteSums(database)
         self.battles = Battles(database)
+        self.channels = Channels(database)
+        self.channel_replies = ChannelReplies(database)
+        self.kept_chats = KeptChats(database)
+        self.house_rewards = HouseRewards(database)
         self.keys = Keys(database)
         self.upkeep = Upkeep(database)
         self.records = Views(database)

@@ -37,7 +37,7 @@ class Battles(Repository):
         battle_id, pseudonym = secrets.token_hex(16), Voters(self._database).pseudonyms()
         with self._database.writing() as connection:
             voter = pseudonym(key_name(connection, key_id), user_id)
-            if began and forgotten_since(connection, voter, began):
+            if began and forgotten_since(connection)(voter, began):
                 raise TransientError(
                     "battle_void", "A user was forgotten meanwhile.", "Send it again."
                 )

@@ -21,7 +21,7 @@ from audition.base.home import Home
 from audition.registry import postgres
 
 # The newest migration, spelt out so that opening the registry need not import Alembic.
-REVISION = "0010"
+REVISION = "0011"
 
 # Writers take turns, on both databases, so what a transaction has read stays true until it ends.
 _BEGIN_READING = {"sqlite": "BEGIN", "postgresql": postgres.BEGIN_READING}

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from audition.records import Status
 from audition.records.arena import Action
 from audition.registry.database import Repository
+from audition.registry.members import memberships
 from audition.registry.submissions import StoppedBy, change_status, existing
 from audition.registry.tables import decisions, log_entries, now, submissions
 
@@ -28,6 +29,8 @@ class Contender:
     meets_voters: bool = True
     """False while a score under its floor keeps it out of battles."""
     stopped_by: StoppedBy | None = None
+    channel: str | None = None
+    """A channel that it answers for."""
 
 
 class Decisions(Repository):
@@ -40,6 +43,7 @@ class Decisions(Repository):
         )
         with self._database.reading() as connection:
             rows = connection.execute(query.order_by(submissions.c.id)).all()
+            channels = memberships(connection)
             retired = {
                 action.target: action.evidence.votes.battles
                 for action in _actions(connection, redeployed)
@@ -53,6 +57,7 @@ class Decisions(Repository):
                 row.epoch,
                 retired.get(row.id),
                 stopped_by=row.stopped_by,
+                channel=channels.get(row.id),
             )
             for row in rows
         ]
@@ -75,7 +80,7 @@ class Decisions(Repository):
             row = existing(connection, target)
             if (row.status, row.epoch) != (seen.status, seen.epoch):
                 return False
-            if row.stopped_by not in (None, "schedule"):
+            if row.stopped_by not in (None, "schedule") or target in memberships(connection):
                 return False
             if wanted == Status.INACTIVE and (connection.scalar(active) or 0) <= min_active:
                 return False

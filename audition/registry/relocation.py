@@ -12,6 +12,7 @@ from audition.registry.database import Database
 from audition.registry.services import count_gpu_time
 from audition.registry.tables import (
     artifacts,
+    house_rewards,
     references,
     service_references,
     services,
@@ -53,9 +54,12 @@ def store_roots(database: Database) -> set[str]:
 
 
 def source_folders(database: Database) -> set[str]:
-    """Return the folders that were submitted as models, unless those are torn down."""
+    """Return the folders that were submitted, unless torn down since, or named as reward models."""
     kept = sa.select(submissions.c.submitted).where(submissions.c.status != Status.TORNDOWN)
-    named = (row.submitted.get(field) for row in database.rows(kept) for field in _SOURCES)
+    named = [row.submitted.get(field) for row in database.rows(kept) for field in _SOURCES]
+    named += [
+        row.location for row in database.rows(house_rewards.select().filter_by(deleted_at=None))
+    ]
     return {location for location in named if location and is_folder(location)}
 
 
@@ -74,6 +78,7 @@ def relocate(database: Database, relocation: Relocation) -> None:
                 connection.execute(artifacts.update().filter_by(key=row.key).values(place))
         for column in (submissions.c.submitted, submissions.c.fitted, references.c.recipe):
             _relocate_column(connection, column, relocation)
+        _relocate_column(connection, house_rewards.c.location, relocation)
 
 
 def _relocate_column(
@@ -82,7 +87,7 @@ def _relocate_column(
     # Row by row, since one recipe can be megabytes.
     for key in connection.execute(sa.select(*column.table.primary_key)).mappings().all():
         before = connection.scalar(sa.select(column).filter_by(**key))
-        if (after := _relocated(before, relocation)) != before:
+        if (after := _relocated(before, relocation, column.name)) != before:
             connection.execute(column.table.update().filter_by(**key).values({column: after}))
 
 

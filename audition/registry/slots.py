@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from audition.base.naming import Purpose
 from audition.registry.database import Repository
+from audition.registry.members import memberships
 from audition.registry.services import (
     ACTIVE,
     KnownService,
@@ -64,6 +65,7 @@ class Occupancy:
     last_turn_at: datetime | None
     """When a deploy last got a slot."""
     being_scored: frozenset[str]
+    in_channels: frozenset[str]
 
 
 class Moves(NamedTuple):
@@ -160,4 +162,5 @@ def _occupancy(connection: sa.Connection) -> Occupancy:
         queue(connection),
         connection.scalar(sa.select(sa.func.max(submissions.c.last_turn_at))),
         frozenset(connection.scalars(scoring)),
+        frozenset(memberships(connection)),
     )

@@ -14,6 +14,7 @@ from audition.checkpoint.checking.placement import Footprint
 from audition.records import TRANSITIONS, Status
 from audition.registry import tables
 from audition.registry.database import Repository, upsert
+from audition.registry.members import refuse_if_member
 from audition.registry.ownership import not_found, refuse_over_quota
 from audition.registry.tables import now, submissions
 from audition.submission import Submission
@@ -218,6 +219,8 @@ def _reopenable(
 ) -> sa.Row[Any]:
     row = existing(connection, submission_id)
     refuse_unless_allowed(submission_id, Status(row.status), Status.PENDING)
+    if by_owner and row.status == Status.DEPLOYED:  # It would be out of service meanwhile.
+        refuse_if_member(connection, submission_id)
     if by_owner and row.stopped_by not in (None, "owner"):
         who = "The votes retired" if row.stopped_by == "schedule" else "The operator deactivated"
         raise RefusedError(
@@ -253,6 +256,8 @@ def change_status(
     **values: Any,
 ) -> None:
     refuse_unless_allowed(row.id, Status(row.status), status)
+    if status in (Status.INACTIVE, Status.TEARING_DOWN):
+        refuse_if_member(connection, row.id)
     _update(
         connection, row.id, **{"status": status, "endpoint": None, "stopped_by": None, **values}
     )

@@ -344,3 +344,75 @@ sessions = sa.Table(
     sa.Column("key_id", Text, sa.ForeignKey("api_keys.key_id"), nullable=False),
     sa.Column("expires_at", Moment, nullable=False, index=True),
 )
+
+channels = sa.Table(
+    "channels",
+    metadata,
+    sa.Column("name", Text, primary_key=True),
+    sa.Column("lineup", Json, nullable=False),
+    sa.Column("created_at", Moment, nullable=False),
+    sa.Column("changed_at", Moment, nullable=False),
+    # For each champion that it has had, the models that have challenged it, in order.
+    sa.Column("challengers", Json, nullable=False),
+    # The champions that were rolled back. They are not promoted again.
+    sa.Column("barred", Json, nullable=False),
+)
+
+channel_changes = sa.Table(
+    "channel_changes",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("channel", Text, nullable=False, index=True),
+    sa.Column("kind", Text, nullable=False),
+    sa.Column("timestamp", Moment, nullable=False),
+    sa.Column("actor", Text, nullable=False),
+    sa.Column("reason", Text, nullable=False),
+    sa.Column("lineup", Json),
+    sa.Column("evidence", Json),
+    sa.Column("is_announced", sa.Boolean, nullable=False),
+)
+
+# Each is one member's try at one request. A row is deleted after the retention period.
+channel_replies = sa.Table(
+    "channel_replies",
+    metadata,
+    sa.Column("id", Text, primary_key=True),
+    sa.Column("channel", Text, nullable=False),
+    sa.Column("created_at", Moment, nullable=False, index=True),
+    sa.Column("submission_id", Text, nullable=False),
+    sa.Column("key_id", Text, nullable=False),
+    sa.Column("voter", sa.BigInteger, nullable=False, index=True),
+    # Null for a try that failed, and for a reply that its user cut short.
+    sa.Column("seconds", sa.Float),
+    sa.Column("error", Text),
+    # Whether the error counts towards a rollback.
+    sa.Column("is_fault", sa.Boolean, nullable=False),
+    # Only where the channel keeps chats: the request, a hash of it, and the reply.
+    sa.Column("request", Json),
+    sa.Column("conversation", Text),
+    sa.Column("text", Json),
+    sa.Index("ix_channel_replies_channel", "channel", "created_at"),
+)
+
+feedback = sa.Table(
+    "feedback",
+    metadata,
+    sa.Column(
+        "reply_id", Text, sa.ForeignKey("channel_replies.id", ondelete="CASCADE"), primary_key=True
+    ),
+    sa.Column("kind", Text, primary_key=True),
+    # An edit's text, if the chat is kept.
+    sa.Column("text", Json),
+)
+
+house_rewards = sa.Table(
+    "house_rewards",
+    metadata,
+    sa.Column("name", Text, primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("location", Text, nullable=False),
+    sa.Column("commits", Json, nullable=False),
+    sa.Column("timestamp", Moment, nullable=False),
+    # The row stays, so that its version is never given again.
+    sa.Column("deleted_at", Moment),
+)

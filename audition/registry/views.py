@@ -1,6 +1,7 @@
 """Reads submissions as whole records, in a fixed number of queries however many there are."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -69,6 +70,10 @@ class Views(Repository):
             for record in records
             if not error or (record.error and error in {p.code for p in record.error.problems})
         )
+
+    def among(self, ids: Collection[str]) -> dict[str, Record]:
+        with self._database.reading() as connection:
+            return {r.submission_id: r for r in _records(connection, submissions.c.id.in_(ids))}
 
     def cards(self) -> dict[str, ModelSummary]:
         """Return what the leaderboard shows of each submission, oldest first."""

@@ -15,6 +15,7 @@ from audition.registry.facts import Facts
 from audition.registry.tables import (
     api_keys,
     battles,
+    channel_replies,
     facts,
     now,
     voided_voters,
@@ -28,7 +29,7 @@ NO_KEY = ""
 
 FIRST_PSEUDONYM = 1 << 62
 
-# A battle that is under way must not be stored once its user is forgotten. So the time is kept, but
+# A chat that is under way must not be stored once its user is forgotten. So the time is kept, but
 # only for the user's lot: one of so few that it identifies nobody.
 _LOTS = 256
 
@@ -61,9 +62,10 @@ def key_name(connection: sa.Connection, key_id: str) -> str:
     return connection.scalar(sa.select(api_keys.c.name).filter_by(key_id=key_id)) or NO_KEY
 
 
-def forgotten_since(connection: sa.Connection, voter: int, moment: datetime) -> bool:
-    """Say whether this voter, or another of their lot, has been forgotten since then."""
-    return _times_forgotten(connection).get(str(voter % _LOTS), 0) >= moment.timestamp()
+def forgotten_since(connection: sa.Connection) -> Callable[[int, datetime], bool]:
+    """Return a test of whether a voter, or another of their lot, was forgotten since a moment."""
+    times = _times_forgotten(connection)
+    return lambda voter, moment: times.get(str(voter % _LOTS), 0) >= moment.timestamp()
 
 
 class Voters(Repository):
@@ -88,7 +90,7 @@ class Voters(Repository):
     def forget(
         self, voters: Collection[int], owned: Mapping[int, bytes], *, edition: int
     ) -> tuple[int, int] | None:
-        """Delete these voters' votes and battles, and store imports' `owned` votes.
+        """Delete these voters' votes, battles and replies, and store imports' `owned` votes.
 
         Returns the numbers of votes and battles deleted, or None if the `edition` is over.
         """
@@ -104,7 +106,8 @@ class Voters(Repository):
                 votes.delete().where(votes.c.voter.in_(voters) | in_their_battles)
             ).rowcount
             opened = connection.execute(battles.delete().where(theirs)).rowcount
-            connection.execute(voided_voters.delete().where(voided_voters.c.voter.in_(voters)))
+            for table in (channel_replies, voided_voters):
+                connection.execute(table.delete().where(table.c.voter.in_(voters)))
             lots = {str(voter % _LOTS): now().timestamp() for voter in voters}
             times = json.dumps(_times_forgotten(connection) | lots)
             upsert(connection, facts, name="forgotten", value=times)

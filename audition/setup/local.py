@@ -45,7 +45,12 @@ def with_saved_schedules(deployment: RunnerDeployment) -> RunnerDeployment:
         if saved.schedules:
             deployment.paused = saved.paused
             deployment.schedules = [
-                DeploymentScheduleCreate(schedule=each.schedule, active=each.active, slug=each.slug)
+                DeploymentScheduleCreate(
+                    schedule=each.schedule,
+                    active=each.active,
+                    slug=each.slug,
+                    parameters=each.parameters,
+                )
                 for each in saved.schedules
             ]
     return deployment

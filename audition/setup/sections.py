@@ -22,7 +22,7 @@ from audition.scoring.settings import EVALUATION_BLOCK, Evaluation, Profiling
 from audition.setup.credentials import AwsFields, KubernetesAccessFields
 from audition.setup.installation import BucketName, KubernetesSection, Region
 from audition.storage.settings import FOLDER_BLOCK, S3_BLOCK, BucketSettings, FolderSettings
-from audition.submission.policy import Policy
+from audition.submission.policy import POLICY_BLOCK, Policy
 
 FieldPath = tuple[str, ...]
 
@@ -80,9 +80,7 @@ class _Cluster(KubernetesSection):
     credentials: KubernetesAccessFields | None = None
 
 
-POLICY = Section(
-    "policy", "audition-policy", Policy, _DEPLOY, {"train_deadline_seconds": _FINETUNE}
-)
+POLICY = Section("policy", POLICY_BLOCK, Policy, _DEPLOY, {"train_deadline_seconds": _FINETUNE})
 FOLDER = Section(
     "storage",
     FOLDER_BLOCK,

@@ -5,7 +5,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from audition.base.naming import is_given_name
 from audition.inputs.fields import mistake
+
+HOUSE = "house:"
+"""The start of a `reward_repo` that is one of the operator's named reward models."""
 
 _NAME = r"[A-Za-z0-9_](?:[A-Za-z0-9_.-]{0,94}[A-Za-z0-9_])?"
 _REPO_ID = re.compile(rf"(?!.*(?:--|\.\.))(?:{_NAME}/)?{_NAME}")
@@ -65,6 +69,20 @@ def checked_location(text: str) -> str:
         "its s3:// URI in the store.",
         code="invalid_repo",
     )
+
+
+def checked_reward(text: str) -> str:
+    """Accept what `checked_location` does, and `house:NAME`."""
+    if not is_house(text):
+        return checked_location(text)
+    if is_given_name(text.removeprefix(HOUSE)):
+        return text
+    fix = "`audition reward list` shows the names."
+    raise mistake(f"is no reward model's name: {text!r:.200}", fix, code="invalid_repo")
+
+
+def is_house(location: str | None) -> bool:
+    return (location or "").startswith(HOUSE)
 
 
 def is_folder(location: str) -> bool:

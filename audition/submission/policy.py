@@ -1,14 +1,29 @@
 """The limits and deadlines of a deploy. The policy block stores them."""
 
+from typing import Annotated
+
 from pydantic import BaseModel, Field
 
 from audition.base.errors import PermanentError
+from audition.inputs.fields import spelt
+from audition.submission.location import HOUSE
+
+POLICY_BLOCK = "audition-policy"
 
 # The tasks' own deadlines, which a setting has to stay within.
 MAX_CONVERT_SECONDS = 24 * 3600
 MAX_READY_SECONDS = 2 * 3600
 MAX_STRESS_SECONDS = 2 * 3600
 MAX_TRAIN_SECONDS = 30 * 24 * 3600
+
+_RewardName = Annotated[
+    str,
+    spelt(
+        r"(house:)?[a-z0-9][a-z0-9._-]*|",
+        "the name of a reward model",
+        "Give one that `audition reward list` shows. `audition reward set` names one.",
+    ),
+]
 
 
 class Policy(BaseModel):
@@ -56,6 +71,15 @@ class Policy(BaseModel):
     calibration_tokens: int = Field(
         default=512, ge=16, description="For gptq-w4: the most tokens used of each conversation."
     )
+    default_reward: _RewardName | None = Field(
+        default=None,
+        description="A name from `audition reward set`. It ranks for each new submission that has "
+        "no `reward_repo`, unless that asks for `best_of: 1`.",
+    )
+
+    @property
+    def default_reward_repo(self) -> str | None:
+        return HOUSE + self.default_reward.removeprefix(HOUSE) if self.default_reward else None
 
     def enforce_quality(self, profile: str, mean_kl: float) -> None:
         limit, gentler = {

@@ -44,7 +44,7 @@ def read_source(
         if path in REVISION_FIELDS and not hub_only:
             value = _anchored(value, Path.cwd(), notes)
         prefix = ["generation_params"] if path in GenerationSettings.model_fields else []
-        fields = _changed(fields, [*prefix, *path.split(".")], value)
+        fields = changed(fields, [*prefix, *path.split(".")], value)
     if hub_only:
         _refuse_all_but_the_hub(fields)
     parsed = parse_submission(fields)
@@ -115,17 +115,17 @@ def _is_dir(path: Path) -> bool:
     return os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
 
 
-def _changed(fields: Any, path: list[str], value: Any) -> dict[str, Any]:
+def changed(fields: Any, path: list[str], value: Any) -> dict[str, Any]:
     """Return `fields` with `value` merged in at `path`. A preset is spelt out first."""
     if isinstance(fields, str) and fields in PRESETS:
         fields = PRESETS[fields].model_dump()
     fields = dict(fields) if isinstance(fields, Mapping) else {}
     head, *rest = path
     if rest:
-        value = _changed(fields.get(head), rest, value)
+        value = changed(fields.get(head), rest, value)
     elif isinstance(value, Mapping):
         merged = fields.get(head)
         for key, inner in value.items():
-            merged = _changed(merged, [key], inner)
+            merged = changed(merged, [key], inner)
         value = merged
     return {**fields, head: value}

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from audition.inputs.fields import Lowered, Text, Typed, mistake
 from audition.submission.formatter import FormatterChoice
 from audition.submission.generation import GenerationSettings
-from audition.submission.location import checked_location, with_hub_url_split
+from audition.submission.location import checked_location, checked_reward, with_hub_url_split
 from audition.submission.sampling_names import SAMPLING_NAMES
 
 Quantization = Literal["w8", "w4", "gptq-w4", "none"]
@@ -27,6 +27,7 @@ def _one_line(text: str) -> str:
 
 _Name = Annotated[Text, Field(max_length=200), AfterValidator(_one_line)]
 _Location = Annotated[Text, Field(max_length=1000), AfterValidator(checked_location)]
+_Reward = Annotated[Text, Field(max_length=1000), AfterValidator(checked_reward)]
 
 
 class Submission(Typed):
@@ -52,12 +53,15 @@ class Submission(Typed):
     gpu_count: int | None = Field(
         None, ge=1, le=64, description="GPUs for each replica. Left out: the fewest that fit."
     )
-    reward_repo: _Location | None = Field(
+    reward_repo: _Reward | None = Field(
         None,
-        description="A sequence classifier with one or two labels that ranks the candidates. "
-        "Left out: one reply is drawn, unless `best_of` asks for more.",
+        description="A sequence classifier with one or two labels that ranks the candidates, or "
+        "`house:NAME` for one of the operator's. Left out: the operator's default, if there is one "
+        "and `best_of` is not 1. With none, one reply is drawn, unless `best_of` asks for more.",
     )
-    reward_revision: _Name = Field("main", description="The reward model's branch, tag or commit.")
+    reward_revision: _Name = Field(
+        "main", description="The reward model's branch, tag or commit; for `house:NAME`, a version."
+    )
     quantization: Annotated[Quantization, Lowered] = Field(
         "w8",
         description="Store the weights in 8 bits, in 4, in 4 with calibration, or as they are.",

@@ -48,8 +48,8 @@ class Caller:
 
     def requests(self, limits: Limits) -> Allowance:
         """The key's allowance of requests of any kind."""
-        is_voter = self.key.role == KeyRole.VOTER
-        most = limits.voter_requests_per_minute if is_voter else limits.requests_per_minute
+        is_shared = self.key.role in (KeyRole.VOTER, KeyRole.APP)
+        most = limits.voter_requests_per_minute if is_shared else limits.requests_per_minute
         return Allowance(f"key {self.key.key_id}", most, "requests from this key")
 
     def cache_salt(self, user: str | None = None) -> str:
@@ -102,31 +102,41 @@ def _refuse_other_sites(request: Request) -> None:
         )
 
 
-Anyone = Annotated[Caller, Depends(_identified)]
+def _holding(*roles: KeyRole) -> Callable[[Caller], Awaitable[Caller]]:
+    """Make a dependency that admits these roles, and an admin."""
 
-
-async def scraper_or_anyone(request: Request, gateway: TheGateway, bearer: _Bearer) -> None:
-    """Admit the metrics token as well as any key, so that Prometheus need hold no key."""
-    if not is_scraper(request.headers.get("authorization")):
-        await _identified(request, gateway, bearer)
-
-
-def _holding(role: KeyRole) -> Callable[[Caller], Awaitable[Caller]]:
-    async def admitted(caller: Anyone) -> Caller:
-        if not caller.acts_as(role):
-            wanted = "an admin's" if role == KeyRole.ADMIN else f"a {role}'s or an admin's"
-            raise forbidden(
-                f"This takes {wanted} key, and yours is a {caller.key.role}'s.",
-                f"Ask the operator for one: `audition keys create NAME --role {role}`.",
-            )
+    async def admitted(caller: Annotated[Caller, Depends(_identified)]) -> Caller:
+        if not (caller.is_admin or caller.key.role in roles):
+            raise wrong_role(caller, *roles)
         return caller
 
     return admitted
 
 
-Admin = Annotated[Caller, Depends(_holding(KeyRole.ADMIN))]
+def wrong_role(caller: Caller, *roles: KeyRole) -> RefusedError:
+    wanted = (*roles, KeyRole.ADMIN)
+    return forbidden(
+        f"This takes a key with the role {' or '.join(wanted)}, and yours has {caller.key.role}.",
+        f"Ask the operator for one: `audition keys create NAME --role {wanted[0]}`.",
+    )
+
+
+# A person's key, and not an app's.
+_person = _holding(KeyRole.DEVELOPER, KeyRole.VOTER)
+
+Person = Annotated[Caller, Depends(_person)]
+Admin = Annotated[Caller, Depends(_holding())]
 Developer = Annotated[Caller, Depends(_holding(KeyRole.DEVELOPER))]
 Voter = Annotated[Caller, Depends(_holding(KeyRole.VOTER))]
+App = Annotated[Caller, Depends(_holding(KeyRole.APP))]
+DeveloperOrApp = Annotated[Caller, Depends(_holding(KeyRole.DEVELOPER, KeyRole.APP))]
+VoterOrApp = Annotated[Caller, Depends(_holding(KeyRole.VOTER, KeyRole.APP))]
+
+
+async def scraper_or_person(request: Request, gateway: TheGateway, bearer: _Bearer) -> None:
+    """Admit the metrics token as well as a key, so that Prometheus need hold no key."""
+    if not is_scraper(request.headers.get("authorization")):
+        await _person(await _identified(request, gateway, bearer))
 
 
 async def _context(gateway: TheGateway, caller: Developer) -> Context:

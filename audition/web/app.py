@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from audition.base.metrics import MetricsMiddleware
 from audition.web import (
     battles,
+    channels,
     completions,
     metrics,
     models,
@@ -47,6 +48,7 @@ def create_app(gateway: Gateway) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
+        await gateway.attempts.flush()
         await gateway.services.close()
 
     app = FastAPI(
@@ -65,7 +67,7 @@ def create_app(gateway: Gateway) -> FastAPI:
     app.add_middleware(MetricsMiddleware, metrics=gateway.metrics)
     gateway.metrics.registry.register(metrics.RegistryCollector(gateway.registry))
     errors: dict[int | str, dict[str, Any]] = {"default": {"model": ErrorBody}}
-    for module in (models, battles, standings, voters, sessions, status, metrics):
+    for module in (models, channels, battles, standings, voters, sessions, status, metrics):
         app.include_router(module.router, responses=errors)
     app.include_router(probes, responses=errors)
     app.include_router(completions.router, responses={"default": {"description": "OpenAI's error"}})

@@ -17,7 +17,7 @@ from audition.operations.battles import Matchup, Roster
 from audition.prompting.chat import ChatRequest, Reply
 from audition.records import Record
 from audition.records.arena import Battle
-from audition.web.access import Caller, Voter
+from audition.web.access import Caller, Voter, VoterOrApp
 from audition.web.bodies import Fields, takes
 from audition.web.disclosure import revealed
 from audition.web.endpoints import add_route, body_of
@@ -31,7 +31,7 @@ _Vote: Any = body_of(battles.vote)
 
 
 async def open_battle(
-    request: Request, gateway: TheGateway, caller: Voter, fields: Fields
+    request: Request, gateway: TheGateway, caller: VoterOrApp, fields: Fields
 ) -> Battle:
     """Written by hand, so that a battle holds no thread, and stops when its caller hangs up."""
     body, limits = NewBattle.checked(fields), await gateway.limits.get()
@@ -45,7 +45,7 @@ async def open_battle(
     return await run_in_threadpool(matchup.store, context, user_id, chat, replies)
 
 
-async def vote(gateway: TheGateway, caller: Voter, battle_id: str, fields: Fields) -> Battle:
+async def vote(gateway: TheGateway, caller: VoterOrApp, battle_id: str, fields: Fields) -> Battle:
     context, winner = gateway.context(caller.actor), validated(_Vote, fields).winner
     battle = await run_in_threadpool(battles.vote, context, battle_id, winner)
     gateway.outdate_standings()

@@ -39,8 +39,10 @@ def add_route(
     )
 
 
-def endpoint_for(operation: Function) -> tuple[Function, dict[str, Any] | None]:
-    """An endpoint for developers and admins that calls the operation, and its body's schema."""
+def endpoint_for(
+    operation: Function, admits: object = DevelopersContext
+) -> tuple[Function, dict[str, Any] | None]:
+    """An endpoint that calls the operation for the keys that it `admits`, and its body's schema."""
     signature, body = inspect.signature(operation), body_of(operation)
 
     def endpoint(context: Context, fields: dict[str, Any] | None = None, **given: Any) -> Any:
@@ -48,7 +50,7 @@ def endpoint_for(operation: Function) -> tuple[Function, dict[str, Any] | None]:
         return disclosed(result, context)
 
     # FastAPI fills in these, from the key, the path, the query and the headers.
-    types = {"context": DevelopersContext, "idempotency_key": IdempotencyKey}
+    types = {"context": admits, "idempotency_key": IdempotencyKey}
     parameters = [
         each.replace(annotation=types.get(name, each.annotation), kind=Parameter.KEYWORD_ONLY)
         for name, each in signature.parameters.items()

@@ -31,10 +31,13 @@ STATUS_BY_CODE = {
     "battle_not_found": 404,
     "voter_not_found": 404,
     "key_not_found": 404,
+    "channel_not_found": 404,
+    "reply_not_found": 404,
     "ambiguous_submission": 409,
     "ambiguous_voter": 409,
     "wrong_status": 409,
     "already_voted": 409,
+    "in_channel": 409,
     "idempotency_conflict": 409,
     "too_many_models": 409,
     "request_too_large": 413,
@@ -72,6 +75,11 @@ async def respond(request: Request, cause: Exception) -> Response:
         status = 400 if status == 422 else status
         failure = _as_openai(failure, status)
     return Response(json.dumps({"error": failure}), status, headers, "application/json")
+
+
+async def openai_error(request: Request, cause: Exception) -> dict[str, Any]:
+    """Word an error that comes in mid-stream, when the status has been sent."""
+    return {"error": _as_openai(await _disclosed(request, _explained(request, cause)), 500)}
 
 
 def _explained(request: Request, cause: Exception) -> AuditionError:
@@ -117,7 +125,8 @@ async def _disclosed(request: Request, error: AuditionError) -> dict[str, Any]:
 
 def _as_openai(failure: dict[str, Any], status: int) -> dict[str, Any]:
     kinds = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-    codes = {"submission_not_found": "model_not_found", "key_invalid": "invalid_api_key"}
+    codes = dict.fromkeys(("submission_not_found", "channel_not_found"), "model_not_found")
+    codes["key_invalid"] = "invalid_api_key"
     return {
         "message": f"{failure['message']} {failure['fix']}",
         "type": kinds.get(status, "invalid_request_error" if status < 500 else "server_error"),

@@ -1,5 +1,6 @@
 """What the routes share."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, TypeVar
 
@@ -12,10 +13,12 @@ from audition.base.errors import TransientError
 from audition.base.home import Home
 from audition.base.limits import LIMITS_BLOCK, Limits
 from audition.base.metrics import Metrics
+from audition.channels.routing import Routing, read_routings
 from audition.embedded.control import AttachedStack
 from audition.operations.arena import leaderboard
 from audition.operations.battles import Roster
-from audition.operations.chatting import wake_if_just_parked, wake_if_parked
+from audition.operations.channel_chats import store_attempts
+from audition.operations.chatting import may_be_parked, wake_if_parked
 from audition.operations.context import Actor, Context
 from audition.prefect_api import PrefectApi
 from audition.prompting.chat import ChatRequest, Reply
@@ -24,10 +27,13 @@ from audition.records.arena import Standings
 from audition.registry import Registry
 from audition.runtime.caller import ServiceConnections
 from audition.scoring.settings import EVALUATION_BLOCK, Evaluation
+from audition.web.attempt_log import AttemptLog
 from audition.web.rates import Allowance, Rates
 from audition.web.recent import Recent, RecentSetting
 
 T = TypeVar("T", bound=BaseModel)
+
+OnText = Callable[[str], None]
 
 FRESH_SECONDS = 3
 
@@ -51,6 +57,8 @@ class Gateway:
         self._evaluation = block(Evaluation, EVALUATION_BLOCK, None)
         self.roster = Recent(self._read_roster, fresh_seconds)
         self._own = own = self.context(Actor("the gateway", is_remote=True))
+        self.routings = Recent(partial(run_in_threadpool, read_routings, registry), fresh_seconds)
+        self.attempts = AttemptLog(partial(store_attempts, own))
         self._standings = {
             style: Recent(partial(run_in_threadpool, leaderboard, own, style), fresh_seconds)
             for style in (False, True)
@@ -66,7 +74,15 @@ class Gateway:
         for view in self._standings.values():
             view.outdate()
 
-    async def chat(self, record: Record, request: ChatRequest, cache_salt: str) -> Reply:
+    async def routing(self, channel: str, *, afresh: bool = False) -> Routing | None:
+        """Return a channel as it was lately. One that is not known is looked for again."""
+        if afresh or channel not in await self.routings.get():
+            self.routings.outdate()
+        return (await self.routings.get()).get(channel)
+
+    async def chat(
+        self, record: Record, request: ChatRequest, cache_salt: str, on_text: OnText | None = None
+    ) -> Reply:
         """Ask one model by name. That wakes it if it is parked, and counts against its rate."""
         name, limits = record.submission_id, await self.limits.get()
         if record.is_asleep:
@@ -75,10 +91,11 @@ class Gateway:
             self.rates.count(Allowance(f"model {name}", most, f"chats with {name}"))
         try:
             return await self.services.chat(
-                record, request, cache_salt, limits.chat_timeout_seconds
+                record, request, cache_salt, limits.chat_timeout_seconds, on_text=on_text
             )
         except TransientError as error:
-            await run_in_threadpool(wake_if_just_parked, self._own, name, error)
+            if may_be_parked(error):
+                await run_in_threadpool(lambda: wake_if_parked(self._own, self._own.record(name)))
             raise
 
     async def battle(self, record: Record, request: ChatRequest, cache_salt: str) -> Reply:

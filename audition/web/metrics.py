@@ -14,7 +14,7 @@ from audition.records.services import ServiceState
 from audition.registry import Registry
 from audition.registry.health import DeployHealth
 from audition.registry.tables import now
-from audition.web.access import scraper_or_anyone
+from audition.web.access import scraper_or_person
 from audition.web.gateway import TheGateway
 
 router = APIRouter(tags=["probes"])
@@ -72,7 +72,7 @@ class RegistryCollector(Collector):
         yield waits
 
 
-@router.get("/metrics", response_class=Response, dependencies=[Depends(scraper_or_anyone)])
+@router.get("/metrics", response_class=Response, dependencies=[Depends(scraper_or_person)])
 def metrics(gateway: TheGateway) -> Response:
     """Get the gateway's metrics, for Prometheus."""
     return gateway.metrics.response()

@@ -91,5 +91,8 @@ _BY_HAND: dict[Function, tuple[Function, type[BaseModel]]] = {
 for operation, (endpoint, body) in _BY_HAND.items():
     add_route(router, operation, endpoint, takes(body))
 for operation, route in ROUTES.items():
-    if route.path.startswith(("/models/", "/names", "/services")) and operation not in _BY_HAND:
+    if (
+        route.path.startswith(("/models/", "/names", "/services", "/rewards"))
+        and operation not in _BY_HAND
+    ):
         add_route(router, operation, *endpoint_for(operation))

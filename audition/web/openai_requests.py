@@ -47,14 +47,19 @@ class OpenAIRequest(Typed):
 
     model_config = ConfigDict(extra="allow")
 
-    model: Text = Field(description="A submission's id.")
-    stream: bool = Field(False, description="The stream starts once the candidates are ranked.")
+    model: Text = Field(description="A channel's name, or a submission's id.")
+    stream: bool = Field(
+        False,
+        description="With `best_of: 1`, tokens come as they are made. Otherwise, once ranked.",
+    )
     stream_options: StreamOptions = Field(default_factory=StreamOptions)
     seed: int | None = None
     stop: Annotated[list[Text], Field(max_length=64)] | Text = Field(default_factory=list)
     max_tokens: int | None = Field(None, ge=1, description="Applies if below the submission's.")
     max_completion_tokens: int | None = Field(None, ge=1, description="The same.")
-    user: Text | None = Field(None, description="Your app's user, who gets a prompt cache apart.")
+    user: Text | None = Field(
+        None, description="Your app's user, who gets a prompt cache apart. A channel's `user_id`."
+    )
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = None
     top_k: int | None = None

@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from audition.operations.reading import list_models, logs
 from audition.records import Record
 from audition.records.keys import KeyRole
-from audition.web.access import Anyone, DevelopersContext, Owned, Voter
+from audition.web.access import DevelopersContext, Owned, Person, Voter
 from audition.web.disclosure import disclosed
 from audition.web.gateway import TheGateway
 from audition.web.rendering import page
@@ -29,7 +29,7 @@ async def sign_in(request: Request) -> HTMLResponse:
 
 @router.get("/")
 async def leaderboard(
-    request: Request, gateway: TheGateway, caller: Anyone, style_control: bool = False
+    request: Request, gateway: TheGateway, caller: Person, style_control: bool = False
 ) -> HTMLResponse:
     standings, own = await standings_for(gateway, caller, style_control), list[Record]()
     if caller.acts_as(KeyRole.DEVELOPER):

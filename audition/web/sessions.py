@@ -7,14 +7,14 @@ from starlette.concurrency import run_in_threadpool
 
 from audition.operations.context import forbidden
 from audition.records.keys import Key
-from audition.web.access import Anyone, cookie_name
+from audition.web.access import Person, cookie_name
 from audition.web.gateway import TheGateway
 
 router = APIRouter(prefix="/session", tags=["pages"])
 
 
 @router.post("")
-async def sign_in(request: Request, response: Response, gateway: TheGateway, caller: Anyone) -> Key:
+async def sign_in(request: Request, response: Response, gateway: TheGateway, caller: Person) -> Key:
     """Exchange the key in the Authorization header for a cookie."""
     if caller.session:  # Or a stolen cookie could be renewed for ever.
         raise forbidden("A session cannot open another.", "Sign in with a key.")
@@ -34,7 +34,7 @@ async def sign_in(request: Request, response: Response, gateway: TheGateway, cal
 
 
 @router.post("/end", status_code=204)
-def sign_out(request: Request, response: Response, gateway: TheGateway, caller: Anyone) -> None:
+def sign_out(request: Request, response: Response, gateway: TheGateway, caller: Person) -> None:
     """End the browser's session."""
     if caller.session:
         gateway.registry.keys.close_session(caller.session)

@@ -1,11 +1,11 @@
-"""The leaderboard's routes, which are open to every key and are served from a cache."""
+"""The leaderboard's routes, which are open to every person's key and are served from a cache."""
 
 from fastapi import APIRouter, Response
 from starlette.concurrency import run_in_threadpool
 
 from audition.records.arena import Standing, Standings
 from audition.records.keys import KeyRole
-from audition.web.access import Anyone, Caller
+from audition.web.access import Caller, Person
 from audition.web.disclosure import public
 from audition.web.gateway import Gateway, TheGateway
 
@@ -14,7 +14,7 @@ router = APIRouter(tags=["arena"])
 
 @router.get("/leaderboard")
 async def leaderboard(
-    gateway: TheGateway, caller: Anyone, style_control: bool = False
+    gateway: TheGateway, caller: Person, style_control: bool = False
 ) -> list[Standing]:
     """List every rated or deployed model, best first."""
     return await standings_for(gateway, caller, style_control)
@@ -22,7 +22,7 @@ async def leaderboard(
 
 @router.get("/leaderboard.csv", response_class=Response)
 async def leaderboard_csv(
-    gateway: TheGateway, caller: Anyone, style_control: bool = False
+    gateway: TheGateway, caller: Person, style_control: bool = False
 ) -> Response:
     """Get the leaderboard as CSV, for a spreadsheet."""
     standings = await standings_for(gateway, caller, style_control)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from audition.base.errors import Problem, RefusedError
 from audition.checkpoint.checking.defaults import formatter_for, notes_on_defaults, resolved
+from audition.checkpoint.checking.house import House, with_default_reward
 from audition.checkpoint.checking.inspection import Inspection, collecting, inspect
 from audition.checkpoint.checking.labels import OPEN_TURN
 from audition.checkpoint.checking.placement import Footprint
@@ -19,7 +20,7 @@ from audition.checkpoint.samples import calibration_texts
 from audition.prompting.rendering import Renderer
 from audition.records import Estimate, human_bytes
 from audition.submission import GenerationParams, Submission
-from audition.submission.location import is_folder, is_on_hub
+from audition.submission.location import is_folder, is_house, is_on_hub
 from audition.submission.policy import Policy
 
 Inspector = Callable[[Snapshot, Role, str, HubAccess], Inspection]
@@ -45,23 +46,30 @@ def preflight(
     submission: Submission,
     access: HubAccess,
     policy: Policy,
+    house: House | None = None,
     *,
     commits: Mapping[str, Mapping[str, str]] | None = None,
     fingerprint: bool = True,
     inspector: Inspector = inspect,
 ) -> Preflight:
+    submission = with_default_reward(submission, policy)
     result = Preflight(submission.fitted(None))
     inspections: dict[Role, Inspection] = {}
     renderers: dict[Role, Renderer] = {}
     for role, location, revision in _repos(submission):
         with collecting(result.problems):
             pinned = (commits or {}).get(role, {})
-            snapshot = pin(location, revision, access, pinned=pinned, fingerprint=fingerprint)
+            if house and is_house(location):
+                version = pinned.get(location, revision)
+                snapshot, version = house.pin(location, version, fingerprint=fingerprint)
+                result.commits[role], reader = {location: version}, house.access
+            else:
+                snapshot = pin(location, revision, access, pinned=pinned, fingerprint=fingerprint)
+                result.commits[role], reader = snapshot.commits(), access
             if not is_on_hub(location) and revision != "main":
                 result.notes.append(f"The revision {revision} is ignored: {location} is a folder.")
-            result.commits[role] = snapshot.commits()
             profile = submission.quantization if role == "model" else "none"
-            inspection = inspections[role] = inspector(snapshot, role, profile, access)
+            inspection = inspections[role] = inspector(snapshot, role, profile, reader)
             result.problems += inspection.problems
             result.notes += inspection.notes
             if inspection.has_tokenizer:

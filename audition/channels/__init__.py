@@ -1,0 +1,1 @@
+"""The rules of channels: who answers, who is promoted, and what users' feedback teaches."""

@@ -1,0 +1,121 @@
+"""The client's verbs for channels, their feedback, and the reward models that it trains."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from audition.client.chats import ChatSource, read_chat
+from audition.client.verbs import Subject, Verbs, id_of
+from audition.client.waking import once_awake
+from audition.operations import channel_chats, channels, improving, rewards
+from audition.operations.channel_chats import ChannelChat, ChannelReply
+from audition.operations.waiting import Waiter
+from audition.records import Record
+from audition.records.channels import Channel, Feedback, FeedbackKind
+from audition.records.rewards import HouseReward, Improvement
+
+_POLL_SECONDS = 2
+
+
+class ChannelVerbs(Verbs):
+    def set_channel(
+        self,
+        name: str,
+        members: Mapping[str, float] | Iterable[Subject] | Subject,
+        *,
+        fallback: Subject | None = None,
+        sticky: bool = False,
+        auto_promote: bool = False,
+        keep_chats: bool = False,
+    ) -> Channel:
+        """Create a channel, or replace all of its settings. What is left out is switched off.
+
+        `members` has a weight for each id. A list weighs them all the same.
+        """
+        if isinstance(members, str | Record):
+            members = [members]
+        weights = (
+            dict(members) if isinstance(members, Mapping) else {id_of(m): 1.0 for m in members}
+        )
+        spare = id_of(fallback) if fallback else None
+        return self._call(
+            channels.set_channel, name, weights, spare, sticky, auto_promote, keep_chats
+        )
+
+    def channel(self, name: str) -> Channel:
+        """Get a channel, with each model's share, errors, latency and feedback."""
+        return self._call(channels.show_channel, name)
+
+    def channels(self) -> list[Channel]:
+        """List the channels by name."""
+        return self._call(channels.list_channels)
+
+    def rollback_channel(self, name: str) -> Channel:
+        """Undo a channel's last change, even if that was a rollback."""
+        return self._call(channels.rollback_channel, name)
+
+    def delete_channel(self, name: str) -> Channel:
+        """Delete a channel, with its feedback and the chats that it kept. Returns what it was."""
+        return self._call(channels.delete_channel, name)
+
+    def channel_chat(
+        self,
+        name: str,
+        message: str | None = None,
+        *,
+        request: ChatSource | None = None,
+        timeout: float = 600,
+        **fields: Any,
+    ) -> ChannelReply:
+        """Get a channel's reply, to a request as for `chat`. `user_id=` says whose chat it is."""
+        chat = read_chat(ChannelChat, request, fields, message)
+        return once_awake(
+            lambda: self._call(channel_chats.chat_with_channel, name, chat, timeout), timeout
+        )
+
+    def feedback(
+        self, reply: str | ChannelReply, kind: FeedbackKind, text: str | None = None
+    ) -> Feedback:
+        """Say what the user did: `up`, `down`, `retry`, `continue`, or `edit` with its `text`."""
+        reply_id = reply.reply_id if isinstance(reply, ChannelReply) else str(reply).strip()
+        return self._call(channel_chats.send_feedback, reply_id, kind, text)
+
+    def improve(
+        self,
+        channel: str,
+        training: Mapping[str, Any] | None = None,
+        *,
+        follow_ups: bool = True,
+        wait: bool = True,
+        on_line: Callable[[str], None] | None = None,
+    ) -> Improvement:
+        """Train a reward model on a channel's pairs and, if it is better, deploy a challenger.
+
+        `training` has fields of a finetune file. A run that has failed is returned. The
+        challenger's deploy has been started when this returns, and `wait(result)` follows it.
+        """
+        latest = self._call(improving.start_improve, channel, training, follow_ups)
+        run_id, waiter = latest.flow_run_id, Waiter(self._backend)
+        while wait and not latest.is_over:
+            time.sleep(_POLL_SECONDS)
+            said = len(latest.progress)
+            latest = waiter.until_read(lambda: self._call(improving.improvement, channel, run_id))
+            for line in latest.progress[said:]:
+                if on_line:
+                    on_line(line)
+        return latest
+
+    def set_reward(
+        self, name: str, source: str | os.PathLike[str], revision: str = "main"
+    ) -> HouseReward:
+        """Name a reward model, so that anyone may submit with `reward_repo="house:NAME"`."""
+        return self._call(rewards.set_reward, name, os.fspath(source), revision)
+
+    def rewards(self) -> list[HouseReward]:
+        """List every version of each named reward model."""
+        return self._call(rewards.list_rewards)
+
+    def delete_reward(self, name: str) -> HouseReward:
+        """Take a name out of use. Its files stay, and so do the submissions that have it."""
+        return self._call(rewards.delete_reward, name)

@@ -1,0 +1,108 @@
+"""One request for a reply: from a submission, or from whichever of a channel's models answers."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+
+from audition.base.disconnects import interruptible
+from audition.base.errors import AuditionError, TransientError
+from audition.channels.routing import Routing, Turn, obstacle_of
+from audition.prompting.chat import ChatRequest, Reply
+from audition.prompting.service_request import ServiceRequest
+from audition.records import Record
+from audition.submission import Submission
+from audition.web.access import Caller
+from audition.web.gateway import Gateway, OnText
+
+OrderFor = Callable[[Submission], ServiceRequest]
+"""Makes the request for a model. Each allows other changes to its sampling."""
+
+_LOOK_SECONDS = 1
+
+
+class DirectCall:
+    def __init__(
+        self, gateway: Gateway, caller: Caller, record: Record, user_id: str | None, id_prefix: str
+    ) -> None:
+        self.id, self.record = f"{id_prefix}-{secrets.token_hex(12)}", record
+        self.model = record.submission_id
+        self._gateway, self._salt = gateway, caller.cache_salt(user_id)
+
+    async def reply(self, order_for: OrderFor, on_text: OnText | None = None) -> Reply:
+        order = order_for(self.record.submission)
+        return await self._gateway.chat(self.record, order, self._salt, on_text)
+
+
+class ChannelCall:
+    record: Record
+    """The member that is being asked, or that has answered."""
+
+    def __init__(
+        self, gateway: Gateway, caller: Caller, name: str, routing: Routing, user_id: str | None
+    ) -> None:
+        self._gateway, self._routing, self._salt = gateway, routing, caller.cache_salt(user_id)
+        self._turn = Turn(name, caller.key.key_id, caller.key.name, user_id)
+        self.id, self._is_admin = self._turn.reply_id, caller.is_admin
+
+    @property
+    def model(self) -> str:
+        """The member's name, as the caller may know it."""
+        name = self.record.submission_id
+        return name if self._is_admin else self._routing.aliases.get(name, name)
+
+    async def reply(self, order_for: OrderFor, on_text: OnText | None = None) -> Reply:
+        """Ask one model after another. If one dies in mid-stream, the next goes on from there."""
+        turn, log, shown, speaker = self._turn, self._gateway.attempts, list[str](), ""
+
+        def pass_on(piece: str) -> None:
+            nonlocal speaker
+            speaker = self.record.submission_id
+            shown.append(piece)
+            assert on_text
+            on_text(piece)
+
+        try:
+            while await self._choose_next():
+                with turn.asking(self.record):
+                    order, begun = order_for(self.record.submission), "".join(shown)
+                    asked = order.model_copy(update={"begun": begun}) if begun else order
+                    reply = await self._ask(asked, pass_on if on_text else None)
+                    text = begun + reply.model_output
+                    log.add(turn.answered(self.record.submission_id, self._to_keep(order), text))
+                    return reply.model_copy(update={"model_output": text})
+            raise turn.error()
+        except (AuditionError, asyncio.CancelledError):
+            log.add(turn.cut_short(speaker) if shown else turn.failures())
+            raise
+
+    async def _choose_next(self) -> bool:
+        """Before giving up, read the channel again: it may just have got other members."""
+        record = self._turn.next_member(self._routing)
+        if not record or obstacle_of(record):
+            latest = await self._gateway.routing(self._turn.channel, afresh=True)
+            self._routing = latest or self._routing
+            record = self._turn.next_member(self._routing)
+        if record:
+            self.record = record
+        return record is not None
+
+    async def _ask(self, order: ServiceRequest, on_text: OnText | None) -> Reply:
+        replying = self._gateway.chat(self.record, order, self._salt, on_text)
+        hung = TransientError("service_unreachable", "The model has hung.", "Try again shortly.")
+        return await interruptible(replying, self._until_it_has_hung(), hung)
+
+    async def _until_it_has_hung(self) -> None:
+        """Return once the member is found unhealthy, and there is another to ask."""
+        name = self.record.submission_id
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            routing = (await self._gateway.routings.get()).get(self._turn.channel)
+            now = routing and routing.records.get(name)
+            is_unhealthy = now and now.service and now.service.state == "unhealthy"
+            if routing and is_unhealthy and self._turn.has_another(routing):
+                self._routing = routing
+                return
+
+    def _to_keep(self, order: ServiceRequest) -> ChatRequest | None:
+        is_kept = self._routing.lineup.keep_chats and order.raw_prompt is None
+        return order if is_kept else None
