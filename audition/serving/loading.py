@@ -13,6 +13,7 @@ from audition.checkpoint.quantizing.packing import best_device
 from audition.checkpoint.reading.architecture import model_class
 from audition.checkpoint.reading.config import eos_ids
 from audition.checkpoint.recipe import Role
+from audition.serving.private_names import kept_in_float32
 
 
 def load_model(folder: Path, role: Role) -> Any:
@@ -74,7 +75,7 @@ def _unwrap(model: torch.nn.Module) -> None:
 def _match_types(model: Any) -> None:
     """Give unpacked weights the type that plain ones get. They come in that of their scales."""
     dtype = model.config.dtype
-    in_float32 = model._get_dtype_plan(dtype)
+    in_float32 = kept_in_float32(model, dtype)
     for name, weight in model.named_parameters():
         layer, _, part = name.rpartition(".")
         was_packed = part == "weight" and hasattr(model.get_submodule(layer), "quantization_scheme")

@@ -29,3 +29,8 @@ def switch_attention(model: Any, name: str) -> bool:
     """Make the model use a registered attention. Returns False where transformers only warns."""
     model.set_attn_implementation(name)
     return bool(model.config._attn_implementation == name)
+
+
+def kept_in_float32(model: Any, dtype: torch.dtype) -> list[str]:
+    """Return patterns for the names of the weights that stay float32 in a model of this type."""
+    return list(model._get_dtype_plan(dtype))
