@@ -10,6 +10,7 @@ from audition.submission.schema import SamplingField
 
 class ServiceRequest(ChatRequest):
     raw_prompt: Text | None = Field(None, description="Continue this text, in place of the chat.")
+    begun: Text | None = Field(None, description="The reply's start. Only the rest is returned.")
     max_tokens: int | None = Field(None, ge=1, description="Applies if below the submission's.")
     stop: list[Text] = Field(default_factory=list, max_length=64, description="More stop words.")
     sampling: dict[SamplingField, float] = Field(default_factory=dict)

@@ -52,6 +52,8 @@ class Thinking:
     """The markers that the model's tokenizer or template knows, the likeliest first."""
     lead: str = ""
     """What the model writes before a reply that has no thought, such as a channel's name."""
+    is_over: bool = False
+    """Whether the reply is past the point where a thought could come."""
 
     @classmethod
     def of(cls, added_tokens: Collection[str], template: ChatTemplate | None) -> "Thinking":
@@ -72,11 +74,18 @@ class Thinking:
     @property
     def markers(self) -> tuple[Markers, ...]:
         """The model's own markers, and `<think>`, which any model may know as plain text."""
+        if self.is_over:
+            return ()
         return self.own if THINK in self.own else (*self.own, THINK)
 
     def opened_by(self, prompt: str) -> Markers | None:
         """Return the markers of the thought that the prompt's end opens, if it opens one."""
         return next((m for m in self.markers if prompt.rstrip().endswith(m.opener)), None)
+
+    def skipped_after(self, prompt: str) -> str:
+        """Return what closes the thought that the prompt's end opens, if it opens one."""
+        markers = self.opened_by(prompt)
+        return markers.closer + markers.bridge if markers else ""
 
     def found_in(self, text: str) -> tuple[str, Markers | None, str]:
         """Split output into the text before a thought, its markers, and the text from it on."""

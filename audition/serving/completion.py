@@ -59,6 +59,8 @@ class Ending:
     """The reply's own token limit. The engine may be allowed more, in case the model thinks."""
     trims: bool = False
     """Whether `trimmed` cuts a reply back to a whole sentence."""
+    begun: str = ""
+    """The start of the reply, which is in the prompt."""
 
     def also_at(self, words: Sequence[str]) -> "Ending":
         words = list(filter(None, words))
@@ -66,6 +68,12 @@ class Ending:
             return self
         hidden = {id_: s for id_, s in self.hidden.items() if not any(s in word for word in words)}
         return replace(self, stop_words=[*self.stop_words, *words], hidden=hidden)
+
+    def continuing(self, begun: str) -> "Ending":
+        """Return the rule for the rest of a reply, which also ends at a thought's marker."""
+        openers = [markers.opener for markers in self.thinking.markers]
+        ending = self.also_at([*openers, *(markers.closer for markers in self.thinking.own)])
+        return replace(ending, thinking=Thinking(is_over=True), begun=begun)
 
     @property
     def certain_words(self) -> list[str]:
@@ -114,7 +122,7 @@ class Ending:
         """Cut a reply that ran out of tokens back to a whole sentence, and score only that."""
         if not self.trims or completion.thought or completion.finish_reason != "length":
             return completion
-        kept = whole_sentences(completion.text)
+        kept = self.to_last_sentence(completion.text)
         if kept == completion.text:
             return completion
 
@@ -125,6 +133,11 @@ class Ending:
         count = 1 + bisect_left(range(1, len(ids)), True, key=holds_it)
         mean = sum(log_probabilities[:count]) / count
         return replace(completion, text=kept, mean_log_probability=mean, trimmed=True)
+
+    def to_last_sentence(self, text: str) -> str:
+        """Return `text` up to the end of the reply's last whole sentence. `begun` is never cut."""
+        kept = whole_sentences(self.begun + text)
+        return kept[len(self.begun) :] if len(kept) >= len(self.begun) else text
 
     def _first_stop(self, text: str) -> int | None:
         """Find the first stop word. White space before or after a thought does not count as one."""

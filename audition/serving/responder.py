@@ -1,6 +1,5 @@
 """Answers a chat request: builds the prompt, generates candidates, and ranks them."""
 
-import asyncio
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from audition.base.errors import PermanentError, RefusedError
 from audition.prompting.chat import Candidate, Reply
-from audition.prompting.prompt import MAX_CHARACTERS_PER_TOKEN, Prompt, build_prompt, quick_prompt
+from audition.prompting.prompt import Prompt
 from audition.prompting.rendering import Renderer
 from audition.prompting.service_request import ServiceRequest
-from audition.prompting.vocabulary import Vocabulary
 from audition.serving.candidates import Candidates, ending_for
 from audition.serving.completion import Completion
 from audition.serving.prefixes import UNREMEMBERED
+from audition.serving.prompter import Prompter
 from audition.serving.spec import Variant
 
 if TYPE_CHECKING:
@@ -29,9 +28,10 @@ class Responder:
         self._params, self._submission_id = variant.generation_params, variant.submission_id
         self._engine, self._known_ids = models.engine, models.known_ids
         self._vocabulary = vocabulary = models.vocabulary
-        self._renderer = Renderer.of(variant.formatter, vocabulary.chat_template)
+        renderer = Renderer.of(variant.formatter, vocabulary.chat_template)
+        self._prompter = Prompter(renderer, vocabulary, self._params)
         words = self._params.stopping_words
-        ending = ending_for(vocabulary, self._renderer, models.end_of_text, words)
+        ending = ending_for(vocabulary, renderer, models.end_of_text, words)
         # A config may name -1 as its EOS, and a tokenizer may have more tokens than its model.
         stop_ids = frozenset(n for n in ending.stop_ids if n in self._known_ids)
         self._ending = replace(ending, stop_ids=stop_ids)
@@ -44,12 +44,14 @@ class Responder:
         """
         own = self._submission_id
         caller = f"{UNREMEMBERED}{own}" if caller is None else f"{own} {caller}"
-        prompt, params = await self._prompt(order), order.params(self._params)
+        prompt, params = await self._prompter.prompt_and_params(order)
         self._refuse_unknown_token(prompt)
         ending = self._ending.also_at(order.stop)
+        if order.begun:
+            ending = ending.continuing(order.begun)
         candidates = Candidates(self._engine, self._vocabulary, ending, params, caller)
         completions = await candidates.after(prompt, order.seed)
-        texts = [completion.text for completion in completions]
+        texts = [ending.begun + completion.text for completion in completions]
         scores = [completion.mean_log_probability for completion in completions]
         if self._reward:
             scores = await self._engine.compute(partial(self._reward.score, order, texts, caller))
@@ -64,14 +66,6 @@ class Responder:
             output_tokens=best.tokens,
             thinking_tokens=best.thinking_tokens,
         )
-
-    async def _prompt(self, order: ServiceRequest) -> Prompt:
-        budget = self._params.input_tokens
-        if order.raw_prompt is not None:
-            return await asyncio.to_thread(_as_written, order.raw_prompt, self._vocabulary, budget)
-        needs = (order, self._renderer, self._vocabulary, budget)
-        # Handing a short prompt to a thread would cost as much as making it.
-        return quick_prompt(*needs) or await asyncio.to_thread(build_prompt, *needs)
 
     def _refuse_unknown_token(self, prompt: Prompt) -> None:
         """Refuse a token with no embedding. Either engine would fail its whole batch for it."""
@@ -102,17 +96,4 @@ def _candidate(completion: Completion, score: float) -> Candidate:
         score=score,
         finish_reason=completion.finish_reason,
         trimmed=completion.trimmed,
-    )
-
-
-def _as_written(text: str, vocabulary: Vocabulary, budget: int) -> Prompt:
-    """Encode a prompt that the caller has formatted, and read its control tokens as such."""
-    if len(text) <= budget * MAX_CHARACTERS_PER_TOKEN:
-        ids = vocabulary.opened(vocabulary.encode(text)) or vocabulary.encode("\n")
-        if len(ids) <= budget:
-            return Prompt(text, ids)
-    raise RefusedError(
-        "context_exceeded",
-        f"The prompt is longer than this model's {budget:,} tokens of input.",
-        f"Set the client's context size to {budget}, or resubmit with a higher max_input_tokens.",
     )
