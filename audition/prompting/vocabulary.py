@@ -93,6 +93,13 @@ class Vocabulary:
     def thinking(self) -> Thinking:
         return Thinking.of(self._added, self.chat_template)
 
+    @cached_property
+    def byte_ids(self) -> frozenset[int]:
+        """The tokens with which SentencePiece spells a character that has none of its own."""
+        spellings = [f"<0x{byte:02X}>" for byte in range(256)]
+        ids = self.tokenizer.convert_tokens_to_ids(spellings)
+        return frozenset(ids) - {None, self.tokenizer.unk_token_id}
+
     def guard(self, text: str) -> str:
         """Mark users' text, so that `encode` reads a `</s>` in it as four characters."""
         return guarded(text, self._control)

@@ -1,20 +1,23 @@
 """Calls a service's routes over HTTP: from a thread, or from the gateway's event loop."""
 
 import asyncio
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 import httpx
 from pydantic import TypeAdapter
 
-from audition.base.errors import Failure, TransientError
+from audition.base.errors import AuditionError, Failure, TransientError
 from audition.prompting.chat import ChatRequest, Reply
 from audition.records import Record
+from audition.serving.lines import lines_of
 from audition.serving.spec import (
     BACKGROUND,
     BATTLE,
     CALLER_HEADER,
     PRIORITY_HEADER,
+    STREAM_TYPE,
     SUBMISSION_HEADER,
 )
 
@@ -92,14 +95,20 @@ class ServiceConnections:
         timeout: float,
         *,
         battle: bool = False,
+        on_text: Callable[[str], None] | None = None,
     ) -> Reply:
+        """Ask for a reply. `on_text` gets its start in pieces, and the rest is only returned."""
         name, url = record.submission_id, f"{record.require_endpoint()}/chat"
         body = request.model_dump(exclude_unset=True)
         headers = {SUBMISSION_HEADER: name, CALLER_HEADER: cache_salt, **_marked(battle)}
         try:
             with _explained(name, timeout):
                 async with asyncio.timeout(timeout):
-                    return _reply(await self._http.post(url, json=body, headers=headers))
+                    if on_text is None:
+                        return _reply(await self._http.post(url, json=body, headers=headers))
+                    headers["Accept"] = STREAM_TYPE
+                    async with self._http.stream("POST", url, json=body, headers=headers) as stream:
+                        return await _streamed_reply(stream, on_text)
         except TransientError as error:
             if error.code == "wrong_service":  # Its port has passed to another service.
                 raise _unreachable(name, "it has stopped") from None
@@ -115,7 +124,26 @@ def _reply(response: httpx.Response) -> Reply:
     """Read a chat's reply, or raise the error that the service answered with."""
     if response.is_success:
         return Reply.model_validate_json(response.content)
-    raise TypeAdapter(Failure).validate_python(response.json()["error"]).exception()
+    raise _error_in(response.json())
+
+
+async def _streamed_reply(response: httpx.Response, on_text: Callable[[str], None]) -> Reply:
+    """Pass on a stream's pieces. Return its last line's reply, or raise its error."""
+    last: dict[str, object] = {}
+    # To the very end, or the connection could not be kept.
+    async for line in lines_of(response):
+        document = json.loads(line)
+        if "text" in document:
+            on_text(document["text"])
+        else:
+            last = document
+    if "error" in last:
+        raise _error_in(last)
+    return Reply.model_validate(last)
+
+
+def _error_in(document: dict[str, object]) -> AuditionError:
+    return TypeAdapter(Failure).validate_python(document["error"]).exception()
 
 
 @contextmanager

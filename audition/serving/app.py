@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Protocol
 
 from fastapi import FastAPI, Request, Response
@@ -19,23 +20,28 @@ from audition.prompting.service_request import ServiceRequest
 from audition.serving.admission import Admission
 from audition.serving.guard import Guard, wrong_service
 from audition.serving.metrics import ServiceMetrics
+from audition.serving.pieces import OnText
 from audition.serving.responses import error_response
 from audition.serving.spec import (
     BACKGROUND,
     CALLER_HEADER,
     MAX_REQUEST_BYTES,
     PRIORITY_HEADER,
+    STREAM_TYPE,
     SUBMISSION_HEADER,
     ServiceSpec,
     Variant,
 )
+from audition.serving.streaming import ReplyStream
 from audition.serving.variants import ServedVariants
 
 logger = logging.getLogger(__name__)
 
 
 class Replier(Protocol):
-    async def reply(self, order: ServiceRequest, caller: str | None) -> Reply: ...
+    async def reply(
+        self, order: ServiceRequest, caller: str | None, on_text: OnText | None
+    ) -> Reply: ...
 
 
 class Models(Protocol):
@@ -93,7 +99,12 @@ class ChatApp:
         replier, priority = await self._replier(request), request.headers.get(PRIORITY_HEADER)
         try:
             order = await _order(request)
-            reply = await while_connected(request, self._reply_in_turn(request, replier, order))
+            in_turn = partial(self._reply_in_turn, request, replier, order)
+            if STREAM_TYPE in request.headers.get("accept", ""):
+                stream = ReplyStream(in_turn)
+                await stream.wait_for_a_line(request)
+                return stream
+            reply = await while_connected(request, in_turn())
         except ClientDisconnect:
             return Response(status_code=HUNG_UP)
         except AuditionError as error:
@@ -106,13 +117,17 @@ class ChatApp:
         return Response(reply.model_dump_json(), media_type="application/json")
 
     async def _reply_in_turn(
-        self, request: Request, replier: Replier, order: ServiceRequest
+        self,
+        request: Request,
+        replier: Replier,
+        order: ServiceRequest,
+        on_text: OnText | None = None,
     ) -> Reply:
         variant, priority = request.state.variant, request.headers.get(PRIORITY_HEADER)
         async with self._admission.admit(variant, priority) as displaced:
             is_kept = priority != BACKGROUND and request.headers.get("cache-control") != "no-store"
             caller = request.headers.get(CALLER_HEADER, "") if is_kept else None
-            replying = replier.reply(order, caller)
+            replying = replier.reply(order, caller, on_text)
             if priority != BACKGROUND:
                 return await replying
             refusal = self._admission.refusal(variant, background=True)

@@ -7,11 +7,13 @@ for as a continuation, so its length, its stopping words and its score are the r
 import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from audition.prompting.prompt import Prompt
 from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
 from audition.serving.completion import Completion, CompletionRequest, Ending, Engine
+from audition.serving.pieces import Pieces
 from audition.submission import GenerationParams
 from audition.submission.generation import DEFAULT_THINKING_TOKENS
 
@@ -38,7 +40,9 @@ def ending_for(
     stop_ids = frozenset({*between, *named, *end_of_text})
     needed = in_replies | vocabulary.controls_in("".join(m.closer for m in thinking.markers))
     hidden = {id_: spelling for spelling, id_ in vocabulary.special.items() if id_ not in needed}
-    ending = Ending(vocabulary.continuation, stop_ids, (), hidden, thinking)
+    ending = Ending(
+        vocabulary.continuation, stop_ids, (), hidden, thinking, byte_ids=vocabulary.byte_ids
+    )
     return ending.also_at([*words, renderer.end_of_turn or ""])
 
 
@@ -49,6 +53,7 @@ class Candidates:
     ending: Ending
     params: GenerationParams
     caller: str
+    pieces: Pieces | None = None
 
     async def after(self, prompt: Prompt, seed: int | None) -> list[Completion]:
         ending = replace(
@@ -74,7 +79,7 @@ class Candidates:
         if thought and thought.cut_short and budget > completion.tokens:
             said, spent, ids = completion.text, completion.tokens, [*ids, *thought.ids]
             ending = replace(ending, inside=thought.cut_short, thinking_tokens=budget - spent)
-            (completion,) = await self._complete(ids, ending, 1, seed)
+            (completion,) = await self._complete(ids, ending, 1, seed, said)
         for _ in range(_MAX_THOUGHTS):
             thought = completion.thought
             if not thought:
@@ -86,7 +91,7 @@ class Candidates:
                 break
             left = max(0, budget - spent)
             ending = replace(ending, inside=None, after_thought=not said, thinking_tokens=left)
-            (completion,) = await self._complete(ids, ending, 1, seed)
+            (completion,) = await self._complete(ids, ending, 1, seed, said)
         return replace(completion, text=said + completion.text, thought=None, thinking_tokens=spent)
 
     def _spare(self, prompt: list[int]) -> int:
@@ -98,7 +103,7 @@ class Candidates:
         )
 
     async def _complete(
-        self, ids: list[int], ending: Ending, count: int, seed: int | None
+        self, ids: list[int], ending: Ending, count: int, seed: int | None, said: str = ""
     ) -> list[Completion]:
         params = self.params
         most = min(
@@ -106,4 +111,6 @@ class Candidates:
         )
         if (most, count) != (params.output_tokens, params.best_of):
             params = params.model_copy(update={"max_output_tokens": most, "best_of": count})
-        return await self.engine.complete(CompletionRequest(ids, params, seed, ending, self.caller))
+        on_tokens = partial(self.pieces.follow, said, ending) if self.pieces else None
+        request = CompletionRequest(ids, params, seed, ending, self.caller, on_tokens)
+        return await self.engine.complete(request)

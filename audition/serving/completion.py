@@ -61,6 +61,8 @@ class Ending:
     """Whether `trimmed` cuts a reply back to a whole sentence."""
     begun: str = ""
     """The start of the reply, which is in the prompt."""
+    byte_ids: Collection[int] = ()
+    """The tokens that stand for one byte. A run of them is decoded as a whole, or not at all."""
 
     def also_at(self, words: Sequence[str]) -> "Ending":
         words = list(filter(None, words))
@@ -98,7 +100,7 @@ class Ending:
         )
         at = self._first_stop(said)
         if at is not None:
-            return finished(self._shown(said[:at]), finish_reason="stop")
+            return finished(self.shown(said[:at]), finish_reason="stop")
         if markers:
             _, closed, after = inner.partition(markers.closer)
             if not (closed or ended or out_of_tokens or len(ids) >= self.thinking_tokens):
@@ -108,12 +110,12 @@ class Ending:
             # The token that completes a closer may hold the start of the reply too.
             said = said if said.strip() else ""
             said += "" if markers.bridge else after.lstrip()
-            return finished(self._shown(said), finish_reason="length", thought=thought)
+            return finished(self.shown(said), finish_reason="length", thought=thought)
         is_full = len(ids) >= (self.reply_tokens or math.inf) and not self._may_think(text)
         if not (ended or out_of_tokens or is_full):
             return None
         # The budget can run out between the bytes of one character.
-        shown = self._shown(text.rstrip("\ufffd"))
+        shown = self.shown(text.rstrip("\ufffd"))
         return finished(shown, finish_reason="stop" if ended else "length")
 
     def trimmed(
@@ -128,7 +130,7 @@ class Ending:
 
         def holds_it(count: int) -> bool:
             text = self.decode([id_ for id_ in ids[:count] if id_ not in self.hidden])
-            return self._shown(text).startswith(kept)
+            return self.shown(text).startswith(kept)
 
         count = 1 + bisect_left(range(1, len(ids)), True, key=holds_it)
         mean = sum(log_probabilities[:count]) / count
@@ -151,7 +153,8 @@ class Ending:
         starts = (self.thinking.lead, *(markers.opener for markers in self.thinking.markers))
         return bool(text.strip()) and any(start.startswith(text.lstrip()) for start in starts)
 
-    def _shown(self, text: str) -> str:
+    def shown(self, text: str) -> str:
+        """Return the text without the lead, or the white space after a thought."""
         lead = self.thinking.lead
         if lead and text.lstrip().startswith(lead):
             return text.lstrip().removeprefix(lead)
@@ -168,6 +171,8 @@ class CompletionRequest:
     ending: Ending
     caller: str = ""
     """Only the same caller's cached prompts are used."""
+    on_tokens: Callable[[list[int]], object] | None = None
+    """For a `best_of` of 1: called on the event loop with the ids so far, until they end it."""
 
 
 class Engine(Protocol):

@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
@@ -60,6 +61,9 @@ class TorchEngine:
         return object() if is_computing else self._turns
 
     async def complete(self, request: CompletionRequest) -> list[Completion]:
+        if tell := request.on_tokens:
+            loop = asyncio.get_running_loop()
+            request = replace(request, on_tokens=lambda ids: loop.call_soon_threadsafe(tell, ids))
         return await asyncio.wrap_future(self.generate(request))
 
     def generate(self, request: CompletionRequest) -> Future[list[Completion]]:

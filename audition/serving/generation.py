@@ -17,6 +17,7 @@ class Generation:
         self.next_input = torch.tensor([request.prompt])
         self._prompt = self.next_input
         self._params, self._ending = params, request.ending
+        self._on_tokens = request.on_tokens
         # Its own generator, drawn from for every candidate at every step, so that a seed gives the
         # same reply whatever else is in the batch.
         self._random = torch.Generator()
@@ -52,6 +53,8 @@ class Generation:
         self._generated = torch.cat((self._generated, tokens.cpu()), 1)
         self._drop_finished()
         self.next_input = self._generated[:, -1:]
+        if self._on_tokens and self.width:
+            self._on_tokens(self._generated[0].tolist())
 
     def _repeats_penalised(self, logits: Tensor) -> Tensor:
         """Apply the repetition penalty to the prompt's tokens and to each candidate's own."""

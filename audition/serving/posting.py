@@ -1,6 +1,8 @@
 """Posts JSON to one plain HTTP address, over connections that are kept open."""
 
 import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import httpx
 
@@ -24,11 +26,24 @@ class Poster:
 
     async def post(self, body: bytes) -> httpx.Response:
         """Return the whole answer, however long it takes. Cancelling the call hangs up."""
+        transport, response = await self._send(body)
+        await response.aread()
+        self._idle.append(transport)
+        return response
+
+    @asynccontextmanager
+    async def stream(self, body: bytes) -> AsyncIterator[httpx.Response]:
+        """Yield the answer with its body unread. Leaving before its end hangs up."""
+        transport, response = await self._send(body)
+        try:
+            yield response
+        finally:
+            await response.aclose()
+        self._idle.append(transport)
+
+    async def _send(self, body: bytes) -> tuple[httpx.AsyncHTTPTransport, httpx.Response]:
         request = httpx.Request("POST", self._url, headers=_HEADERS, content=body)
         transport = (
             self._idle.pop() if self._idle else httpx.AsyncHTTPTransport(_TLS, limits=_LIMITS)
         )
-        response = await transport.handle_async_request(request)
-        await response.aread()
-        self._idle.append(transport)
-        return response
+        return transport, await transport.handle_async_request(request)

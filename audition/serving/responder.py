@@ -13,6 +13,7 @@ from audition.prompting.rendering import Renderer
 from audition.prompting.service_request import ServiceRequest
 from audition.serving.candidates import Candidates, ending_for
 from audition.serving.completion import Completion
+from audition.serving.pieces import OnText, Pieces
 from audition.serving.prefixes import UNREMEMBERED
 from audition.serving.prompter import Prompter
 from audition.serving.spec import Variant
@@ -37,10 +38,13 @@ class Responder:
         self._ending = replace(ending, stop_ids=stop_ids)
         self._reward = models.reward and models.reward.with_formatter(variant.reward_formatter)
 
-    async def reply(self, order: ServiceRequest, caller: str | None = "") -> Reply:
+    async def reply(
+        self, order: ServiceRequest, caller: str | None = "", on_text: OnText | None = None
+    ) -> Reply:
         """Answer a request. Only the same submission's and `caller`'s cached prompts are used.
 
-        With no caller, the prompt is not kept.
+        With no caller, the prompt is not kept. If there is nothing to rank, `on_text` gets the
+        start of the reply in pieces, while it is generated.
         """
         own = self._submission_id
         caller = f"{UNREMEMBERED}{own}" if caller is None else f"{own} {caller}"
@@ -49,7 +53,8 @@ class Responder:
         ending = self._ending.also_at(order.stop)
         if order.begun:
             ending = ending.continuing(order.begun)
-        candidates = Candidates(self._engine, self._vocabulary, ending, params, caller)
+        pieces = Pieces(on_text) if on_text and params.best_of == 1 else None
+        candidates = Candidates(self._engine, self._vocabulary, ending, params, caller, pieces)
         completions = await candidates.after(prompt, order.seed)
         texts = [ending.begun + completion.text for completion in completions]
         scores = [completion.mean_log_probability for completion in completions]

@@ -17,6 +17,7 @@ from audition.submission import FormatterChoice, GenerationParams
 SUBMISSION_HEADER = "Audition-Submission"
 PRIORITY_HEADER, BACKGROUND, BATTLE = "Audition-Priority", "background", "battle"
 CALLER_HEADER = "Audition-Caller"
+STREAM_TYPE = "application/x-ndjson"
 SPEC_VARIABLE = "AUDITION_SERVICE_SPEC"
 MAX_REQUEST_BYTES = 1 << 20
 PREFIX_CACHE_MB = 256

@@ -7,7 +7,6 @@ import os
 import subprocess
 import sys
 import threading
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,19 +16,14 @@ from typing import Any, TypeVar
 import httpx
 import msgspec
 
-from audition.base.errors import PlatformError, TransientError, summary
+from audition.base.errors import PlatformError, summary
 from audition.base.polling import answers, wait_until
 from audition.base.processes import LOOPBACK, bind_loopback, stop_tree
-from audition.serving.completion import (
-    GREEDY_BELOW,
-    Completion,
-    CompletionRequest,
-    Ending,
-    overflowed,
-)
+from audition.serving.completion import GREEDY_BELOW, Completion, CompletionRequest
 from audition.serving.device_faults import device_fault
 from audition.serving.posting import Poster
 from audition.serving.spec import DEFAULT_BATCH_CANDIDATES, EngineSpec
+from audition.serving.vllm_answers import failed, read_answer, read_stream
 from audition.serving.vllm_artifact import VllmArtifact
 from audition.serving.vllm_failures import cause_among, error_in, failed_start
 
@@ -46,21 +40,6 @@ ENVIRONMENT = {
     "VLLM_MAX_STOP_STRINGS": "256",  # It would refuse more than four.
     "VLLM_NO_USAGE_STATS": "1",
 }
-
-
-# These hold only the fields that are read, and skip the rest, such as each copy of the prompt.
-class _Logprobs(msgspec.Struct):
-    token_logprobs: list[float]
-
-
-class _Choice(msgspec.Struct):
-    index: int
-    token_ids: list[int]
-    logprobs: _Logprobs
-
-
-class _Answer(msgspec.Struct):
-    choices: list[_Choice]
 
 
 def command(spec: EngineSpec, artifact: VllmArtifact, port: int) -> list[str]:
@@ -110,6 +89,7 @@ def request_body(request: CompletionRequest) -> dict[str, Any]:
         "cache_salt": hashlib.sha256(request.caller.encode()).hexdigest(),
         "logprobs": 0,
         "return_token_ids": True,
+        "stream": request.on_tokens is not None,
     }
 
 
@@ -157,20 +137,19 @@ class VllmEngine:
     async def complete(self, request: CompletionRequest) -> list[Completion]:
         body, ending = request_body(request), request.ending
         try:
-            response = await self._poster.post(msgspec.json.encode(body))
-            self._answers += 1
-            status, answer = response.status_code, response.content
-            if status >= 400:
-                if b"not JSON compliant" in answer:
-                    raise overflowed()
-                raise _failed(f"HTTP {status}, {answer[:300].decode(errors='replace')}")
-            choices = msgspec.json.decode(answer, type=_Answer).choices
-            completions = [_completion(c, ending) for c in sorted(choices, key=lambda c: c.index)]
+            if request.on_tokens:
+                async with self._poster.stream(msgspec.json.encode(body)) as response:
+                    completions = [await read_stream(response, ending, request.on_tokens)]
+                self._answers += 1
+            else:
+                response = await self._poster.post(msgspec.json.encode(body))
+                self._answers += 1
+                completions = read_answer(response, ending)
         except (httpx.HTTPError, msgspec.DecodeError, LookupError, ValueError) as error:
-            raise _failed(summary(error)) from None
+            raise failed(summary(error)) from None
         # It ignores fields that it does not know.
         if len(completions) != body["n"]:
-            raise _failed(f"it gave {len(completions)} candidates, not {body['n']}")
+            raise failed(f"it gave {len(completions)} candidates, not {body['n']}")
         return completions * (request.params.best_of // len(completions))
 
     async def compute(self, work: Callable[[], T]) -> T:
@@ -203,22 +182,6 @@ class VllmEngine:
                     self._errors.append(error)
 
 
-def _completion(choice: _Choice, ending: Ending) -> Completion:
-    """Decode a choice from its ids, so that the reply is cut as the torch engine would cut it."""
-    ids, logprobs = choice.token_ids, choice.logprobs.token_logprobs
-
-    def after(count: int) -> Completion | None:
-        is_all = count == len(ids)
-        return ending.completion(ids[:count], sum(logprobs[:count]), out_of_tokens=is_all)
-
-    count = len(ids)
-    if count > 1 and after(count - 1):  # It was not told of everything that ends a candidate.
-        count = 1 + bisect_left(range(1, count), True, key=lambda n: after(n) is not None)
-    completion = after(count)
-    assert completion
-    return ending.trimmed(completion, ids[:count], logprobs)
-
-
 def _started(arguments: list[str]) -> "subprocess.Popen[str]":
     # It has no use for the store's keys.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
@@ -237,11 +200,3 @@ def _started(arguments: list[str]) -> "subprocess.Popen[str]":
             "There is no `vllm` on the service's PATH.",
             "The operator should use the serving image, or set `engine: torch`.",
         ) from None
-
-
-def _failed(reason: str) -> TransientError:
-    return TransientError(
-        "engine_failed",
-        f"vLLM did not complete the request: {reason}.",
-        "Try again. If it repeats, read the service's log.",
-    )

@@ -22,6 +22,8 @@ class Speaker:
                 ids, 0, out_of_tokens=len(ids) == request.params.output_tokens
             ):
                 return [ending.trimmed(done, ids, [0] * len(ids))] * request.params.best_of
+            if request.on_tokens:
+                request.on_tokens(ids)
 
 
 def speaking(vocabulary, ids, **params):

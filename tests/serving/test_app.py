@@ -42,7 +42,7 @@ class HeldReplier:
     async def watch(self):
         pass
 
-    async def reply(self, request, caller):
+    async def reply(self, request, caller, on_text):
         self.held += 1
         try:
             while not self.released.is_set():

@@ -49,9 +49,10 @@ class Service:
     def __init__(self, responder, run, reference):
         self.responder, self.run, self.reference = responder, run, reference
 
-    def asking(self, seed=None, ending=SPELLED, prompt=PROMPT, **params):
+    def asking(self, seed=None, ending=SPELLED, prompt=PROMPT, on_tokens=None, **params):
         params = GenerationParams(**{"max_output_tokens": TOKENS, **params})
-        return self.responder._engine.complete(CompletionRequest(prompt, params, seed, ending))
+        request = CompletionRequest(prompt, params, seed, ending, on_tokens=on_tokens)
+        return self.responder._engine.complete(request)
 
     def complete(self, **options):
         return self.run(self.asking(**options))
@@ -176,6 +177,16 @@ def test_a_trimmed_candidate_is_scored_by_the_tokens_that_it_keeps(service):
         assert (len(ids), each.tokens, each.finish_reason) == (20, TOKENS, "length")
         mean = service.steps(ids).log_softmax(-1)[range(20), ids].mean().item()
         assert each.mean_log_probability == pytest.approx(mean, abs=TOLERANCE / 4)
+
+
+def test_tokens_are_told_as_they_come_and_the_reply_is_the_same(service):
+    told = []
+    (streamed,) = service.complete(seed=1, on_tokens=told.append)
+    (whole,) = service.complete(seed=1)
+    assert (streamed.text, streamed.tokens) == (whole.text, TOKENS)
+    assert streamed.mean_log_probability == pytest.approx(whole.mean_log_probability, abs=0.05)
+    assert len(told) > 1
+    assert all(ids == ids_of(whole)[: len(ids)] for ids in told)
 
 
 def test_the_best_of_n_is_the_reply(service):

@@ -157,6 +157,43 @@ def test_an_answer_that_is_not_what_was_asked_for_is_an_error(fake, engine, scri
         complete(engine, best_of=8)
 
 
+def streaming(engine, on_tokens):
+    return engine.complete(CompletionRequest([1], GenerationParams(), None, ENDING, "", on_tokens))
+
+
+def test_a_stream_tells_its_tokens_and_ends_as_the_whole_answer_does(fake, engine):
+    for at_once, expected in ((1, [b"H", b"Hi", b"Hi!"]), (3, [b"Hi!"])):
+        told = []
+        fake.behave(ids=list(b"Hi!!"), at_once=at_once)
+        assert asyncio.run(streaming(engine, told.append)) == complete(engine)
+        assert list(map(bytes, told)) == expected
+
+
+def test_a_stream_is_hung_up_on_when_the_reply_ends_or_its_caller_gives_up(fake, engine):
+    async def give_up():
+        asking = asyncio.ensure_future(streaming(engine, lambda _: asking.cancel()))
+        await asyncio.wait([asking])
+        await asyncio.to_thread(eventually, lambda: len(fake.seen("hung_up")) == 2)
+
+    fake.behave(ids=list(b"Hi\nthere"), at_once=8, hangs=True)
+    assert asyncio.run(streaming(engine, print))[0].text == "Hi"
+    fake.behave(ids=[65], hangs=True)
+    asyncio.run(give_up())
+
+
+def test_a_stream_that_fails_is_an_error(fake, engine):
+    not_a_number = {"index": 0, "token_ids": [65], "logprobs": {"token_logprobs": [None]}}
+    for script, said in (
+        ({"error": "too long"}, "engine_failed.*HTTP 400.*too long"),
+        ({"cut_off": True}, "engine_failed.*cut off"),
+        ({"last_event": {"error": {"message": "It broke"}}}, "engine_failed.*It broke"),
+        ({"last_event": {"choices": [not_a_number]}}, "weights_not_finite"),
+    ):
+        fake.behave(ids=[65], **script)
+        with pytest.raises(AuditionError, match=said):
+            asyncio.run(streaming(engine, print))
+
+
 def test_a_caller_who_gives_up_is_hung_up_on_vllm_too(fake, engine):
     async def give_up():
         asking = asyncio.ensure_future(

@@ -6,6 +6,7 @@ It answers in the shape that vLLM 0.32 does. `make test-vllm` holds the engine a
 import json
 import os
 import sys
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -19,7 +20,7 @@ def note(**seen):
 
 def choice(index, ids):
     logprobs = {"token_logprobs": [-1.0 - index] * len(ids)}
-    return {"index": index, "text": "not used", "token_ids": ids, "logprobs": logprobs}
+    return {"index": index, "text": "not\u2028used", "token_ids": ids, "logprobs": logprobs}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -36,14 +37,40 @@ class Handler(BaseHTTPRequestHandler):
         if "dies" in script:
             print(script["dies"], flush=True)
             os._exit(1)
-        if "hangs" in script:
-            self.rfile.read(1)  # Returns when the caller hangs up.
-            note(hung_up=True)
-        elif "error" in script:
+        if "error" in script:
             self.answer(400, {"error": {"message": script["error"]}})
+        elif body["stream"]:
+            self.stream(script)
+        elif "hangs" in script:
+            self.hang()
         else:
             count = script.get("count", body["n"])
             self.answer(200, {"choices": [choice(n, script["ids"]) for n in range(count)][::-1]})
+
+    def stream(self, script):
+        """Send the ids, `at_once` to an event. Then finish, unless the script says otherwise."""
+        self.send_response(200)
+        self.end_headers()
+        ids, step = script["ids"], script.get("at_once", 1)
+        finishes = not script.keys() & {"hangs", "cut_off", "last_event"}
+        for at in range(0, len(ids), step):
+            reason = "length" if finishes and at + step >= len(ids) else None
+            newest = choice(0, ids[at : at + step]) | {"finish_reason": reason}
+            self.event(json.dumps({"choices": [newest]}, ensure_ascii=False))
+        if "last_event" in script:
+            self.event(json.dumps(script["last_event"]))
+        if "hangs" in script:
+            self.hang()
+        elif "cut_off" not in script:
+            self.event("[DONE]")
+
+    def event(self, data):
+        self.wfile.write(f"data: {data}\n\n".encode())
+
+    def hang(self):
+        with suppress(ConnectionResetError):
+            self.rfile.read(1)  # Returns when the caller hangs up.
+        note(hung_up=True)
 
     def answer(self, status, document):
         self.send_response(status)

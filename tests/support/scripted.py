@@ -61,6 +61,7 @@ def listing(*variants, edition=1):
 class ScriptedService:
     """The real routes. `say` gives the text, or None to hang for as long as it gives None.
 
+    It can also give an iterable of pieces, which are streamed. A None among them waits 10 ms.
     `listed` stands for the store's list of variants, and `replier` can be a real responder.
     """
 
@@ -84,9 +85,9 @@ class ScriptedService:
         with served(self.app.asgi) as address:
             yield f"{address}/{SECRET}"
 
-    async def reply(self, request, caller):
+    async def reply(self, request, caller, on_text):
         if self.replier is not self:
-            return await self.replier.reply(request, caller)
+            return await self.replier.reply(request, caller, on_text)
         self.callers.append(caller)
         self.asked[request.bot_name] += 1
         self.at_once += 1
@@ -94,9 +95,21 @@ class ScriptedService:
         try:
             while (text := self.say(request)) is None:
                 await asyncio.sleep(0.01)
+            if not isinstance(text, str):
+                text = await _piece_by_piece(text, on_text)
         finally:
             self.at_once -= 1
         return Reply(model_input="", model_output=text, candidates=[], finish_reason="stop")
+
+
+async def _piece_by_piece(pieces, on_text):
+    text = ""
+    for piece in pieces:
+        text += piece or ""
+        if piece and on_text:
+            on_text(piece)
+        await asyncio.sleep(0.01 if piece is None else 0)
+    return text
 
 
 class ScriptedJudge:
