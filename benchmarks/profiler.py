@@ -34,7 +34,7 @@ class KnownService:
     async def watch(self) -> None:
         pass
 
-    async def reply(self, request: ChatRequest, caller: str) -> Reply:
+    async def reply(self, request: ChatRequest, caller: str, on_text: object) -> Reply:
         async with self._places:
             await asyncio.sleep(SECONDS)
         return Reply(model_input="", model_output="Hello.", candidates=[])

@@ -14,8 +14,9 @@ def effective_share(hits: Floats, voters: Sequence[int], weights: Floats) -> tup
     total, share = weights.sum(), float(np.average(hits, weights=weights))
     sums = np.bincount(np.unique(voters, return_inverse=True)[1], weights * (hits - share))
     variance = (sums**2).sum() * len(sums) / max(len(sums) - 1, 1) / total**2
-    size = min(total, share * (1 - share) / variance) if variance > 1e-18 else total
-    return share, max(1, round(size))
+    if_independent = share * (1 - share) / max(total - 1, 1)
+    inflation = variance / if_independent if if_independent > 1e-18 else 1
+    return share, max(1, round(total / max(inflation, 1)))
 
 
 def measured_share(hits: Floats, voters: Sequence[int], weights: Floats) -> Measured:

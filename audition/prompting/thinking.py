@@ -54,6 +54,8 @@ class Thinking:
     """What the model writes before a reply that has no thought, such as a channel's name."""
     is_over: bool = False
     """Whether the reply is past the point where a thought could come."""
+    is_closed: bool = False
+    """For a stream: a thought has been closed, so text stays though another closer follows it."""
 
     @classmethod
     def of(cls, added_tokens: Collection[str], template: ChatTemplate | None) -> "Thinking":
@@ -82,6 +84,10 @@ class Thinking:
         """Return the markers of the thought that the prompt's end opens, if it opens one."""
         return next((m for m in self.markers if prompt.rstrip().endswith(m.opener)), None)
 
+    def closed_by(self, prompt: str) -> bool:
+        """Whether the prompt ends with a closed thought, as it does with thinking switched off."""
+        return prompt.rstrip().endswith(tuple(markers.closer for markers in self.own))
+
     def skipped_after(self, prompt: str) -> str:
         """Return what closes the thought that the prompt's end opens, if it opens one."""
         markers = self.opened_by(prompt)
@@ -96,7 +102,8 @@ class Thinking:
                 return before, markers, inner
             # A model that is used to its prompt opening the thought only closes it.
             if is_own and markers.closes_unopened(text):
-                return "", markers, text
+                before = text.partition(markers.closer)[0] if self.is_closed else ""
+                return before, markers, text.removeprefix(before)
         return text, None, ""
 
     def split(self, message: str) -> tuple[str, str]:

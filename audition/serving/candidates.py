@@ -63,6 +63,7 @@ class Candidates:
             reply_tokens=self.params.output_tokens,
             trims=self.params.trim_to_sentence,
         )
+        ending = self._after_closing(ending, ending.thinking.closed_by(prompt.text))
         firsts = await self._complete(prompt.ids, ending, self.params.best_of, seed)
         if not any(first.thought for first in firsts):
             return firsts
@@ -91,8 +92,16 @@ class Candidates:
                 break
             left = max(0, budget - spent)
             ending = replace(ending, inside=None, after_thought=not said, thinking_tokens=left)
+            # A model that was cut short often thinks on, and closes its thought once more.
+            ending = self._after_closing(ending, not thought.cut_short)
             (completion,) = await self._complete(ids, ending, 1, seed, said)
         return replace(completion, text=said + completion.text, thought=None, thinking_tokens=spent)
+
+    def _after_closing(self, ending: Ending, is_closed: bool) -> Ending:
+        """Let a stream show what follows a closed thought."""
+        if not self.pieces:
+            return ending
+        return replace(ending, thinking=replace(ending.thinking, is_closed=is_closed))
 
     def _spare(self, prompt: list[int]) -> int:
         """Return the thinking budget of a model not expected to think: what its prompt leaves."""

@@ -11,13 +11,15 @@ def settled_text(ending: Ending, ids: Sequence[int]) -> str:
     """Return the start of an unfinished candidate's text that no later token can take away."""
     thinking = ending.thinking
     # A closer with no opener turns all that came before it into a thought.
-    if ending.inside or any(not markers.bridge for markers in thinking.own):
+    closers = [markers.closer for markers in thinking.own if not markers.bridge]
+    if ending.inside or (closers and not thinking.is_closed):
         return ""
     written = [id_ for id_ in ids if id_ not in ending.hidden]
     while written and written[-1] in ending.byte_ids:
         written.pop()
     text, _, _ = thinking.found_in(ending.decode(written).rstrip("\ufffd"))
-    text = _before_a_start_of([*ending.stop_words, *(m.opener for m in thinking.markers)], text)
+    openers = [markers.opener for markers in thinking.markers]
+    text = _before_a_start_of([*ending.stop_words, *openers, *closers], text)
     # Also true of white space alone, which is dropped if a thought follows.
     if thinking.lead.startswith(text.lstrip()):
         return ""

@@ -19,7 +19,7 @@ from audition.records import CheckReport, JudgedReply, Record, Records, Status
 from audition.registry import Ticket
 from audition.registry.replies import Saved
 from audition.submission import Submission
-from tests.support.gateway import refusal
+from tests.support.gateway import code_of, refusal
 from tests.support.services import serve
 
 NO_PROBLEMS = CheckReport(ok=True, problems=[], notes=[], submission=None)
@@ -37,12 +37,6 @@ def client(request, site, monkeypatch):
         return Client(site.url, site.key("dev-1", request.param))
     monkeypatch.setattr(Context, "of_operator", lambda _: site.gateway.context(Actor("dev-1")))
     return Client()
-
-
-def code_of(call, *arguments, **options):
-    with pytest.raises(AuditionError) as raised:
-        call(*arguments, **options)
-    return raised.value.code
 
 
 def test_deploy_registers_a_pending_model_and_starts_one_run(client, site):

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, decoders, models
 from audition.prompting.vocabulary import Vocabulary
 from tests.serving.speaking import speaking
 from tests.serving.test_responder import REQUEST
-from tests.serving.test_thinking import CHANNELS, OPENING, TAGS, words
+from tests.serving.test_thinking import CHANNELS, OPENING, SWITCHED, TAGS, words
 from tests.support.models import CHATML
 
 ANALYSIS, FINAL = "<|channel|>analysis<|message|>", "<|channel|>final<|message|>"
@@ -31,6 +31,7 @@ VOCABULARIES = {
     "plain": Vocabulary(words(special=["<|happy|>"], ordinary=["a. b"])),
     "bytes": Vocabulary(falling_back_to_bytes()),
     "tags": Vocabulary(words(ordinary=TAGS)),
+    "switched": Vocabulary(words(SWITCHED, ordinary=TAGS)),
     "opened": Vocabulary(words(OPENING)),
     "channels": Vocabulary(words(special=CHANNELS)),
 }
@@ -63,7 +64,8 @@ def test_the_pieces_are_the_start_of_the_same_reply(kind, fragments, **options):
     pieces, script = [], "".join(fragments)
     reply = replied(kind, script, pieces.append, **options)
     assert reply.model_output.startswith("".join(pieces))
-    assert reply == replied(kind, script, None, **options)
+    if script.count("</think>") + (kind == "switched") < 2:
+        assert reply == replied(kind, script, None, **options)
     assert all(pieces)
 
 
@@ -81,8 +83,11 @@ def test_the_pieces_are_the_start_of_the_same_reply(kind, fragments, **options):
         ("bytes", "aéb😀😀", {"max_output_tokens": 10}, "a|éb"),
         ("channels", f"{FINAL}Hi", {}, "H|i"),
         ("channels", f"So{ANALYSIS}hm<|end|>Hi", {"max_thinking_tokens": 40}, "S|o|H|i"),
-        ("tags", "hm</think>Hi", {}, ""),
-        ("opened", "hm</think>Hi", {"max_thinking_tokens": 40}, ""),
+        ("tags", "Hi", {}, ""),
+        ("tags", "hm</think>Hi", {}, "H|i"),
+        ("switched", "Hi</think>so", {}, "H|i|s|o"),
+        ("opened", "hm</think>Hi", {"max_thinking_tokens": 40}, "H|i"),
+        ("opened", "hmmm</think>Hi", {"max_thinking_tokens": 2}, "H|i"),
         ("opened", " you<think>", {"begun": "Hi"}, " y|o|u"),
         ("plain", "Hi", {"best_of": 2}, ""),
     ],

@@ -4,8 +4,9 @@ import uuid
 from contextlib import ExitStack
 
 import httpx
+import pytest
 
-from audition.base.errors import TransientError
+from audition.base.errors import AuditionError, TransientError
 from audition.base.home import Home
 from audition.prefect_api import DELETED, PrefectApi, RunState
 from audition.registry.slots import Moves
@@ -20,12 +21,13 @@ class NotingPrefect(PrefectApi):
     def __init__(self):
         super().__init__("http://prefect.invalid/api")
         self.blocks, self.runs, self.secrets, self.is_down = {}, {}, {}, False
-        self.states, self.flows = {}, {}
+        self.states, self.flows, self.events = {}, {}, []
         scheduled = {"paused": False, "schedules": [{"active": True}]}
         self.answers = {"/deployments/name/reconcile/reconcile": scheduled, "/flow_runs/filter": []}
 
     def call(self, method, path, body=None, timeout=30):
         self._answer()
+        self.events += body if path == "/events" else []
         return self.answers.get(path)
 
     def block(self, slug, name="default"):
@@ -58,10 +60,11 @@ class NotingPrefect(PrefectApi):
 
 
 class Site(ExitStack):
-    def __init__(self, registry, folder):
+    def __init__(self, registry, folder, fresh_seconds=0):
         super().__init__()
         self.registry, self.prefect, self.services = registry, NotingPrefect(), {}
-        self.gateway = Gateway(Home.locate(folder), registry, self.prefect, fresh_seconds=0)
+        self._running = {}
+        self.gateway = Gateway(Home.locate(folder), registry, self.prefect, fresh_seconds)
         self.app = create_app(self.gateway)
         self.url = self.enter_context(served(self.app))
 
@@ -80,10 +83,15 @@ class Site(ExitStack):
         ticket = self.registry.submissions.register(submission, actor=developer, remote=True)
         self.registry.artifacts.reference(ticket, {}, alias=alias)
         service = ScriptedService(ticket.submission_id, say or (lambda _: f" I am {name}."))
-        endpoint = self.enter_context(service.serving())
+        self._running[ticket.submission_id] = running = self.enter_context(ExitStack())
+        endpoint = running.enter_context(service.serving())
         serve(self.registry, ticket, endpoint=endpoint)
         self.services[ticket.submission_id] = service
         return ticket.submission_id
+
+    def kill(self, submission_id):
+        """Stop its service, of which the registry learns nothing."""
+        self._running[submission_id].close()
 
     def park(self, submission_id):
         name = self.registry.records.get(submission_id).service.id
@@ -106,3 +114,9 @@ class Site(ExitStack):
 
 def refusal(response):
     return response.status_code, response.json().get("error", {}).get("code")
+
+
+def code_of(call, *arguments, **options):
+    with pytest.raises(AuditionError) as raised:
+        call(*arguments, **options)
+    return raised.value.code

@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from audition import Client
 from audition.base.home import OWNER_VARIABLE, Home
-from audition.base.processes import FORK_NAME, Detached, marked
+from audition.base.processes import FORK_NAME, Detached, bind_loopback, marked
 from audition.prefect_api import PrefectApi
 from audition.registry import Database, Registry
 
@@ -118,6 +118,21 @@ class RunningStack:
     def process(self, name):
         """The server, runner, gateway or supervisor, if it is running."""
         return Detached.recorded(self.home / f"stack/{name}.json").process()
+
+    @contextmanager
+    def second_gateway(self):
+        """Yields the address of another replica."""
+        env = os.environ | {
+            "AUDITION_HOME": str(self.home),
+            "PREFECT_API_URL": self.api.url_with_password,
+        }
+        with bind_loopback() as listener:
+            command = [sys.executable, "-m", "audition.web", "--fd", str(listener.fileno())]
+            with subprocess.Popen(command, env=env, pass_fds=[listener.fileno()]) as replica:
+                try:
+                    yield "http://{}:{}".format(*listener.getsockname())
+                finally:
+                    replica.terminate()
 
     def policy(self, **values):
         return self.block("audition-policy", **values)

@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 
+from audition import Client
 from audition.records import JudgedReply
 from audition.registry.replies import Saved
 from audition.scoring.shares import tally
@@ -14,7 +15,7 @@ from tests.support.gateway import refusal
 from tests.web.databases import on_both_databases
 
 OPEN = {"GET /health", "GET /ready", "GET /sign-in"}
-ANY_KEY = {
+PEOPLE = {
     "GET /",
     "GET /leaderboard",
     "GET /leaderboard.csv",
@@ -23,12 +24,14 @@ ANY_KEY = {
     "POST /session/end",
 }
 VOTERS = {"GET /arena", "POST /battles"}
+CHANNELS = {"POST /channels/{name}/chat", "POST /feedback"}
 OWN_BATTLE = {
     "GET /battles/{battle_id}",
     "GET /battles/{battle_id}/request",
     "POST /battles/{battle_id}/vote",
 }
 DEVELOPERS = {
+    "GET /rewards",
     "GET /services",
     "POST /models/sweep",
     "GET /models/",
@@ -58,6 +61,13 @@ OWN_MODEL = {
     "POST /models/{submission_id}/teardown",
 }
 ADMINS = {
+    "GET /channels",
+    "GET /channels/{name}",
+    "GET /channels/{name}/improve/{run_id}",
+    "POST /channels/{name}",
+    "POST /channels/{name}/delete",
+    "POST /channels/{name}/improve",
+    "POST /channels/{name}/rollback",
     "GET /status",
     "GET /voters",
     "POST /voters/restore",
@@ -66,7 +76,7 @@ ADMINS = {
     "POST /voters/{voter}/void",
     "POST /votes/forget",
 }
-GUARDED = ANY_KEY | VOTERS | OWN_BATTLE | DEVELOPERS | OWN_MODEL | ADMINS
+GUARDED = PEOPLE | VOTERS | OWN_BATTLE | DEVELOPERS | OWN_MODEL | ADMINS | CHANNELS
 
 
 def call(caller, route, **values):
@@ -75,6 +85,8 @@ def call(caller, route, **values):
     bodies = {
         "/battles": {"user_id": "u"},
         "/battles/{battle_id}/vote": {"winner": "a"},
+        "/channels/{name}": {"members": {values["submission_id"]: 1}},
+        "/feedback": {"reply_id": values.get("reply_id"), "kind": "up"},
         "/models/submit": {"model_repo": "o/new"},
         "/models/sweep": {"model_repo": "o/new", "vary": {"top_k": [1]}},
         "/models/compare": {"submission_ids": [values["submission_id"]]},
@@ -112,6 +124,7 @@ def test_each_route_admits_its_own_keys_and_no_others(site):
     values = {
         "submission_id": mine,
         "voter": "u",
+        "name": "app",
         "battle_id": voter.post("/battles", json={"user_id": "u"}).json()["battle_id"],
         "run_id": site.prefect.start_run("deploy", mine, {}),
     }
@@ -123,8 +136,8 @@ def test_each_route_admits_its_own_keys_and_no_others(site):
         (site.caller(), GUARDED, 401),
         (wrong, GUARDED, 401),
         (revoked, GUARDED, 401),
-        (site.caller("dev-1", "voter"), DEVELOPERS | OWN_MODEL | ADMINS, 403),
-        (owner, VOTERS | OWN_BATTLE | ADMINS, 403),
+        (site.caller("dev-1", "voter"), DEVELOPERS | OWN_MODEL | ADMINS | CHANNELS, 403),
+        (owner, VOTERS | OWN_BATTLE | ADMINS | CHANNELS, 403),
         (stranger, OWN_MODEL, 404),
         (other_voter, OWN_BATTLE, 404),
     ]:
@@ -133,14 +146,43 @@ def test_each_route_admits_its_own_keys_and_no_others(site):
     assert (len(site.prefect.runs), site.registry.votes.exist()) == (1, False)
     assert sum(site.services[mine].asked.values()) == 1  # The battle.
 
+    of_channels = {route for route in GUARDED if "/channels/" in route} | CHANNELS
     for caller, routes in [
         (site.caller(), OPEN),
-        (voter, ANY_KEY | VOTERS | OWN_BATTLE),
+        (voter, PEOPLE | VOTERS | OWN_BATTLE),
         # A redeploy comes last, since it takes the model out of service.
-        (owner, ANY_KEY | DEVELOPERS | OWN_MODEL - {"POST /models/{submission_id}/redeploy"}),
-        (site.caller("operator", "admin"), GUARDED - OWN_BATTLE - COMPLETIONS),
+        (owner, PEOPLE | DEVELOPERS | OWN_MODEL - {"POST /models/{submission_id}/redeploy"}),
+        # tests/channels has an admin's use of channels.
+        (site.caller("operator", "admin"), GUARDED - OWN_BATTLE - COMPLETIONS - of_channels),
     ]:
         assert {r: a.text for r, a in answers(caller, routes).items() if not a.is_success} == {}
+
+
+def test_an_apps_key_chats_with_channels_gives_feedback_and_battles_and_nothing_else(site):
+    member, _ = site.deploy("member", developer="shop"), site.deploy("other")
+    Client(site.url, site.key("operator", "admin")).set_channel("app", member)
+    app = site.caller("shop", "app")
+    values = {
+        "name": "app",
+        "voter": "u",
+        "run_id": uuid.uuid4(),
+        "battle_id": app.post("/battles", json={"user_id": "u"}).json()["battle_id"],
+        "reply_id": app.post("/channels/app/chat").json()["reply_id"],
+    }
+    paths = app.get("/openapi.json").json()["paths"]
+    routes = {f"{method.upper()} {path}" for path, each in paths.items() for method in each}
+    routes |= {f"GET {route.path}" for route in pages.router.routes}
+
+    def admitted(model):
+        found = {route: call(app, route, submission_id=model, **values) for route in routes - OPEN}
+        assert {answer.status_code for answer in found.values()} <= {200, 201, 403}
+        values["battle_id"] = found["POST /battles"].json()["battle_id"]
+        return {route for route, answer in found.items() if answer.is_success}
+
+    always = CHANNELS | {"POST /battles", "POST /battles/{battle_id}/vote", "GET /v1/models"}
+    assert admitted(member) == always
+    assert admitted("app") == always | COMPLETIONS | {"GET /v1/models/{submission_id}"}
+    assert site.prefect.runs == {}
 
 
 def test_a_developer_learns_nothing_of_anothers_submissions_or_of_the_installation(site):

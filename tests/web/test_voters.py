@@ -9,7 +9,6 @@ import pytest
 
 from audition.arena import leaderboard
 from audition.base.errors import RefusedError
-from audition.web.gateway import Gateway
 from audition.web.rates import Allowance, RateError, Rates
 from tests.support.gateway import Site, refusal
 from tests.support.stack import eventually
@@ -18,10 +17,9 @@ PAGE = {"Audition-Page": "1"}
 
 
 @pytest.fixture
-def site(registry, tmp_path, monkeypatch):
+def site(registry, tmp_path):
     """With two models, and caches that last until something outdates them."""
-    monkeypatch.setattr("tests.support.gateway.Gateway", lambda *given, **_: Gateway(*given, 3600))
-    with Site(registry, tmp_path / "a home") as site:
+    with Site(registry, tmp_path / "a home", fresh_seconds=3600) as site:
         site.deploy("x"), site.deploy("y")
         yield site
 
