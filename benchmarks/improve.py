@@ -10,7 +10,7 @@ from pathlib import Path
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
-from tests.support.app_users import Users
+from tests.support.app_users import Users, app_on
 from tests.support.stack import RunningStack
 
 _MOST_ROUNDS, _BATTLES_PER_ROUND = 8, 55
@@ -48,7 +48,7 @@ def main() -> None:
         record = stack.client.deploy(arguments.model, follow_ups=False, max_output_tokens=16)
         champion = stack.client.wait(record).submission_id
         for name, likes in tastes.items():
-            figures = loop(stack, name, champion, Users(stack, likes), arguments.chats)
+            figures = loop(stack, name, champion, Users(app_on(stack), likes), arguments.chats)
             print(json.dumps(figures, indent=2), flush=True)
 
 

@@ -95,6 +95,7 @@ class Channels(Repository):
             connection.execute(channels.delete().filter_by(name=name))
             connection.execute(channel_replies.delete().filter_by(channel=name))
             _note(connection, name, "deleted", actor, was, timestamp=now())
+        self._database.wipe_deleted_rows()
 
     def add_challengers(self, name: str, champion: str, ids: Sequence[str]) -> None:
         """Give the next places among a champion's challengers to those that have none."""

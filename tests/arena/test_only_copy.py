@@ -46,3 +46,14 @@ def test_a_folder_or_a_fine_tune_is_never_a_second_copy(registry, why_kept, plac
 def test_a_submission_that_stored_nothing_has_nothing_to_lose(registry, why_kept):
     ticket = registry.submissions.register(Submission(model_repo="/models/gone"), actor="me")
     assert why_kept(ticket.submission_id) is None
+
+
+def test_a_named_reward_model_is_no_only_copy_while_it_has_its_name(registry, why_kept):
+    registry.house_rewards.add("warm", "/a/folder", {})
+    submission = Submission(model_repo="o/m", reward_repo="house:warm")
+    ticket = registry.submissions.register(submission, actor="me")
+    registry.artifacts.reference(ticket, {"reward": RECIPE})
+    finish(registry.artifacts, registry.artifacts.claim(ticket, "reward").build)
+    assert why_kept(ticket.submission_id) is None
+    registry.house_rewards.delete("warm")
+    assert "house:warm has lost its name" in why_kept(ticket.submission_id)

@@ -7,8 +7,9 @@ from contextlib import suppress
 import pytest
 
 from audition import AuditionError, Client
+from audition.setup.local import declared_deployments, with_saved_schedules
 from audition.storage.folder import remove_folder
-from tests.support.app_users import OPENINGS, SteadyLoad, Users
+from tests.support.app_users import OPENINGS, SteadyLoad, Users, app_on
 from tests.support.gateway import code_of
 from tests.support.stack import eventually
 
@@ -74,6 +75,18 @@ def test_under_load_no_request_fails_for_a_kill_a_swap_or_a_rollback(stack, depl
     eventually(lambda: {"set", "rolled_back"} <= events(stack))
 
 
+def test_a_schedule_for_improve_keeps_its_channel_when_the_stack_restarts(stack):
+    path = f"/deployments/{stack.api.deployment('improve')['id']}/schedules"
+    weekly = {"schedule": {"cron": "0 3 * * 1"}, "active": False, "parameters": {"channel": "app"}}
+    stack.post(path, [weekly])
+    with stack.as_prefect_user():
+        (declared,) = (each for each in declared_deployments() if each.name == "improve")
+        with_saved_schedules(declared).apply()
+    (kept,) = stack.api.deployment("improve")["schedules"]
+    stack.api.call("DELETE", f"{path}/{kept['id']}")
+    assert kept["parameters"] == {"channel": "app"}
+
+
 @pytest.fixture
 def champion(stack, deploy, publish):
     publish("channel/base")
@@ -88,7 +101,7 @@ def test_users_pairs_train_a_challenger_that_wins_the_arena_and_is_promoted(stac
     assert (early["pairs"], early["submission_id"], early["error"]) == (0, None, None)
     samples = [client.chat(champion, said, seed=n) for n, said in enumerate(OPENINGS * 2)]
     usual = statistics.median(len(each.model_output.strip()) for each in samples)
-    users = Users(stack, likes=lambda text: len(text) > usual)
+    users = Users(app_on(stack), likes=lambda text: len(text) > usual)
     liked_before = users.chat("app", 500)
 
     changes = [f"--set={name}={value}" for name, value in TRAINING.items()]
@@ -114,7 +127,7 @@ def test_users_pairs_train_a_challenger_that_wins_the_arena_and_is_promoted(stac
 
 def test_users_who_choose_at_random_get_no_challenger(stack, champion):
     choices, known = random.Random(0), len(stack.client.names())
-    Users(stack, likes=lambda _: choices.random() < 0.5).chat("app", 200)
+    Users(app_on(stack), likes=lambda _: choices.random() < 0.5).chat("app", 200)
     result = stack.client.improve("app", TRAINING | {"max_steps": 60})
     assert (result.error, result.submission_id, result.pairs > 40) == (None, None, True), result
     assert "not proven better" in result.reason

@@ -9,17 +9,21 @@ import pytest
 
 from audition.base.errors import PlatformError, TransientError
 from audition.base.home import Home
+from audition.channels.routing import Turn
 from audition.prompting.chat import ChatRequest
 from audition.reconciling.expiry import RESULT_DAYS, Expiry, local_results
 from audition.reconciling.policy import Reconciling
 from audition.reconciling.world import ObservedRun, World
 from audition.records import JudgedReply, Status
+from audition.records.channels import Lineup, Member
 from audition.records.upkeep import Reconciliation
+from audition.registry.channels import NewLineup
 from audition.registry.replies import Saved
 from audition.registry.tables import now
 from audition.scoring.shares import tally
 from audition.storage import FolderStore
 from audition.storage.place import StorePlace
+from audition.training.data.pair_files import PAIRS_PREFIX, pairs_place
 from audition.training.unfinished import note_end
 from tests.reconciling.test_repairs import Scene
 from tests.registry.test_artifacts import RECIPE
@@ -193,3 +197,20 @@ def test_a_failed_conversions_downloads_go_after_three_days(registry, register, 
     registry.submissions.fail(ticket, outage, actor="flow")
     assert look(2) == []
     assert (scene.carry_out(*look(4)), folder.exists()) == ([True], False)
+
+
+def test_a_channels_replies_and_a_dead_improves_pairs_expire(registry, register, store, after):
+    lineup = Lineup(members=[Member(submission_id=evaluated(registry, register()), weight=1)])
+    registry.channels.change("app", NewLineup(lineup, "set", ""), actor="me")
+    turn = Turn("app", "", "", "ann")
+    registry.channel_replies.add(turn.cut_short(lineup.champion))
+    for run_id in ("dead", "alive"):
+        pairs_place(store, run_id).write("train.jsonl", "A chat.")
+    alive = ObservedRun("alive", "app", "improve", "RUNNING", now(), False, {})
+    assert [list(due(after(days, alive))) for days in (0, 29, 31)] == [
+        [],
+        ["pairs"],
+        ["replies", "pairs"],
+    ]
+    assert [after(31, alive).clear(kind) for kind in ("replies", "pairs")] == [True, True]
+    assert (due(after(31, alive)), list(store.sizes(PAIRS_PREFIX))) == ({}, ["alive/train.jsonl"])

@@ -19,12 +19,15 @@ OPENINGS = [
 ]
 
 
+def app_on(stack):
+    return Client(stack.client.gateway_url, stack.client.create_key("shop", "app").key)
+
+
 class Users:
     """Each retries until `likes` a reply. In a battle, each votes for the reply that is liked."""
 
-    def __init__(self, stack, likes, count=40):
-        self._app = Client(stack.client.gateway_url, stack.client.create_key("shop", "app").key)
-        self._likes, self._count, self._random = likes, count, random.Random(0)
+    def __init__(self, app, likes, count=40):
+        self._app, self._likes, self._count, self._random = app, likes, count, random.Random(0)
 
     def chat(self, channel, conversations):
         """Returns the share of first replies that were liked."""
