@@ -35,7 +35,7 @@ def challenge(
         places, own = [*range(standing), place], 0
         while own < battles:
             pairs = np.zeros((len(models), len(models)))
-            chances = pair_chances([models[n] for n in places], estimates, DEFAULTS)
+            chances = pair_chances([models[n] for n in places], estimates, DEFAULTS, models[:1])
             pairs[np.ix_(places, places)] = chances
             step = max(_LEAST_STEP, _GROWTH * own) / (2 * chances[-1].sum())
             tallies, estimates = voters.vote(pairs, round(step))
@@ -48,19 +48,21 @@ def challenge(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000, help="with regulars, a fifth of this")
+    parser.add_argument(
+        "--runs", type=int, default=1000, help="and a tenth of this in harder cases"
+    )
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    rng, many, few = np.random.default_rng(arguments.seed), arguments.runs, arguments.runs // 5
+    rng, many, few = np.random.default_rng(arguments.seed), arguments.runs, arguments.runs // 10
     regulars, field = {"crowd": Regulars}, {"bystanders": _BYSTANDERS}
     cases = {
         "20 equal": (many, [0] * 20, {}),
+        "50 better": (many, [50], {}),
         "20 equal, among 8 weaker": (few, [0] * 20, field),
         "20 equal, regulars": (few, [0] * 20, regulars | {"battles": 2000}),
-        "50 better": (many, [50], {}),
         "50 better, after 19 equal": (few, [0] * 19 + [50], {}),
-        "50 better, among 8 weaker": (many, [50], field),
-        "50 better, regulars": (few, [50], regulars),
+        "50 better, among 8 weaker": (few, [50], field),
+        "50 better, regulars": (few, [50], regulars | {"battles": 20_000}),
     }
     for name, (runs, leads, options) in cases.items():
         ends = [challenge(leads, rng, **options) for _ in range(runs)]

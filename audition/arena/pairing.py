@@ -1,8 +1,11 @@
-"""Chooses which two models battle next, for what that will tell about who is below the bar."""
+"""Chooses which two models battle next, for what that will tell.
+
+That is who is below the bar, and who is better than a champion that can be replaced.
+"""
 
 import random
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from scipy.special import expit, ndtr
@@ -25,25 +28,30 @@ class Pairing:
 
     def __init__(self, registry: Registry, policy: Retirement) -> None:
         self._estimates, self._policy = registry.vote_sums.estimates(), policy
+        lineups = (each.lineup for each in registry.channels.all())
+        self._champions = {each.champion for each in lineups if each.auto_promote}
 
     def weights(self, candidates: Sequence[str]) -> dict[str, float]:
         """Return how much each candidate's battles would tell, with 1 for the most."""
-        weights = _gaps_and_weights(candidates, self._estimates, self._policy)[1]
+        weights = _gaps_and_weights(candidates, self._estimates, self._policy, self._champions)[1]
         return dict(zip(candidates, weights.tolist(), strict=True))
 
     def choose(self, candidates: Sequence[str], rng: random.Random) -> tuple[str, str]:
         """Draw two of the candidates, for side a and side b."""
-        chances = pair_chances(candidates, self._estimates, self._policy)
+        chances = pair_chances(candidates, self._estimates, self._policy, self._champions)
         (pair,) = rng.choices(range(chances.size), chances.ravel().tolist())
         a, b = divmod(pair, len(candidates))
         return candidates[a], candidates[b]
 
 
 def pair_chances(
-    candidates: Sequence[str], estimates: Mapping[str, StoredRating], policy: Retirement
+    candidates: Sequence[str],
+    estimates: Mapping[str, StoredRating],
+    policy: Retirement,
+    champions: Collection[str] = (),
 ) -> Floats:
     """Return the symmetric matrix of each pair's chance to battle."""
-    gaps, weights = _gaps_and_weights(candidates, estimates, policy)
+    gaps, weights = _gaps_and_weights(candidates, estimates, policy, champions)
     # A battle tells most when either side could win.
     wins = expit((gaps[:, None] - gaps) / POINTS_PER_LOGIT)
     chances = np.outer(weights, weights) * np.maximum(4 * wins * (1 - wins), _MIN_WEIGHT)
@@ -52,7 +60,10 @@ def pair_chances(
 
 
 def _gaps_and_weights(
-    candidates: Sequence[str], estimates: Mapping[str, StoredRating], policy: Retirement
+    candidates: Sequence[str],
+    estimates: Mapping[str, StoredRating],
+    policy: Retirement,
+    champions: Collection[str],
 ) -> tuple[Floats, Floats]:
     """Return how far each model is below the bar, and how much its battles would tell."""
     bars = _bars(estimates, policy.bar_percentile)
@@ -66,7 +77,17 @@ def _gaps_and_weights(
     # A model at the bar is given nearly a suspect's share, since the bar is measured by it.
     at_risk = ndtr(gaps / errors + 1) * [model not in policy.pinned for model in candidates]
     doubts = np.minimum(errors, _MAX_DOUBT) * at_risk
+    for place in (n for n, model in enumerate(candidates) if model in champions):
+        doubts = np.maximum(doubts, _contest(place, gaps, errors))
     return gaps, np.maximum(doubts / (doubts.max() or 1), _MIN_WEIGHT)
+
+
+def _contest(champion: int, gaps: Floats, errors: Floats) -> Floats:
+    """Return the doubt about each model's lead over a champion, who shares the greatest."""
+    of_leads = np.hypot(errors, errors[champion])
+    doubts = np.minimum(of_leads, _MAX_DOUBT) * ndtr((gaps[champion] - gaps) / of_leads + 1)
+    doubts[champion] = np.delete(doubts, champion).max(initial=0)
+    return np.asarray(doubts)
 
 
 def _bars(estimates: Mapping[str, StoredRating], percentile: float) -> dict[int, float]:

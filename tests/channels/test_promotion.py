@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from audition.arena.pairing import Pairing
 from audition.arena.policy import Retirement
 from audition.channels.promotion import best_lead, promote, review_channels
 from audition.records import Status
@@ -101,3 +102,15 @@ def test_a_challengers_part_of_the_error_rate_is_never_given_back(local, site, t
     (due,) = review_channels(site.registry, POLICY, lambda _: True, dry_run=False)
     assert due.evidence.limit == pytest.approx(0.01 / 12)
     assert "app keeps its champion" in local.auto_deactivate(dry_run=True).notes[-1]
+
+
+def test_a_champion_and_its_challenger_meet_voters_most(local, site, tmp_path):
+    old, new, *weaker = models = list(map(site.deploy, "abcdef"))
+    records = [(strong, weak, 300, 100) for strong in (old, new) for weak in weaker]
+    local.import_votes(write_votes(tmp_path / "votes.csv", *records))
+    weights = []
+    for auto_promote in (False, True):
+        local.set_channel("app", old, auto_promote=auto_promote)
+        found = Pairing(site.registry, POLICY).weights(models)
+        weights.append([found[old], found[new]])
+    assert (weights[0], min(weights[1]) > 0.5) == ([1 / 8, 1 / 8], True)
