@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -93,3 +94,13 @@ def test_a_backup_takes_a_named_models_place_along(registry, tmp_path):
     assert source_folders(registry.database) == {"/old/artifacts/finetunes/models/x"}
     relocate(registry.database, Relocation(tmp_path, "artifacts", {"/old": "."}))
     assert registry.house_rewards.get("warm").location == f"{tmp_path}/artifacts/finetunes/models/x"
+
+
+def test_a_submitter_is_not_told_where_a_named_model_lies(local, checked, tmp_path):
+    folder = save(tiny(labels=1), tmp_path / "secret")
+    local.set_reward("warm", folder)
+    (folder / "model.safetensors").unlink()
+    damaged = checked(reward_repo="house:warm").problems
+    shutil.rmtree(folder)
+    problems = damaged + checked(reward_repo="house:warm").problems
+    assert [("house:warm" in p.message, "secret" in p.message) for p in problems] == [(1, 0)] * 2

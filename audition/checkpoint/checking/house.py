@@ -1,8 +1,10 @@
 """Finds the files behind `reward_repo: house:NAME`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from audition.base.errors import RefusedError
+from audition.checkpoint.checking.inspection import Inspection
 from audition.checkpoint.reading.snapshot import Snapshot, pin
 from audition.checkpoint.reading.source import HubAccess
 from audition.records.rewards import HouseReward
@@ -23,8 +25,22 @@ class House:
         """Return the snapshot of a named model, and its version."""
         found = self.find(repo.removeprefix(HOUSE), revision)
         place, commits = found.location, found.commits
-        snapshot = pin(place, "main", self.access, pinned=commits, fingerprint=fingerprint)
+        try:
+            snapshot = pin(place, "main", self.access, pinned=commits, fingerprint=fingerprint)
+        except RefusedError as error:  # Its words would say where the model lies.
+            raise RefusedError(
+                "reward_unavailable",
+                f"{repo} can no longer be read ({error.code}).",
+                "The operator should put back what `audition reward list` names, or set it anew.",
+            ) from None
         return snapshot, found.version
+
+
+def under_its_name(inspection: Inspection, location: str, repo: str) -> Inspection:
+    """Reword what a submitter reads of a named model, so that it does not say where that lies."""
+    problems = [replace(p, message=p.message.replace(location, repo)) for p in inspection.problems]
+    notes = [note.replace(location, repo) for note in inspection.notes]
+    return inspection.model_copy(update={"problems": problems, "notes": notes})
 
 
 def with_default_reward(submission: Submission, policy: Policy) -> Submission:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from audition.base.errors import Problem, RefusedError
 from audition.checkpoint.checking.defaults import formatter_for, notes_on_defaults, resolved
-from audition.checkpoint.checking.house import House, with_default_reward
+from audition.checkpoint.checking.house import House, under_its_name, with_default_reward
 from audition.checkpoint.checking.inspection import Inspection, collecting, inspect
 from audition.checkpoint.checking.labels import OPEN_TURN
 from audition.checkpoint.checking.placement import Footprint
@@ -69,7 +69,10 @@ def preflight(
             if not is_on_hub(location) and revision != "main":
                 result.notes.append(f"The revision {revision} is ignored: {location} is a folder.")
             profile = submission.quantization if role == "model" else "none"
-            inspection = inspections[role] = inspector(snapshot, role, profile, reader)
+            inspection = inspector(snapshot, role, profile, reader)
+            if is_house(location):
+                inspection = under_its_name(inspection, snapshot.location, location)
+            inspections[role] = inspection
             result.problems += inspection.problems
             result.notes += inspection.notes
             if inspection.has_tokenizer:
