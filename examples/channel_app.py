@@ -11,6 +11,8 @@ import sys
 from openai import OpenAI
 from openai.types.chat import ChatCompletionMessageParam
 
+if len(sys.argv) != 3:
+    sys.exit(__doc__)
 channel, user = sys.argv[1:]
 client = OpenAI()
 messages: list[ChatCompletionMessageParam] = [{"role": "system", "content": "A cheerful baker."}]

@@ -11,10 +11,11 @@ from prefect import get_client, get_run_logger, task
 from prefect.artifacts import create_image_artifact, create_progress_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.actions import ArtifactUpdate
+from prefect.client.schemas.filters import ArtifactFilter
 from prefect.logging.handlers import APILogHandler
 from prefect.logging.loggers import PrefectLogAdapter
 
-from audition.base.errors import TransientError
+from audition.base.errors import Failure, TransientError
 from audition.base.redaction import redact
 from audition.records.finetune import OUTCOME_ARTIFACT, PROGRESS_LOGGER, Finetuned
 from audition.records.plot import loss_plot
@@ -79,3 +80,11 @@ def publish_outcome(outcome: Finetuned) -> None:
 def flush_log() -> None:
     """Send the lines that are still held. A client reads the log last when the run ends."""
     APILogHandler().flush()
+
+
+def published_failure(run_id: str) -> Failure | None:
+    """Return the error of another finetune run, if it has lived to publish one."""
+    wanted = {"flow_run_id": {"any_": [run_id]}, "key": {"any_": [OUTCOME_ARTIFACT]}}
+    with get_client(sync_client=True) as client:
+        found = client.read_artifacts(artifact_filter=ArtifactFilter.model_validate(wanted))
+    return Finetuned.model_validate_json(str(found[-1].data)).error if found else None

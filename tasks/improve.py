@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -22,7 +23,7 @@ from audition.storage.place import StorePlace
 from audition.submission import FormatterChoice
 from audition.submission.location import HOUSE, checked_location, is_stored
 from audition.submission.policy import MAX_TRAIN_SECONDS
-from audition.tasks.finetune_report import say
+from audition.tasks.finetune_report import published_failure, say
 from audition.tasks.finetune_result import results_place, start_deploy
 from audition.tasks.improve_run import ImproveRun
 from audition.tasks.runs import read_run, start_run
@@ -112,6 +113,11 @@ def train_reward(run: ImproveRun, changes: Mapping[str, Any]) -> Finetuned:
         time.sleep(_POLL_SECONDS)
     if result := results_place().read(f"{ended.name}.json"):
         return Finetuned.model_validate_json(result)
+    if failure := published_failure(run_id):
+        # The fine-tune has had its retries.
+        raise replace(
+            failure, kind="permanent" if failure.kind == "transient" else failure.kind
+        ).exception()
     raise PermanentError(
         "run_failed",
         f"The finetune run {run_id} ended as {ended.state}. {ended.message}",

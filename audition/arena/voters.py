@@ -41,7 +41,7 @@ def set_voided(registry: Registry, voter: str, *, voided: bool) -> VoterChange:
         raise RefusedError(
             "voter_not_found",
             f"No vote or channel's chat here is from the voter {voter!r:.80}.",
-            "`audition votes voters` lists them.",
+            "Give the user's id, or a pseudonym from `audition votes voters`.",
         )
     if len(found) > 1:
         under = dict(zip(meant, names, strict=False))

@@ -9,6 +9,8 @@ from audition.base.errors import RefusedError
 
 MAX_ID_LENGTH = 32
 MAX_NAME_LENGTH = 64
+# It leaves room for the name that `improve` gives to the channel's reward model.
+MAX_CHANNEL_LENGTH = 48
 
 Purpose = Literal["chat", "profiler"]
 

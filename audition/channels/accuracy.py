@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from scipy.stats import binomtest
 
 from audition.arena.tallies import Floats
 from audition.channels.pairs import Preference
-from audition.channels.rates import effective_share
+from audition.channels.rates import EffectiveCounts
 from audition.prompting.chat import ChatRequest
 from audition.prompting.rendering import Renderer
 from audition.prompting.vocabulary import Vocabulary
@@ -52,5 +51,4 @@ def _sign_test(gains: Floats, voters: Floats) -> float:
     if not differ.any():
         return 1
     weights = np.abs(gains[differ]) / np.abs(gains).max()
-    share, size = effective_share((gains[differ] > 0) * 1.0, voters[differ].tolist(), weights)
-    return float(binomtest(round(share * size), size, alternative="greater").pvalue)
+    return EffectiveCounts.of(1.0 * (gains[differ] > 0), voters[differ].tolist(), weights).p_value()

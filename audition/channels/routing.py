@@ -147,8 +147,7 @@ class Turn:
         return TransientError(
             "channel_unavailable",
             f"No model of the channel {self.channel} answered ({listed(sorted(codes))}).",
-            "Try again shortly. If it lasts, the operator should run `audition status`, and give "
-            "the channel a fallback.",
+            "Try again shortly. If it lasts, the operator's `audition status` says why.",
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import quantile_test
 
 from audition.arena.influence import capped_weights
-from audition.channels.rates import measured_share
+from audition.channels.rates import EffectiveCounts
 from audition.records.channels import FeedbackKind, Lineup, Measured, Traffic
 from audition.registry.channel_replies import PastAttempt
 
@@ -44,14 +44,18 @@ def _of(model: str, attempts: Sequence[PastAttempt], voided: Collection[int]) ->
         p95_seconds=_quantile(seconds, 0.95),
         feedback_counts={kind: int(each.sum()) for kind, each in hits.items()},
         feedback_rates={
-            kind: measured_share(each, voters, weights) for kind, each in hits.items() if voters
+            kind: EffectiveCounts.of(each, voters, weights).share()
+            for kind, each in hits.items()
+            if voters
         },
     )
 
 
 def _share(attempts: Sequence[PastAttempt], hits: Sequence[bool]) -> Measured | None:
     voters = [each.voter for each in attempts]
-    return measured_share(np.array(hits, float), voters, np.ones(len(hits))) if hits else None
+    if not voters:
+        return None
+    return EffectiveCounts.of(np.array(hits, float), voters, np.ones(len(hits))).share()
 
 
 def _quantile(seconds: Sequence[float], share: float) -> Measured | None:

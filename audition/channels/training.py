@@ -10,14 +10,16 @@ from audition.base.errors import RefusedError, listed
 from audition.checkpoint.checking.labels import OPEN_TURN, Labels
 from audition.records import Record
 from audition.records.rewards import HouseReward
-from audition.submission import Submission, read_source
-from audition.submission.location import HOUSE, is_on_hub
+from audition.submission import Submission
+from audition.submission.location import HOUSE, is_repo_id
 from audition.submission.reading import changed
 from audition.training.reading import read_finetune
 from audition.training.settings import Finetune
 
 DEFAULT_BASE = "openai-community/gpt2"
-_PASSES, _LEAST_STEPS = 2, 60
+# A new head learns nothing from a hundred pairs in 60 steps at a finetune file's usual rate.
+_PASSES, _LEAST_STEPS = 2, 120
+_OPTIMIZER = {"optimizer.learning_rate": 1e-3, "optimizer.warmup_steps": 10}
 _DECIDED = ("dataset", "objective", "output_dir", "submit")
 _STAND_INS = {"base_model": DEFAULT_BASE, "dataset": "owner/name", "objective": "reward"}
 
@@ -31,19 +33,24 @@ def checked_training(changes: Mapping[str, Any], *, hub_only: bool = False) -> d
         raise RefusedError(
             "invalid_field", f"`improve` decides {listed(taken)} itself.", "Leave that out."
         )
-    if hub_only:  # Before it is read, since reading looks for a path on this disk.
-        read_source({"model_repo": fields.get("base_model") or DEFAULT_BASE}, hub_only=True)
+    if hub_only:
+        _refuse_the_operators_rights(fields)
     finetune = read_finetune(_STAND_INS | fields)
-    if hub_only and (finetune.hub_token_block or not is_on_hub(finetune.base_model)):
-        raise RefusedError(
-            "hub_only",
-            "Through a gateway, the base is a Hub repo, and no Secret block can be named.",
-            "Run it on the installation's own machine, or from the Prefect UI.",
-        )
     given = finetune.model_dump(mode="json", exclude_unset=True)
     return {
         name: value for name, value in given.items() if name in fields or name not in _STAND_INS
     }
+
+
+def _refuse_the_operators_rights(fields: Mapping[str, Any]) -> None:
+    """Refuse a folder or a Secret block. A fine-tune's reader would look for either."""
+    base = str(fields.get("base_model") or DEFAULT_BASE).strip()
+    if fields.get("hub_token_block") or not is_repo_id(base) or Path(base).exists():
+        raise RefusedError(
+            "hub_only",
+            "Through a gateway, `base_model` is a Hub repo's id, and no Secret block can be named.",
+            "Write `owner/name`, or run it on the installation's own machine.",
+        )
 
 
 def can_be_trained_further(reward_folder: Path) -> bool:
@@ -61,7 +68,7 @@ def finetune_for(
     if start_from and "base_model" not in training:
         formatter = start_from.submission.model_dump(mode="json")["reward_formatter"]
         fields |= {"base_model": start_from.reward_artifact_uri, "formatter": formatter}
-    finetune = read_finetune(fields | checked_training(training))
+    finetune = read_finetune(fields | checked_training({**_OPTIMIZER, **training}))
     optimizer = finetune.optimizer
     each_step = optimizer.batch_size * optimizer.gradient_accumulation_steps * finetune.processes
     steps = finetune.max_steps or max(_LEAST_STEPS, math.ceil(_PASSES * pairs / each_step))

@@ -155,21 +155,23 @@ def cancel(
         list[str],
         typer.Argument(
             metavar="ID...",
-            help=f"{ID_HELP} Or a fine-tune's name or run. One or more.",
+            help=f"{ID_HELP} Or a fine-tune's name or run, or a channel. One or more.",
             autocompletion=submission_ids,
         ),
     ],
     flow: Annotated[
-        Literal["deploy", "evaluate", "profile", "finetune"] | None,
+        Literal["deploy", "evaluate", "profile", "finetune", "improve"] | None,
         typer.Option(
             metavar="NAME",
-            help="deploy, evaluate, profile or finetune. Left out: deploy, or finetune for a "
-            "fine-tune's name.",
+            help="deploy, evaluate, profile, finetune, or for a channel improve. Left out: deploy, "
+            "or finetune for a fine-tune's name.",
         ),
     ] = None,
 ) -> int:
-    """Stop a deploy, a follow-up or a fine-tune that is under way."""
+    """Stop a deploy, a follow-up, a fine-tune or a run of `improve` that is under way."""
     client = audition.Client()
+    if flow == "improve":
+        return for_each(names, lambda name: _cancel_improve(client, name), as_list=len(names) > 1)
     # No submission's whole id looks like a fine-tune's name.
     finetunes = [n for n in names if flow == "finetune" or (not flow and is_finetune_name(n))]
     ids = resolved(client, [name for name in names if name not in finetunes], strict=True)
@@ -222,6 +224,13 @@ def _cancel_finetune(client: "audition.Client", name: str) -> CommandResult:
     if result.error and result.error.code == "cancelled":
         return CommandResult(result, f"The finetune of {name} is cancelled. {result.error.fix}")
     return CommandResult(result, f"{name} has no finetune under way.")
+
+
+def _cancel_improve(client: "audition.Client", channel: str) -> CommandResult:
+    ended = client.cancel_improve(channel)
+    if any(each.error and each.error.code == "cancelled" for each in ended):
+        return CommandResult(ended, f"The improve of {channel} is cancelled.")
+    return CommandResult(ended, f"{channel} has no improve under way.")
 
 
 def _follow(client: "audition.Client", record: "Record", wait: bool) -> CommandResult:

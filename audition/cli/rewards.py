@@ -1,15 +1,20 @@
 """The `reward` commands, and `improve`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import audition
+from audition.base.errors import PermanentError
 from audition.cli.changes import parse_changes
 from audition.cli.finetuning import report_training, say_progress
 from audition.cli.group import CommandGroup
-from audition.cli.options import ChannelName, FollowUps
-from audition.cli.output import print_table, report
+from audition.cli.interrupting import cancelling
+from audition.cli.options import ChannelName, FollowUps, Wait
+from audition.cli.output import print_table, report, say
+
+if TYPE_CHECKING:
+    from audition.records.rewards import Improvement
 
 app = CommandGroup()
 reward = CommandGroup("Name reward models, for anyone to submit with `reward_repo: house:NAME`.")
@@ -30,16 +35,19 @@ def improve(
         ),
     ] = None,
     follow_ups: FollowUps = True,
-    wait: Annotated[bool, typer.Option(help="Follow the run. It goes on after Ctrl-C.")] = True,
+    wait: Wait = True,
 ) -> int:
     """Train a reward model on a channel's feedback, and deploy a challenger with it.
 
     Nothing is deployed unless it ranks held-out users' pairs better than the champion does.
     """
     client, training = audition.Client(), parse_changes(changes)
-    result = client.improve(
-        channel, training, follow_ups=follow_ups, wait=wait, on_line=say_progress
-    )
+    result = started = client.improve(channel, training, follow_ups=follow_ups, wait=False)
+    if wait:
+        with cancelling("the run of improve", lambda: _cancelled(client, started)):
+            result = client.follow_improve(started, say_progress)
+    else:
+        say("Its result will be the run's artifact `improve`, in the Prefect UI.", aside=True)
     return report_training(client, result)
 
 
@@ -73,3 +81,12 @@ def delete_reward(name: _Name) -> None:
     """Take a name out of use. Its files stay, and so do the submissions that have it."""
     was = audition.Client().delete_reward(name)
     report(was, f"house:{was.name} is out of use. {was.location} stays as it is.")
+
+
+def _cancelled(client: "audition.Client", started: "Improvement") -> PermanentError:
+    """Cancel the run, and say what Ctrl-C has left of it."""
+    client.cancel_improve(started.channel)
+    if error := client.follow_improve(started).error:
+        return PermanentError(error.code, error.message, error.fix)
+    message = "Interrupted, but the run had just finished."
+    return PermanentError("interrupted", message, "`audition list` shows any challenger.")

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from audition.client.chats import ChatSource, read_chat
@@ -95,16 +96,28 @@ class ChannelVerbs(Verbs):
         `training` has fields of a finetune file. A run that has failed is returned. The
         challenger's deploy has been started when this returns, and `wait(result)` follows it.
         """
-        latest = self._call(improving.start_improve, channel, training, follow_ups)
-        run_id, waiter = latest.flow_run_id, Waiter(self._backend)
-        while wait and not latest.is_over:
-            time.sleep(_POLL_SECONDS)
-            said = len(latest.progress)
-            latest = waiter.until_read(lambda: self._call(improving.improvement, channel, run_id))
+        started = self._call(improving.start_improve, channel, training, follow_ups)
+        return self.follow_improve(started, on_line) if wait else started
+
+    def follow_improve(
+        self, started: Improvement, on_line: Callable[[str], None] | None = None
+    ) -> Improvement:
+        """Wait for the result of `improve`, giving each line of its progress to `on_line`."""
+        read = partial(self._call, improving.improvement, started.channel, started.flow_run_id)
+        waiter, said = Waiter(self._backend), 0
+        while True:
+            latest = waiter.until_read(read)
             for line in latest.progress[said:]:
                 if on_line:
                     on_line(line)
-        return latest
+            if latest.is_over:
+                return latest
+            said = len(latest.progress)
+            time.sleep(_POLL_SECONDS)
+
+    def cancel_improve(self, channel: str) -> list[Improvement]:
+        """Stop a channel's runs of `improve`, and return how each has ended."""
+        return list(map(self.follow_improve, self._call(improving.cancel_improve, channel)))
 
     def set_reward(
         self, name: str, source: str | os.PathLike[str], revision: str = "main"

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from pydantic import BaseModel, TypeAdapter
 
 from audition.base.errors import RefusedError
-from audition.base.naming import checked_name
+from audition.base.naming import MAX_CHANNEL_LENGTH, checked_name
 from audition.client.connection import GatewayConnection
 from audition.client.routes import ROUTES
 from audition.operations.context import Context
@@ -58,7 +58,7 @@ def _body(arguments: dict[str, Any]) -> dict[str, Any]:
 def _segment(argument: str, name: str) -> str:
     """An id as one part of a path. One that would lead to another route is refused."""
     if argument == "name":
-        return checked_name(name, "a channel")
+        return checked_name(name, "a channel", MAX_CHANNEL_LENGTH)
     if "/" not in name and name not in ("", ".", "..", "submit", "sweep", "compare"):
         return quote(name, safe="", errors="replace")
     if argument == "battle_id":

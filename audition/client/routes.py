@@ -71,5 +71,6 @@ ROUTES: dict[Callable[..., Any], Route] = {
     channels.delete_channel: Route("POST", "/channels/{name}/delete"),
     improving.start_improve: Route("POST", "/channels/{name}/improve", 202),
     improving.improvement: Route("GET", "/channels/{name}/improve/{run_id}"),
+    improving.cancel_improve: Route("POST", "/channels/{name}/improve/cancel", 202),
     rewards.list_rewards: Route("GET", "/rewards"),
 }

@@ -9,7 +9,8 @@ from audition.inputs.fields import Text, validated
 from audition.prompting.chat import ChatRequest
 from audition.prompting.openai_messages import CompletionMessage, chat_fields
 
-UserId = Annotated[Text | None, BeforeValidator(lambda id_: str(id_) if type(id_) is int else id_)]
+_NumberAsText = BeforeValidator(lambda value: str(value) if type(value) is int else value)
+UserId = Annotated[Annotated[Text, Field(max_length=200)] | None, _NumberAsText]
 
 
 class NewBattle(ChatRequest):
@@ -17,7 +18,6 @@ class NewBattle(ChatRequest):
 
     user_id: UserId = Field(
         None,
-        max_length=200,
         description="Your app's own id for its user. Required with a key, and ignored in a "
         "browser's session.",
     )

@@ -25,7 +25,6 @@ class ChannelChat(ChatRequest):
 
     user_id: UserId = Field(
         None,
-        max_length=200,
         description="Your app's own id for its user. Without it no user is sticky, and all count "
         "as one.",
     )
@@ -78,7 +77,7 @@ def send_feedback(
     if kind == "edit" and not 0 < len(text) <= MAX_EDIT_LENGTH:
         raise RefusedError(
             "invalid_field",
-            f"An edit's `text` has from 1 to {MAX_EDIT_LENGTH:,} characters, not {len(text):,}.",
+            f"An edit's `text` is blank, or longer than {MAX_EDIT_LENGTH:,} characters.",
             "Give the reply as the user has rewritten it.",
         )
     if not context.has_registry():

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from audition.base.errors import RefusedError, TransientError
-from audition.base.naming import checked_name
+from audition.base.naming import MAX_CHANNEL_LENGTH, checked_name
 from audition.channels.events import announce_channel_changes
 from audition.channels.lineups import MAX_MEMBERS, before_last_change, checked_members
 from audition.inputs.fields import Text
@@ -15,8 +15,6 @@ from audition.records import Status
 from audition.records.channels import Channel, Lineup
 from audition.registry.channels import NewLineup, StoredChannel, channel_not_found
 
-# It leaves room for the name that `improve` gives to the channel's reward model.
-MAX_NAME_LENGTH = 48
 _EVENT_SECONDS = 2
 
 
@@ -35,7 +33,7 @@ def set_channel(
     keep_chats: Annotated[bool, Field(description="Store chats for `improve`.")] = False,
 ) -> Channel:
     """Create a channel, or replace all of its settings. What is left out is switched off."""
-    checked_name(name, "a channel", MAX_NAME_LENGTH)
+    checked_name(name, "a channel", MAX_CHANNEL_LENGTH)
     lineup = Lineup(
         members=checked_members(members, fallback),
         fallback=fallback or None,
@@ -77,8 +75,9 @@ def rollback_channel(context: Context, name: str) -> Channel:
         if not lineup:
             raise RefusedError(
                 "wrong_status",
-                f"The channel {name} has no earlier lineup to go back to.",
-                "`audition channel set` changes it.",
+                f"The channel {name} has had no other lineup, or only a fallback that is now "
+                "stopped.",
+                "Redeploy that and try again, or use `audition channel set`.",
             )
         change = NewLineup(lineup, "rolled_back", "on request")
         is_made = channels.change(name, change, actor=context.actor.name, seen=seen)

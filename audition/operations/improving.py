@@ -57,3 +57,14 @@ def improvement(context: Context, name: str, run_id: RunId) -> Improvement:
     entries = api.log_entries(run_id, 0)
     lines = [each["message"] for each in entries if each["name"].endswith(f".{PROGRESS_LOGGER}")]
     return found.model_copy(update={"is_over": state.is_final, "progress": lines})
+
+
+def cancel_improve(context: Context, name: str) -> list[Improvement]:
+    """Tell a channel's runs of `improve` to stop, with their fine-tunes. Returns those runs."""
+    stored_channel(context, name)
+    api = context.stack.start()
+    # A schedule's coming runs have no name yet, and are left alone.
+    under_way = [run for run in api.recent_runs(FLOW, name) if not api.run_state(run).is_final]
+    for run_id in under_way:
+        api.cancel_run(run_id)
+    return [Improvement(channel=name, flow_run_id=run_id) for run_id in under_way]

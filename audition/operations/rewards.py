@@ -7,7 +7,7 @@ from audition.base.naming import checked_name
 from audition.operations.context import Context
 from audition.records.rewards import HouseReward
 from audition.registry.house_rewards import version_among
-from audition.submission import read_source
+from audition.submission import Submission, read_source
 from audition.submission.location import HOUSE, is_stored
 from audition.submission.policy import POLICY_BLOCK, Policy
 
@@ -19,7 +19,7 @@ def set_reward(context: Context, name: str, source: str, revision: str) -> House
     from audition.operations.saved_blocks import SavedBlocks
 
     name = checked_name(name.removeprefix(HOUSE), "a reward model")
-    given = read_source({"model_repo": source, "revision": revision}).submission
+    given = _read(source, revision)
     with context.stack.reading_blocks() as api:
         blocks = SavedBlocks(context.home, api)
         bucket = blocks.bucket() if is_stored(given.model_repo) else None
@@ -55,3 +55,15 @@ def delete_reward(context: Context, name: str) -> HouseReward:
         )
     context.registry.house_rewards.delete(name)
     return latest
+
+
+def _read(source: str, revision: str) -> Submission:
+    """Read a repo, an address or a path as a submission's is."""
+    try:
+        return read_source({"model_repo": source, "revision": revision}).submission
+    except RefusedError as error:
+        said = (
+            replace(p, message=p.message.replace("`model_repo`", "The source"))
+            for p in error.problems
+        )
+        raise RefusedError.of(list(said)) from None

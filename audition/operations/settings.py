@@ -13,10 +13,12 @@ from audition.embedded.environment import environment
 from audition.inputs.fields import nearest
 from audition.operations.context import Context
 from audition.operations.retirement_preview import preview_retirement
+from audition.operations.rewards import list_rewards
 from audition.operations.saved_blocks import SavedBlocks
 from audition.prefect_api import PrefectApi
 from audition.reconciling.health import ask_briefly
 from audition.records.settings import SettingChange, SettingsUpdate, SettingValues
+from audition.registry.house_rewards import version_among
 from audition.scoring.settings import Evaluation
 from audition.setup.changes import BlockChange, checked, plan_changes, section_named
 from audition.setup.documents import BlockDocuments
@@ -34,6 +36,7 @@ from audition.setup.sections import (
     Section,
     sections_in_use,
 )
+from audition.submission.location import HOUSE
 
 logger = logging.getLogger(__name__)
 
@@ -77,6 +80,7 @@ def _update(
     notes, preview = list(_notes(planned, saved, after)), None
     if KUBERNETES.slug not in saved:  # A pod has other files than this machine.
         notes += _checked_paths(context.home, planned)
+    _refuse_unknown_reward(context, planned)
     if any(each.section is RETIREMENT for each in planned):
         # Before saving, or the schedule could act first and leave nothing to show.
         try:
@@ -138,6 +142,15 @@ def _described(change: BlockChange) -> Iterator[SettingChange]:
             value=value_at(after, field.path),
             applies=change.section.when_applied(field.path),
         )
+
+
+def _refuse_unknown_reward(context: Context, planned: Sequence[BlockChange]) -> None:
+    """Refuse a default reward model that would fail every deploy."""
+    for each in planned:
+        for field in each.fields:
+            name = value_at(each.after, field.path)
+            if name and field.name == "policy.default_reward":
+                version_among(list_rewards(context), name.removeprefix(HOUSE), "main")
 
 
 def _checked_paths(home: Home, planned: Sequence[BlockChange]) -> Iterator[str]:

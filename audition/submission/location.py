@@ -61,7 +61,7 @@ def checked_location(text: str) -> str:
         return uri
     if text.startswith("file://"):
         text = unquote(urlsplit(text).path)
-    if "\0" not in text and (is_folder(text) or _REPO_ID.fullmatch(text)):
+    if "\0" not in text and (is_folder(text) or is_repo_id(text)):
         return text
     raise mistake(
         f"is neither a Hub repo id nor an existing folder: {text!r:.200}",
@@ -83,6 +83,10 @@ def checked_reward(text: str) -> str:
 
 def is_house(location: str | None) -> bool:
     return (location or "").startswith(HOUSE)
+
+
+def is_repo_id(text: str) -> bool:
+    return _REPO_ID.fullmatch(text) is not None
 
 
 def is_folder(location: str) -> bool:

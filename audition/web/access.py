@@ -107,18 +107,14 @@ def _holding(*roles: KeyRole) -> Callable[[Caller], Awaitable[Caller]]:
 
     async def admitted(caller: Annotated[Caller, Depends(_identified)]) -> Caller:
         if not (caller.is_admin or caller.key.role in roles):
-            raise wrong_role(caller, *roles)
+            wanted = (*roles, KeyRole.ADMIN)
+            raise forbidden(
+                f"This takes the role {' or '.join(wanted)}, and your key's is {caller.key.role}.",
+                f"Ask the operator for a key: `audition keys create NAME --role {wanted[0]}`.",
+            )
         return caller
 
     return admitted
-
-
-def wrong_role(caller: Caller, *roles: KeyRole) -> RefusedError:
-    wanted = (*roles, KeyRole.ADMIN)
-    return forbidden(
-        f"This takes a key with the role {' or '.join(wanted)}, and yours has {caller.key.role}.",
-        f"Ask the operator for one: `audition keys create NAME --role {wanted[0]}`.",
-    )
 
 
 # A person's key, and not an app's.

@@ -8,10 +8,11 @@ from starlette.concurrency import run_in_threadpool
 
 from audition.base.errors import RefusedError
 from audition.base.naming import is_given_name, is_submission_id
+from audition.operations.context import forbidden
 from audition.operations.reading import list_models
 from audition.records import Record, Status
 from audition.records.keys import KeyRole
-from audition.web.access import Caller, DeveloperOrApp, wrong_role
+from audition.web.access import Caller, DeveloperOrApp
 from audition.web.bodies import Fields, takes
 from audition.web.calls import ChannelCall, DirectCall
 from audition.web.channels import call_to_channel
@@ -85,7 +86,9 @@ async def _means_a_channel(gateway: Gateway, caller: Caller, model: str) -> bool
     if caller.key.role != KeyRole.APP:
         return caller.is_admin and is_given_name(model) and bool(await gateway.routing(model))
     if is_submission_id(model):
-        raise wrong_role(caller, KeyRole.DEVELOPER)
+        raise forbidden(
+            "An app's key cannot name a submission.", "Name a channel. /v1/models lists them."
+        )
     return True
 
 

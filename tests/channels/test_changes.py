@@ -137,6 +137,6 @@ def test_the_commands_take_prefixes_and_weights(local, site, capsys):
     assert audition("channel", "list") == f"app  {a}=2.5 {b}=1 --fallback {c} --sticky\n"
     reply = json.loads(audition("--json", "channel", "chat", "app", "Hi", "--user", "u"))
     assert audition("feedback", reply["reply_id"], "UP") == "Counted `up`.\n"
-    assert "100.0% (20.7% to 100.0%)" in audition("channel", "show", "app")  # Wilson's, for 1 of 1.
+    assert "100.0% (2.5% to 100.0%)" in audition("channel", "show", "app")
     for members in ([f"{a}=x"], [a, "o-al"], [f"{a}=0"]):
         audition("channel", "set", "app", *members, status=2)

@@ -8,7 +8,7 @@ import pytest
 from audition import Client
 from audition.base.errors import TransientError
 from audition.channels.pairs import preferences_in
-from audition.channels.rates import measured_share
+from audition.channels.rates import EffectiveCounts
 from audition.channels.traffic import traffic
 from audition.registry.channel_replies import PastAttempt
 from audition.registry.tables import now
@@ -133,7 +133,7 @@ def test_one_user_counts_for_no_more_than_the_voters_cap():
 
 
 def test_the_intervals_are_the_published_ones():
-    """Newcombe (1998) gives Wilson's for 81 of 263. For the median of 100, ranks 40 and 61."""
+    """Newcombe (1998) gives the exact one for 81 of 263. For the median of 100, ranks 40 and 61."""
     attempts = [
         PastAttempt("a", FIRST_PSEUDONYM + n, n, None if n <= 100 else "x", ())
         for n in range(1, 101)
@@ -143,14 +143,14 @@ def test_the_intervals_are_the_published_ones():
     ]
     a, b = traffic(lineup(a=1, b=1), attempts, ())
     assert (a.median_seconds.low, a.median_seconds.value, a.median_seconds.high) == (40, 50.5, 61)
-    assert (b.error_rate.low, b.error_rate.high) == pytest.approx((0.2553, 0.3662), abs=1e-4)
-    assert a.share.value == 100 / 282
+    assert (b.error_rate.low, b.error_rate.high) == pytest.approx((0.2527, 0.3676), abs=1e-4)
+    assert a.share.value == pytest.approx(100 / 282)
 
 
 def test_an_interval_covers_the_truth_though_users_differ():
     rng, voters, covered = np.random.default_rng(0), np.repeat(range(40), 20), 0
     for _ in range(200):
         hits = 1.0 * (rng.random(800) < rng.beta(0.6, 1.4, 40)[voters])
-        share = measured_share(hits, voters.tolist(), np.ones(800))
+        share = EffectiveCounts.of(hits, voters.tolist(), np.ones(800)).share()
         covered += share.low <= 0.3 <= share.high
     assert 180 <= covered < 200

@@ -75,6 +75,10 @@ def test_the_default_ranks_unless_a_submission_says_otherwise(local, site, folde
     assert code_of(local.delete_reward, "warm") == "wrong_status"
 
 
+def test_a_default_that_has_no_such_name_is_refused(home):
+    assert code_of(Client().set_config, {"policy.default_reward": "wram"}) == "reward_not_found"
+
+
 def test_mistakes_are_refused_with_their_cause(local, folders):
     assert code_of(local.set_reward, "Warm!", folders["first"]) == "invalid_field"
     assert code_of(local.set_reward, "warm", folders["model"]) == "not_a_reward_model"

@@ -77,8 +77,8 @@ def test_a_pair_is_ranked_as_transformers_ranks_it(tmp_path, no_gpu):
 
 def test_a_new_model_must_beat_every_rival_and_a_coin():
     given, right = some([1] * 20), lambda count: 1.0 * (np.arange(20) < count)
-    assert accuracy.p_value(right(20), [], given) == 2**-20
-    assert accuracy.p_value(right(20), [right(0), right(17)], given) == 2**-3
+    assert accuracy.p_value(right(20), [], given) == pytest.approx(2**-20)
+    assert accuracy.p_value(right(20), [right(0), right(17)], given) == pytest.approx(2**-3)
     assert accuracy.p_value(right(20), [right(20)], given) == 1
     assert accuracy.p_value(right(10), [right(0)], given) > 0.5
 
@@ -101,6 +101,7 @@ def test_training_carries_on_from_the_champions_reward_model_if_it_can(tmp_path,
     record = record.model_copy(update={"reward_artifact_uri": tmp_path.as_uri()})
     further = training.finetune_for("/pairs.jsonl", 1000, record, {"optimizer": {"batch_size": 8}})
     assert (further.base_model, further.max_steps) == (str(tmp_path), 250)
+    assert (further.optimizer.batch_size, further.optimizer.learning_rate) == (8, 0.001)
     assert further.formatter == record.submission.reward_formatter
     afresh = training.finetune_for("/pairs.jsonl", 1000, record, {"base_model": "o/base"})
     assert (afresh.base_model, afresh.formatter, afresh.objective) == ("o/base", None, "reward")

@@ -125,9 +125,20 @@ def test_users_pairs_train_a_challenger_that_wins_the_arena_and_is_promoted(stac
     assert users.chat("app", 80) > liked_before + 0.15
 
 
-def test_users_who_choose_at_random_get_no_challenger(stack, champion):
+def test_a_cancelled_run_leaves_no_chat_and_users_who_choose_at_random_get_no_challenger(
+    stack, champion
+):
     choices, known = random.Random(0), len(stack.client.names())
     Users(app_on(stack), likes=lambda _: choices.random() < 0.5).chat("app", 200)
+    refused = stack.cli("improve", "app", "--set", "base_model=channel/absent", status=2)
+    assert refused["error"]["code"] == "repo_not_found"
+    stack.client.improve("app", TRAINING | {"max_steps": 10**6}, wait=False)
+    eventually(lambda: list(stack.home.rglob("train.arrow")))
+    (cancelled,) = stack.cli("cancel", "app", "--flow", "improve")
+    assert cancelled["error"]["code"] == "cancelled"
+    eventually(lambda: not [*stack.home.rglob("train.arrow"), *stack.home.rglob("train.jsonl")])
+    remove_folder(stack.home / "artifacts/finetunes")
+
     result = stack.client.improve("app", TRAINING | {"max_steps": 60})
     assert (result.error, result.submission_id, result.pairs > 40) == (None, None, True), result
     assert "not proven better" in result.reason

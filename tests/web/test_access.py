@@ -67,6 +67,7 @@ ADMINS = {
     "POST /channels/{name}",
     "POST /channels/{name}/delete",
     "POST /channels/{name}/improve",
+    "POST /channels/{name}/improve/cancel",
     "POST /channels/{name}/rollback",
     "GET /status",
     "GET /voters",

@@ -52,8 +52,13 @@ def preflight(
     fingerprint: bool = True,
     inspector: Inspector = inspect,
 ) -> Preflight:
-    submission = with_default_reward(submission, policy)
+    own_reward, submission = submission.reward_repo, with_default_reward(submission, policy)
     result = Preflight(submission.fitted(None))
+    if submission.reward_repo and not own_reward:
+        result.notes.append(
+            f"{submission.reward_repo} is the operator's default reward model. To have none, set "
+            "`best_of: 1`."
+        )
     inspections: dict[Role, Inspection] = {}
     renderers: dict[Role, Renderer] = {}
     for role, location, revision in _repos(submission):
