@@ -1,7 +1,8 @@
 """Promotes a challenger that the votes prove better than a channel's champion.
 
-The test is retirement's, on the gap between the two. A champion's nth challenger gets 1/(n(n+1)) of
-the error rate. Those parts add up to less than 1, so the rate holds over all of them together.
+The test is retirement's, on the gap between the two. A champion's nth challenger gets 1/(2n(n+1))
+of the error rate. Those parts add up to less than a half, so the rate holds over all of them
+together, with room to spare for the estimates being only nearly normal.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -64,7 +65,7 @@ def best_lead(
                     standard_error=error,
                     battles=round(battles[place], 2),
                     p_value=float(p_values(gap.clip(min=0), error)),
-                    limit=policy.error_rate / (number * (number + 1)),
+                    limit=policy.error_rate / (2 * number * (number + 1)),
                 )
             )
     return max(leads, key=lambda each: (each.is_proven, each.points), default=None)

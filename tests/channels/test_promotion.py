@@ -22,8 +22,8 @@ def test_the_lead_is_elos_and_the_same_votes_prove_less_for_a_later_challenger()
     assert first.points == pytest.approx(400 * np.log10(360 / 260))
     assert first.standard_error == pytest.approx(173.72 * np.sqrt(1 / 360 + 1 / 260), rel=0.01)
     tenth = lead(("new", "old", 360, 260), line=[*"123456789", "new"])
-    assert (first.limit, first.is_proven) == (0.005, True)
-    assert (tenth.limit, tenth.is_proven) == (pytest.approx(0.01 / 110), False)
+    assert (first.limit, first.is_proven) == (0.0025, True)
+    assert (tenth.limit, tenth.is_proven) == (pytest.approx(0.01 / 220), False)
 
 
 def test_only_enough_votes_that_link_the_two_can_prove_anything():
@@ -100,7 +100,7 @@ def test_a_challengers_part_of_the_error_rate_is_never_given_back(local, site, t
     local.import_votes(write_votes(tmp_path / "2.csv", (site.deploy("third"), old, 70, 60)))
     local.set_channel("app", old, auto_promote=True, sticky=True)
     (due,) = review_channels(site.registry, POLICY, lambda _: True, dry_run=False)
-    assert due.evidence.limit == pytest.approx(0.01 / 12)
+    assert due.evidence.limit == pytest.approx(0.01 / 24)
     assert "app keeps its champion" in local.auto_deactivate(dry_run=True).notes[-1]
 
 
