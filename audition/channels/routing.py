@@ -65,7 +65,7 @@ def age_of(reply_id: str) -> float:
     return math.inf
 
 
-class Turn:
+class Failover:
     """One request's way through a channel. No model is asked twice."""
 
     def __init__(self, channel: str, key_id: str, key_name: str, user_id: str | None) -> None:

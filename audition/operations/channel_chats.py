@@ -7,7 +7,7 @@ from pydantic import Field
 
 from audition.base.errors import RefusedError
 from audition.channels.rollback import roll_back_if_failing
-from audition.channels.routing import Turn, read_routings
+from audition.channels.routing import Failover, read_routings
 from audition.inputs.fields import Text
 from audition.operations.battle_requests import UserId
 from audition.operations.channels import announce, stored_channel
@@ -44,18 +44,18 @@ def chat_with_channel(
     from audition.runtime.caller import ServiceCaller
 
     stored_channel(context, name)
-    turn = Turn(name, NO_KEY, NO_KEY, request.user_id or context.actor.name)
+    failover = Failover(name, NO_KEY, NO_KEY, request.user_id or context.actor.name)
     while (routing := read_routings(context.registry).get(name)) and (
-        record := turn.next_member(routing)
+        record := failover.next_member(routing)
     ):
         member, reply = record.submission_id, None
-        with turn.asking(record), ServiceCaller(record.require_endpoint(), member) as service:
+        with failover.asking(record), ServiceCaller(record.require_endpoint(), member) as service:
             reply = service.chat(request.chat_only(), timeout)
         if reply:
-            store_attempts(context, turn.answered(member, request, reply.model_output))
-            return ChannelReply(**reply, reply_id=turn.reply_id, submission_id=member)
-    store_attempts(context, turn.failures())
-    raise turn.error()
+            store_attempts(context, failover.answered(member, request, reply.model_output))
+            return ChannelReply(**reply, reply_id=failover.reply_id, submission_id=member)
+    store_attempts(context, failover.failures())
+    raise failover.error()
 
 
 def send_feedback(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from audition.base.disconnects import interruptible
 from audition.base.errors import AuditionError, TransientError
-from audition.channels.routing import Routing, Turn, obstacle_of
+from audition.channels.routing import Failover, Routing, obstacle_of
 from audition.prompting.chat import ChatRequest, Reply
 from audition.prompting.service_request import ServiceRequest
 from audition.records import Record
@@ -41,8 +41,8 @@ class ChannelCall:
         self, gateway: Gateway, caller: Caller, name: str, routing: Routing, user_id: str | None
     ) -> None:
         self._gateway, self._routing, self._salt = gateway, routing, caller.cache_salt(user_id)
-        self._turn = Turn(name, caller.key.key_id, caller.key.name, user_id)
-        self.id, self._is_admin = self._turn.reply_id, caller.is_admin
+        self._failover = Failover(name, caller.key.key_id, caller.key.name, user_id)
+        self.id, self._is_admin = self._failover.reply_id, caller.is_admin
 
     @property
     def model(self) -> str:
@@ -52,7 +52,7 @@ class ChannelCall:
 
     async def reply(self, order_for: OrderFor, on_text: OnText | None = None) -> Reply:
         """Ask one model after another. If one dies in mid-stream, the next goes on from there."""
-        turn, log, shown, speaker = self._turn, self._gateway.attempts, list[str](), ""
+        failover, log, shown, speaker = self._failover, self._gateway.attempts, list[str](), ""
 
         def pass_on(piece: str) -> None:
             nonlocal speaker
@@ -63,25 +63,27 @@ class ChannelCall:
 
         try:
             while await self._choose_next():
-                with turn.asking(self.record):
+                with failover.asking(self.record):
                     order, begun = order_for(self.record.submission), "".join(shown)
                     asked = order.model_copy(update={"begun": begun}) if begun else order
                     reply = await self._ask(asked, pass_on if on_text else None)
                     text = begun + reply.model_output
-                    log.add(turn.answered(self.record.submission_id, self._to_keep(order), text))
+                    log.add(
+                        failover.answered(self.record.submission_id, self._to_keep(order), text)
+                    )
                     return reply.model_copy(update={"model_output": text})
-            raise turn.error()
+            raise failover.error()
         except (AuditionError, asyncio.CancelledError):
-            log.add(turn.cut_short(speaker) if shown else turn.failures())
+            log.add(failover.cut_short(speaker) if shown else failover.failures())
             raise
 
     async def _choose_next(self) -> bool:
         """Before giving up, read the channel again: it may just have got other members."""
-        record = self._turn.next_member(self._routing)
+        record = self._failover.next_member(self._routing)
         if not record or obstacle_of(record):
-            latest = await self._gateway.routing(self._turn.channel, afresh=True)
+            latest = await self._gateway.routing(self._failover.channel, afresh=True)
             self._routing = latest or self._routing
-            record = self._turn.next_member(self._routing)
+            record = self._failover.next_member(self._routing)
         if record:
             self.record = record
         return record is not None
@@ -96,10 +98,10 @@ class ChannelCall:
         name = self.record.submission_id
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
-            routing = (await self._gateway.routings.get()).get(self._turn.channel)
+            routing = (await self._gateway.routings.get()).get(self._failover.channel)
             now = routing and routing.records.get(name)
             is_unhealthy = now and now.service and now.service.state == "unhealthy"
-            if routing and is_unhealthy and self._turn.has_another(routing):
+            if routing and is_unhealthy and self._failover.has_another(routing):
                 self._routing = routing
                 return
 

@@ -52,7 +52,7 @@ def test_a_named_reward_model_is_no_only_copy_while_it_has_its_name(registry, wh
     registry.house_rewards.add("warm", "/a/folder", {})
     submission = Submission(model_repo="o/m", reward_repo="house:warm")
     ticket = registry.submissions.register(submission, actor="me")
-    registry.artifacts.reference(ticket, {"reward": RECIPE})
+    registry.artifacts.reference(ticket, {"reward": RECIPE}, commits={})
     finish(registry.artifacts, registry.artifacts.claim(ticket, "reward").build)
     assert why_kept(ticket.submission_id) is None
     registry.house_rewards.delete("warm")

@@ -122,6 +122,7 @@ def test_nothing_stored_or_exported_ties_a_forgotten_user_to_anything(registry, 
     assert len(found()) >= 5
     assert forget(registry, "zelda-77", None).to_dict() == {
         "action": "forget",
+        "replies": 0,
         "votes": 4,
         "battles": 2,
     }

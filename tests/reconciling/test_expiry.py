@@ -9,7 +9,7 @@ import pytest
 
 from audition.base.errors import PlatformError, TransientError
 from audition.base.home import Home
-from audition.channels.routing import Turn
+from audition.channels.routing import Failover
 from audition.prompting.chat import ChatRequest
 from audition.reconciling.expiry import RESULT_DAYS, Expiry, local_results
 from audition.reconciling.policy import Reconciling
@@ -202,8 +202,8 @@ def test_a_failed_conversions_downloads_go_after_three_days(registry, register, 
 def test_a_channels_replies_and_a_dead_improves_pairs_expire(registry, register, store, after):
     lineup = Lineup(members=[Member(submission_id=evaluated(registry, register()), weight=1)])
     registry.channels.change("app", NewLineup(lineup, "set", ""), actor="me")
-    turn = Turn("app", "", "", "ann")
-    registry.channel_replies.add(turn.cut_short(lineup.champion))
+    failover = Failover("app", "", "", "ann")
+    registry.channel_replies.add(failover.cut_short(lineup.champion))
     for run_id in ("dead", "alive"):
         pairs_place(store, run_id).write("train.jsonl", "A chat.")
     alive = ObservedRun("alive", "app", "improve", "RUNNING", now(), False, {})
@@ -213,4 +213,4 @@ def test_a_channels_replies_and_a_dead_improves_pairs_expire(registry, register,
         ["replies", "pairs"],
     ]
     assert [after(31, alive).clear(kind) for kind in ("replies", "pairs")] == [True, True]
-    assert (due(after(31, alive)), list(store.sizes(PAIRS_PREFIX))) == ({}, ["alive/train.jsonl"])
+    assert (due(after(31, alive)), list(store.sizes(PAIRS_PREFIX))) == ({}, ["alive"])

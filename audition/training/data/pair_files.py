@@ -14,5 +14,6 @@ def pairs_place(store: Store, run_id: str) -> StorePlace:
 
 def runs_with_pairs(store: Store, before: datetime) -> set[str]:
     """Return the ids of the runs that wrote pairs before then, and have not deleted them."""
-    written = store.written(PAIRS_PREFIX).items()
-    return {name.partition("/")[0] for name, at in written if at < before}
+    runs = {name.partition("/")[0] for name in store.sizes(PAIRS_PREFIX)}
+    written = {run_id: store.written(pairs_place(store, run_id).prefix) for run_id in runs}
+    return {run_id for run_id, files in written.items() if any(t < before for t in files.values())}
