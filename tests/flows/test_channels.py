@@ -125,6 +125,7 @@ def test_users_pairs_train_a_challenger_that_wins_the_arena_and_is_promoted(stac
     assert users.chat("app", 80) > liked_before + 0.15
 
 
+@pytest.mark.long
 def test_a_cancelled_run_leaves_no_chat_and_users_who_choose_at_random_get_no_challenger(
     stack, champion
 ):
