@@ -19,6 +19,7 @@ def test_improve_trains_in_a_job_and_deploys_a_developers_model_with_the_result(
     installation, tmp_path
 ):
     restore_settings(installation)
+    installation.cli("config", "set", "kubernetes.gpu_budget=2")
     url = f"http://audition-gateway.{NAMESPACE}.svc.cluster.local:8000"
     developer, admin, app = (
         Client(url, installation.registry.keys.create(f"the {role}", role).key)
@@ -48,3 +49,4 @@ def test_improve_trains_in_a_job_and_deploys_a_developers_model_with_the_result(
     admin.delete_channel("app")
     admin.teardown(champion), admin.teardown(challenger)
     store.delete("artifacts/finetunes")
+    restore_settings(installation)
