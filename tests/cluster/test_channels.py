@@ -39,6 +39,7 @@ def test_improve_trains_in_a_job_and_deploys_a_developers_model_with_the_result(
     challenger = admin.wait(result)
     assert (challenger.status, challenger.reward_commit) == ("deployed", "v1"), challenger.error
     admin.set_channel("app", challenger, keep_chats=True)
+    admin.teardown(champion)  # The next training job needs its GPU.
 
     # From the challenger's own reward model, and with nothing new to learn.
     again = admin.improve("app", {"max_steps": 1}, follow_ups=False)
@@ -47,6 +48,6 @@ def test_improve_trains_in_a_job_and_deploys_a_developers_model_with_the_result(
     store = S3Store(installation.minio.client(), BUCKET)
     assert store.sizes("artifacts/finetunes/pairs") == {}
     admin.delete_channel("app")
-    admin.teardown(champion), admin.teardown(challenger)
+    admin.teardown(challenger)
     store.delete("artifacts/finetunes")
     restore_settings(installation)
