@@ -11,7 +11,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from audition.base.errors import TransientError
 from audition.checkpoint.reading.hub_calls import http_error_behind, patiently
-from audition.checkpoint.reading.hub_errors import translated, unavailable
+from audition.checkpoint.reading.hub_errors import needing_room, translated, unavailable
 from audition.checkpoint.reading.hub_progress import reporting_to
 from audition.checkpoint.reading.source import (
     FolderSource,
@@ -148,7 +148,7 @@ class HubSource:
         raise unavailable(self._repo, f"{file.name} ended early")
 
     def _download(self, file: SourceFile, folder: Path, progress: Progress, token: _Token) -> None:
-        with reporting_to(progress) as reporter:
+        with needing_room(folder, file.size), reporting_to(progress) as reporter:
             self._api.hf_hub_download(
                 self._repo,
                 file.name,

@@ -3,8 +3,10 @@
 import errno
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from huggingface_hub import errors
 
@@ -35,6 +37,21 @@ def translated(repo: str, revision: str = "main") -> Iterator[None]:
         # An outage arrives as the bundled HTTP client's errors, as Xet's, and even as a
         # FileNotFoundError.
         raise unavailable(repo, summary(error)) from None
+
+
+@contextmanager
+def needing_room(folder: Path, size: int) -> Iterator[None]:
+    """Blame the disk when Xet fails to download a file that the folder has no room for.
+
+    Xet's error is that of whichever thread fails first, and may say only that its writer has gone.
+    By then the Hub's client has deleted what was written.
+    """
+    try:
+        yield
+    except RuntimeError:
+        if shutil.disk_usage(folder).free < size:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder)) from None
+        raise
 
 
 def unavailable(repo: str, reason: str) -> TransientError:

@@ -5,6 +5,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import huggingface_hub.constants
+import huggingface_hub.file_download
 import pytest
 
 from audition.base.errors import SupersededError, TransientError, explain
@@ -77,15 +78,31 @@ def test_a_download_that_is_cut_off_by_anothers_stop_is_worth_retrying(xet, fetc
     assert isinstance(other.exception(), TransientError), repr(other.exception())
 
 
-@pytest.mark.filterwarnings("ignore:Not enough free disk space")
-def test_a_full_disk_is_not_blamed_on_the_hub(fetch, tmp_path):
+@pytest.fixture
+def small_disk(tmp_path):
     (disk := tmp_path / "disk").mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", "size=1m", "audition-test", disk]
     if subprocess.run(mount, capture_output=True).returncode:
         pytest.skip("this user may not mount a tmpfs")
-    try:
-        with pytest.raises(OSError, match="No space left") as caught:
-            fetch(lambda done: None, disk)
-    finally:
-        subprocess.run(["umount", "--lazy", disk], check=True)
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.mark.filterwarnings("ignore:Not enough free disk space")
+def test_a_full_disk_is_not_blamed_on_the_hub(fetch, small_disk):
+    with pytest.raises(OSError, match="No space left") as caught:
+        fetch(lambda done: None, small_disk)
     assert explain(caught.value).code == "disk_full"
+
+
+@pytest.mark.filterwarnings("ignore:Not enough free disk space")
+def test_the_disk_decides_where_xet_names_no_cause(fetch, small_disk, monkeypatch):
+    def lose_the_writer(**_):
+        # xet-core's sequential_writer.rs, when a sender outruns the writer's own error.
+        raise RuntimeError("Internal Writer Error: Failed to send data: receiver dropped")
+
+    monkeypatch.setattr(huggingface_hub.file_download, "xet_get", lose_the_writer)
+    with pytest.raises(OSError, match="No space left"):
+        fetch(lambda done: None, small_disk)
+    with pytest.raises(TransientError, match="hub_unavailable"):
+        fetch(lambda done: None)
