@@ -1,7 +1,6 @@
 """The registry's database: its connections, transactions and migrations."""
 
 import os
-import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
@@ -18,16 +17,15 @@ from audition.base.errors import (
     summary,
 )
 from audition.base.home import Home
-from audition.registry import postgres
+from audition.registry import postgres, sqlite
 
 # The newest migration, spelt out so that opening the registry need not import Alembic.
 REVISION = "0011"
 
 # Writers take turns, on both databases, so what a transaction has read stays true until it ends.
-_BEGIN_READING = {"sqlite": "BEGIN", "postgresql": postgres.BEGIN_READING}
-_BEGIN_WRITING = {"sqlite": "BEGIN IMMEDIATE", "postgresql": postgres.BEGIN_WRITING}
-# A migration alters a table in SQLite by copying it, which foreign keys would forbid.
-_BEGIN_MIGRATING = _BEGIN_WRITING | {"sqlite": "PRAGMA foreign_keys = OFF; BEGIN IMMEDIATE"}
+_BEGIN_READING = {"sqlite": sqlite.BEGIN_READING, "postgresql": postgres.BEGIN_READING}
+_BEGIN_WRITING = {"sqlite": sqlite.BEGIN_WRITING, "postgresql": postgres.BEGIN_WRITING}
+_BEGIN_MIGRATING = _BEGIN_WRITING | {"sqlite": sqlite.BEGIN_MIGRATING}
 
 
 class Database:
@@ -43,7 +41,8 @@ class Database:
             given = postgres.with_hosts_in_query(url) if isinstance(url, str) else url
             self.url = _with_driver(sa.make_url(given))
             self.is_file = self.url.get_backend_name() == "sqlite"
-            self._engine = sa.create_engine(self.url, hide_parameters=True, **_options(self.url))
+            options = sqlite.engine_options() if self.is_file else postgres.engine_options(self.url)
+            self._engine = sa.create_engine(self.url, hide_parameters=True, **options)
         except (sa.exc.ArgumentError, ImportError, ValueError) as error:
             raise RefusedError(
                 "registry_unavailable",
@@ -51,7 +50,6 @@ class Database:
                 "Give postgresql://USER:PASSWORD@HOST/DATABASE, or unset it to use SQLite.",
             ) from None
         if self.is_file:
-            sa.event.listen(self._engine, "connect", _configure_sqlite)
             sa.event.listen(self._engine, "first_connect", self._make_private)
 
     @classmethod
@@ -146,7 +144,8 @@ class Database:
     @contextmanager
     def _transaction(self, begin: Mapping[str, str]) -> Iterator[sa.Connection]:
         try:
-            with self._patiently_begun(begin[self.url.get_backend_name()]) as connection:
+            with ExitStack() as opened:
+                connection = self._patiently_begun(opened, begin[self.url.get_backend_name()])
                 yield connection
                 connection.commit()
         except sa.exc.IntegrityError:
@@ -178,35 +177,36 @@ class Database:
         if file.is_file() and file.stat().st_mode & 0o077:
             file.chmod(0o600)
 
-    def _patiently_begun(self, statements: str) -> sa.Connection:
+    def _patiently_begun(self, opened: ExitStack, statements: str) -> sa.Connection:
         patience = self._patience if self._has_connected and not self.is_file else 0
         retrying = Retrying(
             retry=retry_if_exception_type((sa.exc.OperationalError, postgres.ReadOnlyError)),
             stop=stop_after_delay(patience),
             wait=wait_fixed(1),
+            before_sleep=lambda _: opened.close(),
             reraise=True,
         )
-        return retrying(self._begun, statements)
+        return retrying(self._begun, opened, statements)
 
-    def _begun(self, statements: str) -> sa.Connection:
-        """Return a connection in a transaction, which is rolled back unless it is committed."""
-        with ExitStack() as on_failure:
-            connection = on_failure.enter_context(self._engine.connect())
-            self._has_connected = True
-            if self.is_file:
-                for statement in statements.split("; "):
-                    connection.exec_driver_sql(statement)
-            elif not postgres.begin(connection, statements):
-                # A kept connection still leads to the former primary, whose rows grow stale.
-                connection.invalidate()
-                connection.close()
-                self._engine.dispose()
-                connection = on_failure.enter_context(self._engine.connect())
-                takes_writes = postgres.begin(connection, statements)
-                if not takes_writes and statements != postgres.BEGIN_READING:
-                    raise postgres.ReadOnlyError
-            on_failure.pop_all()
-            return connection
+    def _begun(self, opened: ExitStack, statements: str) -> sa.Connection:
+        """Return a connection in a transaction, which `opened` rolls back unless it is committed.
+
+        It joins `opened` before it takes a lock, so that Ctrl-C cannot leave it without an owner.
+        """
+        connection = opened.enter_context(self._engine.connect())
+        self._has_connected = True
+        if self.is_file:
+            sqlite.begin(connection, statements)
+        elif not postgres.begin(connection, statements):
+            # A kept connection still leads to the former primary, whose rows grow stale.
+            connection.invalidate()
+            connection.close()
+            self._engine.dispose()
+            connection = opened.enter_context(self._engine.connect())
+            takes_writes = postgres.begin(connection, statements)
+            if not takes_writes and statements != postgres.BEGIN_READING:
+                raise postgres.ReadOnlyError
+        return connection
 
 
 class Repository:
@@ -230,16 +230,3 @@ def _with_driver(url: sa.URL) -> sa.URL:
     if url.get_backend_name() not in _BEGIN_WRITING:
         raise ValueError(f"the registry runs on PostgreSQL or SQLite, not {url.drivername}")
     return url
-
-
-def _options(url: sa.URL) -> dict[str, Any]:
-    if url.get_backend_name() == "sqlite":
-        # Connecting to a file is cheap, and no handle then outlives a deleted home.
-        return {"poolclass": sa.NullPool}
-    return postgres.engine_options(url)
-
-
-def _configure_sqlite(connection: sqlite3.Connection, _: Any) -> None:
-    connection.isolation_level = None  # Transactions begin where this module says so.
-    connection.execute("PRAGMA busy_timeout = 30000")
-    connection.execute("PRAGMA foreign_keys = ON")
