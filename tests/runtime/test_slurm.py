@@ -25,6 +25,7 @@ PartitionName=urgent Default=NO MaxNodes=UNLIMITED MaxTime=UNLIMITED TotalNodes=
 JOB = "slurmstepd-node1: error: *** JOB 7 ON node1 CANCELLED AT 2027-01-01T03:59:32{} ***\n"
 STEP = "slurmstepd-node1: error: *** STEP 7.0 ON node1 CANCELLED AT 2027-01-01T03:59:15 ***\n"
 TASK_FAILED = "srun: launch/slurm: _step_signal: Terminating StepId=7.0\n"
+ABORTED = "srun: Job step aborted: Waiting up to 7 seconds for job step to finish.\n"
 OVER_MEMORY = "slurmstepd-node1: error: Exceeded job memory limit\n"
 
 
@@ -40,6 +41,9 @@ OVER_MEMORY = "slurmstepd-node1: error: Exceeded job memory limit\n"
         ("FAILED", "srun: error: node1: task 0: Out Of Memory\n", "out_of_memory", False),
         ("FAILED", TASK_FAILED + STEP, "training_died", True),
         ("FAILED", STEP + TASK_FAILED, "cancelled", False),
+        ("FAILED", ABORTED + TASK_FAILED, "cancelled", False),
+        ("FAILED", TASK_FAILED + ABORTED, "training_died", True),
+        ("FAILED", f"srun: error: Node failure on node2\n{ABORTED}", "job_node_failed", True),
         ("FAILED", "", "training_died", True),
         (None, JOB.format(" DUE TO TIME LIMIT"), "job_time_limit", True),
         (None, JOB.format(" DUE TO PREEMPTION"), "job_preempted", True),

@@ -17,6 +17,9 @@ _SIGNALLED = re.compile(r"\*\*\* (JOB|STEP) \S+ ON \S+ CANCELLED AT \S+(?: DUE T
 _CAUSES = {"TIME": "TIMEOUT", "PREEMPTION": "PREEMPTED", "NODE": "NODE_FAIL"}
 _NO_MEMORY = re.compile(r"error: .*(oom.kill event|: Out Of Memory|Exceeded job memory limit)")
 _TASK_FAILED = re.compile(r"^srun: .*Terminating (StepId|job step)", re.MULTILINE)
+# srun says this itself, whereas a node's line about a killed step can be lost.
+_STEP_ABORTED = "srun: Job step aborted"
+_NODE_FAILED = "srun: error: Node failure on"
 
 
 def waiting_fault(job: SlurmJob, most_nodes: float) -> ServiceFault:
@@ -71,6 +74,8 @@ def final_state(state: str | None, log: str) -> str:
     before_any_failed = _TASK_FAILED.split(log)[0]
     if _SIGNALLED.search(before_any_failed) or any(what == "JOB" for what, _ in signalled):
         return "CANCELLED"
+    if _STEP_ABORTED in before_any_failed:
+        return "NODE_FAIL" if _NODE_FAILED in log else "CANCELLED"
     if state or LAST_LINE in log:
         return "FAILED"
     return "NODE_FAIL" if log else "CANCELLED"  # With no log, it left the queue unstarted.
