@@ -23,7 +23,18 @@ def resolve(context: Context, name: str = "", strict: bool = False) -> Submissio
 
     With `strict`, which is for stopping a model, no match is preferred to another but an exact id.
     """
-    return pick(name.strip(), names(context) if context.has_registry() else [], strict=strict)
+    name, known = name.strip(), names(context) if context.has_registry() else []
+    try:
+        return pick(name, known, strict=strict)
+    except RefusedError as error:
+        if error.code == "submission_not_found" and known and _is_channel(context, name):
+            raise RefusedError(
+                error.code,
+                f"{name} is a channel, not a submission.",
+                f"`audition channel chat {name}` talks to it, and `audition channel show {name}` "
+                "lists its members.",
+            ) from None
+        raise
 
 
 def pick(name: str, known: Sequence[SubmissionName], *, strict: bool) -> SubmissionName:
@@ -50,6 +61,12 @@ def pick(name: str, known: Sequence[SubmissionName], *, strict: bool) -> Submiss
     if len(found) == 1:
         return found[0]
     raise _ambiguous(name, found) if found else _unknown(name, known)
+
+
+def _is_channel(context: Context, name: str) -> bool:
+    """Only an admin may learn that."""
+    channels = context.registry.channels.all() if context.actor.is_admin else []
+    return any(each.name == name for each in channels)
 
 
 def _ambiguous(name: str, found: Sequence[SubmissionName]) -> RefusedError:

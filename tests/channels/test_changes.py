@@ -6,8 +6,10 @@ from datetime import timedelta
 
 import pytest
 
+from audition import Client
 from audition.arena.policy import Retirement
 from audition.arena.retirement import review
+from audition.base.errors import RefusedError
 from audition.cli.main import run
 from audition.reconciling.parking import Planner
 from audition.records import Status
@@ -140,3 +142,11 @@ def test_the_commands_take_prefixes_and_weights(local, site, capsys):
     assert "100.0% (2.5% to 100.0%)" in audition("channel", "show", "app")
     for members in ([f"{a}=x"], [a, "o-al"], [f"{a}=0"]):
         audition("channel", "set", "app", *members, status=2)
+
+
+def test_only_an_admin_who_takes_a_channel_for_a_submission_is_told_so(client, site):
+    client.set_channel("shop", site.deploy("a", developer="dev-1"))
+    with pytest.raises(RefusedError, match="audition channel chat shop"):
+        client.resolve("shop")
+    with pytest.raises(RefusedError, match="There is no submission"):
+        Client(site.url, site.key("dev-1")).resolve("shop")

@@ -22,11 +22,11 @@ def folders(tmp_path_factory):
 
 
 @pytest.fixture
-def checked(site, folders):
+def checked(site, hub, folders):
     def checked(policy=None, commits=None, operators=None, **changes):
         house = House(site.registry.house_rewards.get, operators or HubAccess())
         submission = read_source(folders["model"], changes).submission
-        nobodys = HubAccess(token=False)
+        nobodys = HubAccess(hub.url, token=False)
         return preflight(submission, nobodys, policy or Policy(), house, commits=commits)
 
     return checked
@@ -91,6 +91,13 @@ def test_mistakes_are_refused_with_their_cause(local, folders):
         ({"model_repo": "house:warm"}, "invalid_repo"),
     ]:
         assert [each.code for each in local.check(folders["model"], **changes).problems] == [code]
+
+
+def test_a_name_without_its_prefix_is_pointed_to_it(local, folders, checked):
+    local.set_reward("warm", folders["first"])
+    (named,), (other,) = (checked(reward_repo=name).problems for name in ("warm", "cold"))
+    assert (named.code, other.code) == ("repo_not_found",) * 2
+    assert ("`house:warm`" in named.fix, "house:" in other.fix) == (True, False)
 
 
 def test_a_backup_takes_a_named_models_place_along(registry, tmp_path):

@@ -16,7 +16,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 _CHUNK = 1 << 18
 _TREE_PAGE = 50
-_API = re.compile(r"/api/(?:models|datasets)/([^/]+/[^/]+)(?:/(revision|tree)/([^/]+))?")
+_API = re.compile(r"/api/(?:models|datasets)/([^/]+(?:/[^/]+)??)(?:/(revision|tree)/([^/]+))?")
 _FILE = re.compile(r"(?:/datasets)?/([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
 
 

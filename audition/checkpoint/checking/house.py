@@ -1,6 +1,7 @@
 """Finds the files behind `reward_repo: house:NAME`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from audition.base.errors import RefusedError
@@ -21,6 +22,13 @@ class House:
     """From a name and a version, or `main` for the latest."""
     access: HubAccess
 
+    def has(self, name: str) -> bool:
+        try:
+            self.find(name, "main")
+        except RefusedError:
+            return False
+        return True
+
     def pin(self, repo: str, revision: str, *, fingerprint: bool) -> tuple[Snapshot, str]:
         """Return the snapshot of a named model, and its version."""
         found = self.find(repo.removeprefix(HOUSE), revision)
@@ -34,6 +42,18 @@ class House:
                 "The operator should put back what `audition reward list` names, or set it anew.",
             ) from None
         return snapshot, found.version
+
+
+@contextmanager
+def suggesting_prefix(house: House | None, repo: str) -> Iterator[None]:
+    """If the Hub refuses a repo that has a named model's name, say that `house:` is missing."""
+    try:
+        yield
+    except RefusedError as error:
+        if house and house.has(repo):
+            fix = f"For the operator's reward model of that name, write `{HOUSE}{repo}`."
+            raise RefusedError(error.code, error.message, fix) from None
+        raise
 
 
 def under_its_name(inspection: Inspection, location: str, repo: str) -> Inspection:

@@ -8,7 +8,12 @@ from pathlib import Path
 
 from audition.base.errors import Problem, RefusedError
 from audition.checkpoint.checking.defaults import formatter_for, notes_on_defaults, resolved
-from audition.checkpoint.checking.house import House, under_its_name, with_default_reward
+from audition.checkpoint.checking.house import (
+    House,
+    suggesting_prefix,
+    under_its_name,
+    with_default_reward,
+)
 from audition.checkpoint.checking.inspection import Inspection, collecting, inspect
 from audition.checkpoint.checking.labels import OPEN_TURN
 from audition.checkpoint.checking.placement import Footprint
@@ -69,7 +74,10 @@ def preflight(
                 snapshot, version = house.pin(location, version, fingerprint=fingerprint)
                 result.commits[role], reader = {location: version}, house.access
             else:
-                snapshot = pin(location, revision, access, pinned=pinned, fingerprint=fingerprint)
+                with suggesting_prefix(house, location):
+                    snapshot = pin(
+                        location, revision, access, pinned=pinned, fingerprint=fingerprint
+                    )
                 result.commits[role], reader = snapshot.commits(), access
             if not is_on_hub(location) and revision != "main":
                 result.notes.append(f"The revision {revision} is ignored: {location} is a folder.")
