@@ -2,6 +2,7 @@
 
 import math
 import unicodedata
+from collections.abc import Callable
 from difflib import get_close_matches
 from typing import Literal, Self
 
@@ -10,6 +11,9 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from audition.base.errors import Failure, RefusedError, listed
 from audition.inputs.fields import Text, Typed, mistake, validated
 from audition.records import Data, html_table
+
+OnText = Callable[[str], None]
+"""Is given each piece of a reply as it is made."""
 
 
 class Message(Typed):

@@ -2,14 +2,14 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 import httpx
 from pydantic import TypeAdapter
 
 from audition.base.errors import AuditionError, Failure, TransientError
-from audition.prompting.chat import ChatRequest, Reply
+from audition.prompting.chat import ChatRequest, OnText, Reply
 from audition.records import Record
 from audition.serving.lines import lines_of
 from audition.serving.spec import (
@@ -95,7 +95,7 @@ class ServiceConnections:
         timeout: float,
         *,
         battle: bool = False,
-        on_text: Callable[[str], None] | None = None,
+        on_text: OnText | None = None,
     ) -> Reply:
         """Ask for a reply. `on_text` gets its start in pieces, and the rest is only returned."""
         name, url = record.submission_id, f"{record.require_endpoint()}/chat"
@@ -127,7 +127,7 @@ def _reply(response: httpx.Response) -> Reply:
     raise _error_in(response.json())
 
 
-async def _streamed_reply(response: httpx.Response, on_text: Callable[[str], None]) -> Reply:
+async def _streamed_reply(response: httpx.Response, on_text: OnText) -> Reply:
     """Pass on a stream's pieces. Return its last line's reply, or raise its error."""
     last: dict[str, object] = {}
     # To the very end, or the connection could not be kept.

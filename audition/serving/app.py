@@ -15,12 +15,11 @@ from starlette.requests import ClientDisconnect
 from audition.base.disconnects import HUNG_UP, interruptible, while_connected
 from audition.base.errors import AuditionError, RefusedError, TransientError, explain
 from audition.base.metrics import MetricsMiddleware
-from audition.prompting.chat import Reply
+from audition.prompting.chat import OnText, Reply
 from audition.prompting.service_request import ServiceRequest
 from audition.serving.admission import Admission
 from audition.serving.guard import Guard, wrong_service
 from audition.serving.metrics import ServiceMetrics
-from audition.serving.pieces import OnText
 from audition.serving.responses import error_response
 from audition.serving.spec import (
     BACKGROUND,
@@ -32,7 +31,7 @@ from audition.serving.spec import (
     ServiceSpec,
     Variant,
 )
-from audition.serving.streaming import ReplyStream
+from audition.serving.streaming import ReplyInProgress, as_json_lines
 from audition.serving.variants import ServedVariants
 
 logger = logging.getLogger(__name__)
@@ -101,9 +100,7 @@ class ChatApp:
             order = await _order(request)
             in_turn = partial(self._reply_in_turn, request, replier, order)
             if STREAM_TYPE in request.headers.get("accept", ""):
-                stream = ReplyStream(in_turn)
-                await stream.wait_for_a_line(request)
-                return stream
+                return as_json_lines(await ReplyInProgress.start(request, in_turn))
             reply = await while_connected(request, in_turn())
         except ClientDisconnect:
             return Response(status_code=HUNG_UP)

@@ -1,10 +1,9 @@
 """Decides how much of an unfinished reply can be shown, and sends it piece by piece."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
+from audition.prompting.chat import OnText
 from audition.serving.completion import Ending
-
-OnText = Callable[[str], None]
 
 
 def settled_text(ending: Ending, ids: Sequence[int]) -> str:

@@ -7,13 +7,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from audition.base.errors import PermanentError, RefusedError
-from audition.prompting.chat import Candidate, Reply
+from audition.prompting.chat import Candidate, OnText, Reply
 from audition.prompting.prompt import Prompt
 from audition.prompting.rendering import Renderer
 from audition.prompting.service_request import ServiceRequest
 from audition.serving.candidates import Candidates, ending_for
 from audition.serving.completion import Completion
-from audition.serving.pieces import OnText, Pieces
+from audition.serving.pieces import Pieces
 from audition.serving.prefixes import UNREMEMBERED
 from audition.serving.prompter import Prompter
 from audition.serving.spec import Variant

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from audition.base.disconnects import interruptible
 from audition.base.errors import AuditionError, TransientError
 from audition.channels.routing import Failover, Routing, obstacle_of
-from audition.prompting.chat import ChatRequest, Reply
+from audition.prompting.chat import ChatRequest, OnText, Reply
 from audition.prompting.service_request import ServiceRequest
 from audition.records import Record
 from audition.submission import Submission
 from audition.web.access import Caller
-from audition.web.gateway import Gateway, OnText
+from audition.web.gateway import Gateway
 
 OrderFor = Callable[[Submission], ServiceRequest]
 """Makes the request for a model. Each allows other changes to its sampling."""

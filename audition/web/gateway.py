@@ -1,6 +1,5 @@
 """What the routes share."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Annotated, TypeVar
 
@@ -21,7 +20,7 @@ from audition.operations.channel_chats import store_attempts
 from audition.operations.chatting import may_be_parked, wake_if_parked
 from audition.operations.context import Actor, Context
 from audition.prefect_api import PrefectApi
-from audition.prompting.chat import ChatRequest, Reply
+from audition.prompting.chat import ChatRequest, OnText, Reply
 from audition.records import Record
 from audition.records.arena import Standings
 from audition.registry import Registry
@@ -32,8 +31,6 @@ from audition.web.rates import Allowance, Rates
 from audition.web.recent import Recent, RecentSetting
 
 T = TypeVar("T", bound=BaseModel)
-
-OnText = Callable[[str], None]
 
 FRESH_SECONDS = 3
 
@@ -76,8 +73,9 @@ class Gateway:
 
     async def routing(self, channel: str, *, afresh: bool = False) -> Routing | None:
         """Return a channel as it was lately. One that is not known is looked for again."""
-        if afresh or channel not in await self.routings.get():
-            self.routings.outdate()
+        if not afresh and (known := (await self.routings.get()).get(channel)):
+            return known
+        self.routings.outdate()
         return (await self.routings.get()).get(channel)
 
     async def chat(

@@ -1,17 +1,18 @@
 """Answers in OpenAI's protocol: whole, or as a stream of events."""
 
-import asyncio
 import json
 import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from fastapi import Request, Response
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import JSONResponse
 
 from audition.base.disconnects import while_connected
 from audition.prompting.chat import Reply
+from audition.serving.streaming import ReplyInProgress, ReplyStream
 from audition.web.calls import ChannelCall, DirectCall
 from audition.web.failures import openai_error
 from audition.web.openai_requests import OpenAIRequest
@@ -83,35 +84,22 @@ class _Writer:
 
     async def stream(self) -> Response:
         """Start the response with the first piece. An error before that has its own status."""
-        pieces = asyncio.Queue[str | None]()
-        replying = asyncio.ensure_future(self._call.reply(self._body.order, pieces.put_nowait))
-        replying.add_done_callback(lambda _: pieces.put_nowait(None))
-        try:
-            first = await while_connected(self._request, pieces.get())
-        except BaseException:
-            replying.cancel()
-            raise
-        if first is None:
-            replying.result()
+        reply = await ReplyInProgress.start(
+            self._request, partial(self._call.reply, self._body.order)
+        )
         headers = self._headers() | {"X-Accel-Buffering": "no"}  # Or nginx would hold it back.
-        events = self._events(first, pieces, replying)
-        return StreamingResponse(events, headers=headers, media_type="text/event-stream")
+        return ReplyStream(reply, self._events(reply), "text/event-stream", headers)
 
-    async def _events(
-        self, piece: str | None, pieces: asyncio.Queue[str | None], replying: asyncio.Future[Reply]
-    ) -> AsyncIterator[str]:
+    async def _events(self, reply: ReplyInProgress) -> AsyncIterator[str]:
         text = ""
         try:
-            while piece is not None:
+            async for piece in reply.pieces():
                 text += piece
                 if self._form.tidied(text) != self._sent:
                     yield self._piece(text)
-                piece = await pieces.get()
-            yield self._ending(replying.result())
+            yield self._ending(reply.task.result())
         except Exception as error:
             yield _event(await openai_error(self._request, error))
-        finally:
-            replying.cancel()
 
     def _piece(self, text: str) -> str:
         """Word what the text so far has, that has not been sent."""
