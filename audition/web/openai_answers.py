@@ -2,16 +2,16 @@
 
 import json
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 
 from audition.base.disconnects import while_connected
-from audition.prompting.chat import Reply
+from audition.prompting.chat import OnText, Reply
 from audition.serving.streaming import ReplyInProgress, ReplyStream
 from audition.web.calls import ChannelCall, DirectCall
 from audition.web.failures import openai_error
@@ -75,52 +75,61 @@ class _Writer:
     ) -> None:
         self._request, self._body, self._call, self._form = request, body, call, form
         self._created, self._sent = int(time.time()), ""
+        self._authors = deque[str]()
 
     async def whole(self) -> Response:
         reply = await while_connected(self._request, self._call.reply(self._body.order))
         content = self._form.whole(self._form.tidied(reply.model_output))
         found = {"choices": [_choice(content, reply.finish_reason)], "usage": _usage(reply)}
-        return JSONResponse(self._head(self._form.whole_object) | found, headers=self._headers())
+        head = self._head(self._call.model, self._form.whole_object)
+        return JSONResponse(head | found, headers=self._headers())
 
     async def stream(self) -> Response:
         """Start the response with the first piece. An error before that has its own status."""
-        reply = await ReplyInProgress.start(
-            self._request, partial(self._call.reply, self._body.order)
-        )
+        reply = await ReplyInProgress.start(self._request, self._reply_in_pieces)
         headers = self._headers() | {"X-Accel-Buffering": "no"}  # Or nginx would hold it back.
         return ReplyStream(reply, self._events(reply), "text/event-stream", headers)
+
+    async def _reply_in_pieces(self, on_text: OnText) -> Reply:
+        """Note who wrote each piece. By the time it is sent, another member may have taken over."""
+
+        def note_its_author(piece: str) -> None:
+            self._authors.append(self._call.model)
+            on_text(piece)
+
+        return await self._call.reply(self._body.order, note_its_author)
 
     async def _events(self, reply: ReplyInProgress) -> AsyncIterator[str]:
         text = ""
         try:
             async for piece in reply.pieces():
-                text += piece
+                text, author = text + piece, self._authors.popleft()
                 if self._form.tidied(text) != self._sent:
-                    yield self._piece(text)
-            yield self._ending(reply.task.result())
+                    yield self._piece(author, text)
+            yield self._ending(self._call.model, reply.task.result())
         except Exception as error:
             yield _event(await openai_error(self._request, error))
 
-    def _piece(self, text: str) -> str:
+    def _piece(self, model: str, text: str) -> str:
         """Word what the text so far has, that has not been sent."""
         before, self._sent = self._sent, self._form.tidied(text)
-        return self._chunk([_choice(self._form.piece(self._sent[len(before) :], not before), None)])
+        content = self._form.piece(self._sent[len(before) :], not before)
+        return self._chunk(model, [_choice(content, None)])
 
-    def _ending(self, reply: Reply) -> str:
+    def _ending(self, model: str, reply: Reply) -> str:
         has_more = not self._sent or self._form.tidied(reply.model_output) != self._sent
-        events = [self._piece(reply.model_output)] if has_more else []
-        events.append(self._chunk([_choice(self._form.closing, reply.finish_reason)]))
+        events = [self._piece(model, reply.model_output)] if has_more else []
+        events.append(self._chunk(model, [_choice(self._form.closing, reply.finish_reason)]))
         if self._body.stream_options.include_usage:
-            events.append(self._chunk([], _usage(reply)))
+            events.append(self._chunk(model, [], _usage(reply)))
         return "".join([*events, "data: [DONE]\n\n"])
 
-    def _chunk(self, choices: list[Document], usage: Document | None = None) -> str:
+    def _chunk(self, model: str, choices: list[Document], usage: Document | None = None) -> str:
         counts = {"usage": usage} if self._body.stream_options.include_usage else {}
-        return _event(self._head(self._form.chunk_object) | {"choices": choices} | counts)
+        return _event(self._head(model, self._form.chunk_object) | {"choices": choices} | counts)
 
-    def _head(self, kind: str) -> Document:
-        call = self._call
-        return {"id": call.id, "created": self._created, "model": call.model, "object": kind}
+    def _head(self, model: str, kind: str) -> Document:
+        return {"id": self._call.id, "created": self._created, "model": model, "object": kind}
 
     def _headers(self) -> dict[str, str]:
         ignored = self._body.ignored(self._call.record.submission)

@@ -1,5 +1,6 @@
 """Chats with a channel, through the real gateway, before scripted services."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from audition.channels import rollback
 from audition.records import Status
 from audition.records.channels import Faults
 from audition.registry.tables import channel_replies, channels, now
+from audition.serving.streaming import ReplyInProgress
 from tests.channels.test_feedback import pairs_of
 from tests.support.gateway import Site, code_of, refusal
 from tests.support.stack import eventually
@@ -150,21 +152,28 @@ def test_openais_client_lists_a_channel_and_gets_its_tokens_as_they_are_made(adm
         connect(site, site.key("dev-1")).chat.completions.create(model="app", messages=HELLO)
 
 
-def test_if_a_member_dies_in_mid_stream_the_next_goes_on_from_there(admin, site):
+def test_if_a_member_dies_in_mid_stream_the_next_goes_on_from_there(admin, site, monkeypatch):
     def dying(_):
         yield from (" Once", " upon", None)
         raise PermanentError("engine_failed", "It died.", "Mend it.")
 
+    async def read_late(reply, pieces=ReplyInProgress.pieces):
+        """As for a slow reader: the next member has answered before the first piece is sent."""
+        await asyncio.wait([reply.task])
+        async for piece in pieces(reply):
+            yield piece
+
+    monkeypatch.setattr(ReplyInProgress, "pieces", read_late)
     dies, heir = site.deploy("dies", dying), site.deploy("heir", lambda r: f" <{r.begun}> a time")
     admin.set_channel("app", dies, fallback=heir)
     client = connect(site, site.key("shop", "app"))
-    chunks = list(client.chat.completions.create(model="app", messages=HELLO, stream=True))
-    text = "".join(each.choices[0].delta.content or "" for each in chunks)
-    assert (text, chunks[0].model, chunks[-1].model) == (
-        "Once upon < Once upon> a time",
-        dies,
-        heir,
-    )
+    chunks = client.chat.completions.create(model="app", messages=HELLO, stream=True)
+    assert [(each.model, each.choices[0].delta.content) for each in chunks] == [
+        (dies, "Once"),
+        (dies, " upon"),
+        (heir, " < Once upon> a time"),
+        (heir, None),
+    ]
 
     site.kill(heir)
     with pytest.raises(openai.APIError, match="No model of the channel app answered"):
