@@ -14,7 +14,7 @@ from audition.channels.lineups import with_champion
 from audition.records import Score, Status
 from audition.records.channels import Lead, Promotion
 from audition.registry import Registry
-from audition.registry.channels import NewLineup
+from audition.registry.channels import NewLineup, StoredChannel
 
 if TYPE_CHECKING:
     from audition.arena.sequential import Fitter
@@ -94,6 +94,23 @@ def review_channels(
         if lead := best_lead(tallies, champion, line, set(eligible), policy, fitter):
             found.append(Promotion(channel=channel.name, evidence=lead))
     return found
+
+
+def reasons_to_keep(
+    channels: Sequence[StoredChannel], closest: Sequence[Promotion], policy: Retirement
+) -> list[str]:
+    """Say of each channel with `auto_promote` and no proven challenger why its champion stays."""
+    unjudged = (
+        f"it and a challenger each need {policy.min_battles:,} battles and {policy.min_voters:,} "
+        "voters to be compared"
+    )
+    reasons = {each.name: unjudged for each in channels if each.lineup.auto_promote}
+    for each in closest:
+        if each.evidence.is_proven:
+            reasons.pop(each.channel, None)
+        else:
+            reasons[each.channel] = each.evidence.in_words()
+    return [f"{name} keeps its champion: {reason}." for name, reason in reasons.items()]
 
 
 def promote(registry: Registry, promotion: Promotion, actor: str) -> bool:

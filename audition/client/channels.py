@@ -29,10 +29,12 @@ class ChannelVerbs(Verbs):
         sticky: bool = False,
         auto_promote: bool = False,
         keep_chats: bool = False,
+        timeout: float = 600,
     ) -> Channel:
         """Create a channel, or replace all of its settings. What is left out is switched off.
 
-        `members` has a weight for each id. A list weighs them all the same.
+        `members` has a weight for each id. A list weighs them all the same. If all the new models
+        are parked, the champion is woken first, and waited for until the timeout.
         """
         if isinstance(members, str | Record):
             members = [members]
@@ -40,9 +42,8 @@ class ChannelVerbs(Verbs):
             dict(members) if isinstance(members, Mapping) else {id_of(m): 1.0 for m in members}
         )
         spare = id_of(fallback) if fallback else None
-        return self._call(
-            channels.set_channel, name, weights, spare, sticky, auto_promote, keep_chats
-        )
+        settings = (weights, spare, sticky, auto_promote, keep_chats)
+        return once_awake(lambda: self._call(channels.set_channel, name, *settings), timeout)
 
     def channel(self, name: str) -> Channel:
         """Get a channel, with each model's share, errors, latency and feedback."""
@@ -52,9 +53,9 @@ class ChannelVerbs(Verbs):
         """List the channels by name."""
         return self._call(channels.list_channels)
 
-    def rollback_channel(self, name: str) -> Channel:
-        """Undo a channel's last change, even if that was a rollback."""
-        return self._call(channels.rollback_channel, name)
+    def rollback_channel(self, name: str, *, timeout: float = 600) -> Channel:
+        """Undo a channel's last change, even a rollback. It waits as `set_channel` does."""
+        return once_awake(lambda: self._call(channels.rollback_channel, name), timeout)
 
     def delete_channel(self, name: str) -> Channel:
         """Delete a channel, with its feedback and the chats that it kept. Returns what it was."""

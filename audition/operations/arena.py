@@ -6,7 +6,7 @@ from typing import Any
 
 from audition.arena.policy import RETIREMENT_BLOCK, Retirement
 from audition.base.errors import RefusedError
-from audition.channels.promotion import review_channels
+from audition.channels.promotion import reasons_to_keep, review_channels
 from audition.inputs.block_values import block_settings
 from audition.operations.context import Context
 from audition.operations.waiting import Waiter
@@ -68,11 +68,7 @@ def _decide(
     decision = review(registry, policy, partial(only_copy, registry, blocks.hub_access), admits)
     closest = review_channels(registry, policy, admits, dry_run=True)
     proven = [each for each in closest if each.evidence.is_proven]
-    notes = [
-        f"{each.channel} keeps its champion: {each.evidence.in_words()}."
-        for each in closest
-        if each.evidence.points > 0 and not each.evidence.is_proven
-    ]
+    notes = reasons_to_keep(registry.channels.all(), closest, policy)
     return decision.model_copy(update={"promotions": proven, "notes": decision.notes + notes})
 
 

@@ -5,11 +5,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from audition.base.errors import RefusedError, TransientError
+from audition.base.errors import PlatformError, RefusedError, TransientError
 from audition.base.naming import MAX_CHANNEL_LENGTH, checked_name
 from audition.channels.events import announce_channel_changes
 from audition.channels.lineups import MAX_MEMBERS, before_last_change, checked_members
 from audition.inputs.fields import Text
+from audition.operations.chatting import wake_if_parked
 from audition.operations.context import Context
 from audition.records import Status
 from audition.records.channels import Channel, Lineup
@@ -42,6 +43,9 @@ def set_channel(
         keep_chats=keep_chats,
     )
     context.record(lineup.champion)  # Refuses in a home that has no registry yet.
+    for old in context.registry.channels.all():
+        if old.name == name:
+            _wake_before_changing(context, old, lineup)
     change = NewLineup(lineup, "set", "on request")
     context.registry.channels.change(name, change, actor=context.actor.name)
     announce(context)
@@ -75,10 +79,11 @@ def rollback_channel(context: Context, name: str) -> Channel:
         if not lineup:
             raise RefusedError(
                 "wrong_status",
-                f"The channel {name} has had no other lineup, or only a fallback that is now "
-                "stopped.",
-                "Redeploy that and try again, or use `audition channel set`.",
+                f"The channel {name} has no earlier lineup to go back to.",
+                f"Use `audition channel set`. `audition channel show {name}` has its history, and "
+                "a fallback that has been stopped since counts again once it is redeployed.",
             )
+        _wake_before_changing(context, seen, lineup)
         change = NewLineup(lineup, "rolled_back", "on request")
         is_made = channels.change(name, change, actor=context.actor.name, seen=seen)
     announce(context)
@@ -106,6 +111,23 @@ def announce(context: Context) -> None:
             announce_channel_changes(
                 context.registry, lambda events: api.call("POST", "/events", events, _EVENT_SECONDS)
             )
+
+
+def _wake_before_changing(context: Context, old: StoredChannel, new: Lineup) -> None:
+    """Raise `waking` while the change would leave a working channel with only parked models."""
+
+    def is_asleep(lineup: Lineup) -> bool:
+        return all(context.record(each).is_asleep for each in lineup.submission_ids)
+
+    if is_asleep(new) and not is_asleep(old.lineup):
+        try:
+            wake_if_parked(context, context.record(new.champion))
+        except PlatformError as error:
+            if error.code != "no_slot":  # That one can only have an old member's slot.
+                raise
+        except TransientError as error:
+            message = f"{error.message} Until it answers, the channel {old.name} stays as it is."
+            raise TransientError(error.code, message, error.fix) from None
 
 
 def _shown(context: Context, channel: StoredChannel) -> Channel:

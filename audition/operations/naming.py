@@ -31,8 +31,8 @@ def resolve(context: Context, name: str = "", strict: bool = False) -> Submissio
             raise RefusedError(
                 error.code,
                 f"{name} is a channel, not a submission.",
-                f"`audition channel chat {name}` talks to it, and `audition channel show {name}` "
-                "lists its members.",
+                f"Use `audition channel chat {name}`, `audition channel show {name}` for its "
+                f"members, or `audition cancel {name} --flow improve`.",
             ) from None
         raise
 

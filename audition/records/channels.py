@@ -72,8 +72,9 @@ class Lead(Data):
         return self.p_value <= self.limit
 
     def in_words(self) -> str:
+        verb = "trails" if self.points < 0 else "leads"
         return (
-            f"{self.challenger} leads {self.champion} by {self.points:.0f} points after "
+            f"{self.challenger} {verb} {self.champion} by {abs(self.points):.0f} points after "
             f"{self.battles:,.0f} battles (p = {self.p_value:.2g}, and proof is {self.limit:.2g})"
         )
 

@@ -48,10 +48,11 @@ class Improvement(Data):
             f"{self.accuracy_before:.1%} to {self.accuracy_after:.1%}, "
             f"on {self.held_out_pairs:,} pairs (p = {self.p_value:.2g})"
         )
+        users = "1 user" if self.users == 1 else f"{self.users or 0:,} users"
         rows = {
             "channel": self.channel,
             "flow run": self.flow_run_id,
-            "pairs": self.pairs is not None and f"{self.pairs:,}, from {self.users:,} users",
+            "pairs": self.pairs is not None and f"{self.pairs:,}, from {users}",
             "held-out accuracy": accuracies,
             "reward model": self.reward_repo,
             "challenger": self.submission_id,

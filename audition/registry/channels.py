@@ -149,7 +149,8 @@ def _refuse_unless_deployed(
             raise RefusedError(
                 "wrong_status",
                 f"{submission_id} is {status}, and only a deployed model can join a channel.",
-                f"Deploy it first (`audition show {submission_id}`), or choose another.",
+                f"Choose another, or wait for it. `audition redeploy {submission_id}` brings back "
+                "one that has stopped.",
             )
 
 

@@ -9,8 +9,9 @@ import pytest
 from audition import Client
 from audition.arena.policy import Retirement
 from audition.arena.retirement import review
-from audition.base.errors import RefusedError
+from audition.base.errors import RefusedError, TransientError
 from audition.cli.main import run
+from audition.client import waking
 from audition.reconciling.parking import Planner
 from audition.records import Status
 from audition.registry.decisions import Decisions
@@ -127,6 +128,37 @@ def test_a_member_is_never_parked_and_a_parked_one_that_joins_is_woken(local, si
     moves = planner.moves(replace(occupancy, services=long_ago))
     service = {model: local.show(model).service.id for model in (a, b, c, d)}
     assert (set(moves.park), set(moves.wake)) == ({service[c], service[d]}, {service[b]})
+
+
+def test_a_change_to_parked_models_waits_until_one_answers(client, site, monkeypatch):
+    old, new = site.deploy("old"), site.deploy("new")
+    client.set_channel("app", old)
+    meanwhile = []
+
+    def wake(_):
+        meanwhile.append(client.channel_chat("app", "Hi").submission_id)
+        site.wake_if_wanted()
+        return 0
+
+    monkeypatch.setattr(waking, "wait_fixed", lambda _: wake)
+    site.park(new)
+    assert client.set_channel("app", new).champion == new
+    site.park(old)
+    assert client.rollback_channel("app").champion == old
+    assert meanwhile == [old, new]
+
+
+def test_a_parked_model_that_needs_the_old_members_slot_joins_at_once(local, site):
+    old, new = site.deploy("old"), site.deploy("new")
+    local.set_channel("app", old)
+    site.park(new)
+    with pytest.raises(TransientError, match="app stays as it is"):
+        local.set_channel("app", new, timeout=0)
+    settings = ParkingSettings(max_running=1)
+    planner = Planner(site.registry, settings, None, Retirement(), Evaluation())
+    shut_out = planner.moves(site.registry.slots.occupancy()).shut_out
+    site.registry.facts.set("shut_out", " ".join(shut_out))  # As the service watch does.
+    assert local.set_channel("app", new, timeout=0).champion == new
 
 
 def test_the_commands_take_prefixes_and_weights(local, site, capsys):

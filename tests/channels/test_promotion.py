@@ -114,3 +114,10 @@ def test_a_champion_and_its_challenger_meet_voters_most(local, site, tmp_path):
         found = Pairing(site.registry, POLICY).weights(models)
         weights.append([found[old], found[new]])
     assert (weights[0], min(weights[1]) > 0.5) == ([1 / 8, 1 / 8], True)
+
+
+def test_a_dry_run_says_why_a_champion_stays_before_any_vote(local, site):
+    local.set_channel("app", model := site.deploy("m"), auto_promote=True)
+    local.set_channel("by-hand", model)
+    (note,) = (n for n in local.auto_deactivate(dry_run=True).notes if "champion" in n)
+    assert note.startswith("app keeps its champion: it and a challenger each need 100 battles")
