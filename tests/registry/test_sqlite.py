@@ -1,6 +1,7 @@
 """An interrupted transaction leaves the file free, though its traceback is kept."""
 
 import contextlib
+import gc
 import itertools
 import logging
 import sqlite3
@@ -24,6 +25,7 @@ def interrupted(work, at):
         if event == "call" and frame.f_code.co_filename not in SPARED and next(calls) == at:
             raise KeyboardInterrupt
 
+    gc.disable()  # Or other tests' finalizers would be counted, and interrupted.
     sys.setprofile(interrupt)
     try:
         work()
@@ -31,6 +33,7 @@ def interrupted(work, at):
         return error
     finally:
         sys.setprofile(None)
+        gc.enable()
     return None
 
 
