@@ -43,9 +43,8 @@ def set_channel(
         keep_chats=keep_chats,
     )
     context.record(lineup.champion)  # Refuses in a home that has no registry yet.
-    for old in context.registry.channels.all():
-        if old.name == name:
-            _wake_before_changing(context, old, lineup)
+    if old := context.registry.channels.find(name):
+        _wake_before_changing(context, old, lineup)
     change = NewLineup(lineup, "set", "on request")
     context.registry.channels.change(name, change, actor=context.actor.name)
     announce(context)

@@ -65,8 +65,7 @@ def pick(name: str, known: Sequence[SubmissionName], *, strict: bool) -> Submiss
 
 def _is_channel(context: Context, name: str) -> bool:
     """Only an admin may learn that."""
-    channels = context.registry.channels.all() if context.actor.is_admin else []
-    return any(each.name == name for each in channels)
+    return context.actor.is_admin and context.registry.channels.find(name) is not None
 
 
 def _ambiguous(name: str, found: Sequence[SubmissionName]) -> RefusedError:

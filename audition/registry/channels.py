@@ -45,6 +45,10 @@ class Channels(Repository):
     def all(self) -> list[StoredChannel]:
         return list(map(_stored, self._database.rows(channels.select().order_by("name"))))
 
+    def find(self, name: str) -> StoredChannel | None:
+        with self._database.reading() as connection:
+            return _found(connection, name)
+
     def get(self, name: str) -> StoredChannel:
         with self._database.reading() as connection:
             return _required(connection, name)
