@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 from audition.base.errors import AuditionError
 
 if TYPE_CHECKING:
+    from audition.characters.character import Character
     from audition.client import Client
 
-__all__ = ["AuditionError", "Client"]
+__all__ = ["AuditionError", "Character", "Client"]
 
 
 def __getattr__(name: str) -> object:
@@ -16,4 +17,8 @@ def __getattr__(name: str) -> object:
         from audition.client import Client
 
         return Client
+    if name == "Character":
+        from audition.characters.character import Character
+
+        return Character
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

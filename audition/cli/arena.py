@@ -10,7 +10,7 @@ from audition.base.errors import RefusedError
 from audition.cli import views, votes
 from audition.cli.changes import parse_changes
 from audition.cli.group import CommandGroup
-from audition.cli.options import DryRun
+from audition.cli.options import CharacterCard, DryRun
 from audition.cli.output import json_wanted, report, say
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ def battle(
             metavar="FILE", help="A chat request, or OpenAI's field `messages`, as JSON or YAML."
         ),
     ] = None,
+    character: CharacterCard = None,
     user: Annotated[
         str | None,
         typer.Option(
@@ -42,7 +43,8 @@ def battle(
     if message is None and request is None:
         raise RefusedError("usage", "There is nothing to reply to.", "Give MESSAGE or --request.")
     fields: dict[str, Any] = {} if user is None else {"user_id": user}
-    report(audition.Client().battle(message, request=request, **fields), views.print_battle)
+    opened = audition.Client().battle(message, request=request, character=character, **fields)
+    report(opened, views.print_battle)
 
 
 @app.verb()

@@ -10,7 +10,7 @@ from audition.cli import views
 from audition.cli.completion import submission_ids
 from audition.cli.group import CommandGroup
 from audition.cli.inspecting import Request
-from audition.cli.options import ID_HELP, ChannelName
+from audition.cli.options import ID_HELP, ChannelName, CharacterCard
 from audition.cli.output import print_table, report, say
 from audition.cli.several import resolved
 
@@ -102,6 +102,7 @@ def chat_with_channel(
         str | None, typer.Argument(metavar="[MESSAGE]", help="What the user says.")
     ] = None,
     request: Request = None,
+    character: CharacterCard = None,
     user: Annotated[str | None, typer.Option(metavar="ID", help="Whose chat it is.")] = None,
 ) -> None:
     """Get a channel's reply, as an app would."""
@@ -110,7 +111,7 @@ def chat_with_channel(
 
     if message is None and request is None:
         raise RefusedError("usage", "There is nothing to reply to.", "Give MESSAGE or --request.")
-    chat = read_chat(ChannelChat, request, {"user_id": user} if user else {}, message)
+    chat = read_chat(ChannelChat, request, {"user_id": user} if user else {}, message, character)
     reply = audition.Client().channel_chat(name, request=chat)
 
     def print_it(_: object) -> None:

@@ -5,7 +5,7 @@ import sys
 
 from audition.base.errors import AuditionError
 from audition.cli.output import print_problems, say
-from audition.cli.views import print_reply
+from audition.cli.views import print_greeting, print_reply
 from audition.client import Client
 from audition.prompting.chat import ChatRequest, Reply
 from audition.records import Status
@@ -24,12 +24,17 @@ def converse(
     if at_terminal:
         with contextlib.suppress(ImportError):
             import readline  # noqa: F401 (gives `input` line editing and history)
-        say(f"Chatting with {submission_id}. {_HELP}", aside=True)
+        role = f" as {opening.bot_name}" if "bot_name" in opening.given() else ""
+        say(f"Chatting with {submission_id}{role}. {_HELP}", aside=True)
     request, replies = opening, list[Reply]()
     prompt = f"{opening.user_name}: " if at_terminal and not quiet else ""
+    if not quiet:
+        print_greeting(opening)
     while (line := _read(prompt)) not in ("/quit", "/exit"):
         if line == "/reset":
             request = opening
+            if not quiet:
+                print_greeting(opening)
         elif line == "/help":
             say(_HELP, aside=True)
         elif line == "/candidates":

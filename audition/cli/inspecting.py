@@ -9,7 +9,7 @@ import audition
 from audition.base.errors import RefusedError
 from audition.cli import completion, views
 from audition.cli.group import CommandGroup
-from audition.cli.options import Id, Ids
+from audition.cli.options import CHARACTER_HELP, CharacterCard, Id, Ids
 from audition.cli.output import exit_status, json_wanted, report
 from audition.cli.several import CommandResult, for_each, resolved
 
@@ -73,8 +73,10 @@ def chat(
         str | None, typer.Argument(metavar="[MESSAGE]", help="What the user says.")
     ] = None,
     request: Request = None,
+    character: CharacterCard = None,
     memory: Annotated[str | None, typer.Option(help="The bot's persona.")] = None,
     bot_name: Annotated[str | None, typer.Option(help="The bot's name.")] = None,
+    user_name: Annotated[str | None, typer.Option(help="The user's name.")] = None,
     seed: Seed = None,
     interactive: Annotated[
         bool, typer.Option("--interactive", "-i", help="Carry on from --request, line by line.")
@@ -88,16 +90,22 @@ def chat(
     from audition.client.chats import read_chat
     from audition.prompting.chat import ChatRequest
 
-    options = {"memory": memory, "bot_name": bot_name, "seed": seed}
+    options = {"memory": memory, "bot_name": bot_name, "user_name": user_name, "seed": seed}
     given = {field: value for field, value in options.items() if value is not None}
-    opening, client = read_chat(ChatRequest, request, given, message), audition.Client()
+    opening, client = read_chat(ChatRequest, request, given, message, character), audition.Client()
     (submission_id,) = resolved(client, [name])
     if interactive or (message is None and request is None):
         replies = converse(client, submission_id, opening, quiet=json_wanted.get())
         report(replies, lambda _: None)  # The conversation has printed each as it came.
     else:
         reply = client.chat(submission_id, request=opening)
-        report(reply, lambda _: views.print_reply(reply, opening.bot_name, with_candidates=True))
+
+        def print_it(_: object) -> None:
+            if character is not None:
+                views.print_greeting(opening)
+            views.print_reply(reply, opening.bot_name, with_candidates=True)
+
+        report(reply, print_it)
 
 
 @app.verb()
@@ -105,6 +113,7 @@ def compare(
     names: Ids,
     message: Annotated[str | None, typer.Option(help="What the user says.")] = None,
     request: Request = None,
+    character: CharacterCard = None,
     seed: Seed = None,
 ) -> int:
     """Get several models' replies to the same message or request, side by side."""
@@ -113,9 +122,21 @@ def compare(
             "usage", "There is nothing to reply to.", "Add --message TEXT, or --request FILE."
         )
     client, fields = audition.Client(), dict[str, Any]() if seed is None else {"seed": seed}
-    replies = client.compare(resolved(client, names), message, request=request, **fields)
+    ids = resolved(client, names)
+    replies = client.compare(ids, message, request=request, character=character, **fields)
     report(replies, lambda _: views.print_comparison(replies, map(client.show, replies)))
     return min((exit_status(each.error) for each in replies if each.error), default=0)
+
+
+@app.verb()
+def characters(
+    card: Annotated[str | None, typer.Argument(metavar="[FILE]", help=CHARACTER_HELP)] = None,
+) -> None:
+    """List the characters that come with Audition, or show what a chat takes from a card."""
+    if card is None:
+        report(audition.Client().characters(), views.print_characters)
+    else:
+        report(audition.Client().character(card), views.print_character)
 
 
 @app.verb()

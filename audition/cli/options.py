@@ -7,6 +7,7 @@ import typer
 from audition.cli.completion import submission_ids
 
 ID_HELP = "A submission's id, the start of one, or a `model_name`."
+CHARACTER_HELP = "A character card (PNG or JSON), or a name from `audition characters`."
 
 Id = Annotated[str, typer.Argument(metavar="ID", help=ID_HELP, autocompletion=submission_ids)]
 Ids = Annotated[
@@ -17,3 +18,4 @@ Wait = Annotated[bool, typer.Option(help="Follow the run to its end. Ctrl-C canc
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what it would do.")]
 FollowUps = Annotated[bool, typer.Option(help="After the deploy, score and profile the model.")]
 ChannelName = Annotated[str, typer.Argument(metavar="CHANNEL", help="A channel's name.")]
+CharacterCard = Annotated[str | None, typer.Option(metavar="FILE", help=CHARACTER_HELP)]

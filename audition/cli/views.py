@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from audition.cli.output import print_problems, print_table, say
 
 if TYPE_CHECKING:
+    from audition.characters.character import Character
     from audition.embedded.control import StackInfo
-    from audition.prompting.chat import ComparedReply, Reply
+    from audition.prompting.chat import ChatRequest, ComparedReply, Reply
     from audition.records import CheckReport, JudgedReply, LogEntry, Record, Records
     from audition.records.arena import Battle, Decision, Standings, Voter
     from audition.records.keys import Key, NewKey
@@ -92,6 +93,25 @@ def print_check(report: CheckReport) -> None:
         ]
     print_table(rows)
     print_problems(report.problems)
+
+
+def print_characters(characters: Iterable[Character]) -> None:
+    print_table((each.name, textwrap.shorten(each.memory, 88)) for each in characters)
+
+
+def print_character(character: Character) -> None:
+    say(character.name)
+    texts = {"memory": character.memory, "prompt": character.prompt, "greeting": character.greeting}
+    for field, text in {**texts, "notes": "\n".join(character.notes)}.items():
+        if text:
+            say(f"\n{field}:\n{textwrap.indent(text, '  ')}")
+
+
+def print_greeting(opening: ChatRequest) -> None:
+    """Print the bot's first message, if the user has said at most one thing since."""
+    history = opening.chat_history
+    if 1 <= len(history) <= 2 and history[0].sender == opening.bot_name:
+        say(f"{opening.bot_name}: {history[0].message}")
 
 
 def print_reply(reply: Reply, bot_name: str, *, with_candidates: bool) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from audition.characters.reading import CharacterSource
 from audition.client.chats import ChatSource, read_chat
 from audition.client.verbs import Verbs
 from audition.client.waking import once_awake
@@ -20,6 +21,7 @@ class ArenaVerbs(Verbs):
         message: str | None = None,
         *,
         request: ChatSource | None = None,
+        character: CharacterSource | None = None,
         timeout: float = 600,
         **fields: Any,
     ) -> Battle:
@@ -27,7 +29,7 @@ class ArenaVerbs(Verbs):
 
         `user_id=` names who will vote. A gateway requires it; otherwise it is your login name.
         """
-        new = read_chat(NewBattle, request, fields, message)
+        new = read_chat(NewBattle, request, fields, message, character)
         return once_awake(lambda: self._call(battles.open_battle, new, timeout), timeout)
 
     def vote(self, battle_id: str | Battle, winner: Winner) -> Battle:

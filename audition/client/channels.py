@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
+from audition.characters.reading import CharacterSource
 from audition.client.chats import ChatSource, read_chat
 from audition.client.verbs import Subject, Verbs, id_of
 from audition.client.waking import once_awake
@@ -67,11 +68,12 @@ class ChannelVerbs(Verbs):
         message: str | None = None,
         *,
         request: ChatSource | None = None,
+        character: CharacterSource | None = None,
         timeout: float = 600,
         **fields: Any,
     ) -> ChannelReply:
         """Get a channel's reply, to a request as for `chat`. `user_id=` says whose chat it is."""
-        chat = read_chat(ChannelChat, request, fields, message)
+        chat = read_chat(ChannelChat, request, fields, message, character)
         return once_awake(
             lambda: self._call(channel_chats.chat_with_channel, name, chat, timeout), timeout
         )

@@ -52,7 +52,7 @@ def read_text(path: Path, max_bytes: int) -> str:
         data = file.read(max_bytes + 1)
     if len(data) > max_bytes:
         raise over_limit(f"{path.name} is larger than {max_bytes >> 20} MiB")
-    return _unfenced(re.sub(r"\r\n?", "\n", decode_text(data, path.name)))
+    return unfenced(re.sub(r"\r\n?", "\n", decode_text(data, path.name)))
 
 
 def over_limit(reason: str) -> RefusedError:
@@ -61,7 +61,7 @@ def over_limit(reason: str) -> RefusedError:
     )
 
 
-def _unfenced(text: str) -> str:
+def unfenced(text: str) -> str:
     """Remove the Markdown fence from text that was copied from a chat. Lines keep their numbers."""
     head, _, rest = text.strip().partition("\n")
     if head.startswith("```") and rest.endswith("```"):

@@ -45,7 +45,8 @@ def hoist_schemas(openapi: dict[str, Any]) -> dict[str, Any]:
     """Move the bodies' inner schemas to where their references point."""
     for operations in openapi["paths"].values():
         for body in filter(None, (each.get("requestBody") for each in operations.values())):
-            inner = body["content"]["application/json"]["schema"].pop("$defs", {})
+            (content,) = body["content"].values()
+            inner = content["schema"].pop("$defs", {})
             openapi["components"]["schemas"] |= {f"{name}Input": s for name, s in inner.items()}
     return openapi
 

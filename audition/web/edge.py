@@ -11,6 +11,8 @@ from audition.web.failures import respond
 from audition.web.gateway import gateway_of
 
 BODY_SECONDS = 30
+CARD_PATH = "/characters/read"
+"""This route takes a larger body, so it reads that itself, once the key is accepted."""
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -43,7 +45,8 @@ class Edge:
             await send(message)
 
         try:
-            if request.method == "POST":  # No other route reads a body.
+            # No other method reads a body.
+            if request.method == "POST" and scope["path"] != CARD_PATH:
                 unread.append({"type": "http.request", "body": await _body(request)})
             await self._app(scope, receive_again, send_with_headers)
         except ClientDisconnect:
@@ -54,9 +57,12 @@ class Edge:
             await (await respond(request, error))(scope, receive, send_with_headers)
 
 
-async def _body(request: Request) -> bytes:
-    """Read the body, counting it as it arrives, since a chunked one declares no length."""
-    most = (await (await gateway_of(request)).limits.get()).max_body_bytes
+async def read_body(request: Request, most: int, *, draining: bool = False) -> bytes | None:
+    """Read the body, or return None if it has over `most` bytes.
+
+    It is counted as it arrives, since a chunked one declares no length. If `draining`, the rest of
+    a body that is too large is read and dropped, up to the same deadline.
+    """
     body, declared = bytearray(), int(request.headers.get("content-length") or 0)
     try:
         async with asyncio.timeout(BODY_SECONDS):
@@ -65,12 +71,24 @@ async def _body(request: Request) -> bytes:
                 if (chunk := await anext(chunks, None)) is None:
                     return bytes(body)
                 body += chunk
+            while draining and await anext(chunks, None) is not None:
+                pass
     except TimeoutError:
+        if max(declared, len(body)) > most:
+            return None
         raise RefusedError(
             "request_malformed", f"The body did not arrive in {BODY_SECONDS} s.", "Send it again."
         ) from None
-    raise RefusedError(
-        "request_too_large",
-        f"The body is larger than the {most:,} bytes that the gateway takes.",
-        "Send less, such as only the recent part of the chat history.",
-    )
+    return None
+
+
+async def _body(request: Request) -> bytes:
+    most = (await (await gateway_of(request)).limits.get()).max_body_bytes
+    body = await read_body(request, most)
+    if body is None:
+        raise RefusedError(
+            "request_too_large",
+            f"The body is larger than the {most:,} bytes that the gateway takes.",
+            "Send less, such as only the recent part of the chat history.",
+        )
+    return body

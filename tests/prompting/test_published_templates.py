@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from audition import Character
 from audition.checkpoint.checking.probes import prove_prompts
 from audition.prompting.chat import ChatRequest
 from audition.prompting.prompt import build_prompt, reward_inputs
@@ -71,6 +72,15 @@ def test_a_prompt_has_the_templates_ids_with_thinking_off(tokenizer, memory):
         wanted = applied(tokenizer, [f"{memory}\n\n{TURNS[0]}", *TURNS[1:]], **off)
     assert tokenizer.decode(prompt.ids) == tokenizer.decode(wanted)
     assert prompt.ids == wanted
+
+
+@pytest.mark.parametrize("memory", ["", "Sells books."])
+def test_a_chat_may_start_with_the_bots_greeting(tokenizer, memory):
+    opening = Character(name="Bot", memory=memory, greeting="Welcome in.").opening()
+    request = opening.followed_by("User", TURNS[0])
+    (scored,) = reward_inputs(request, [" Well."], *parts(tokenizer), 9000)
+    for text in (build_prompt(request, *parts(tokenizer), 9000).text, tokenizer.decode(scored)):
+        assert text.index(memory) < text.index("Welcome in.") < text.index(TURNS[0])
 
 
 def test_a_reward_model_reads_the_whole_chat(tokenizer):
