@@ -32,7 +32,7 @@ def voters(registry: Registry) -> list[Voter]:
 def set_voided(registry: Registry, voter: str, *, voided: bool) -> VoterChange:
     """Void or restore a voter, given by pseudonym, or by an id that only one voter has."""
     cast_by = AllVotes.of(registry).stored.votes["voter"]
-    names = _key_names(registry)
+    names = _key_names(registry, voter)
     meant = _pseudonyms(registry, voter, names)
     theirs = cast_by[np.isin(cast_by, meant)]
     replies = registry.channel_replies.counts_of(meant)
@@ -57,8 +57,16 @@ def set_voided(registry: Registry, voter: str, *, voided: bool) -> VoterChange:
     return VoterChange(action=action, votes=len(theirs), replies=sum(replies.values()))
 
 
+def void_guests(registry: Registry, invite_id: str) -> None:
+    pseudonym = registry.voters.pseudonyms()
+    guests = [pseudonym(name, name) for name in registry.invites.guest_names(invite_id)]
+    if guests:
+        registry.voters.set_voided(guests, voided=True)
+        sums.renew(registry)
+
+
 def forget(registry: Registry, user_id: str, key_name: str | None) -> VoterChange:
-    names = _key_names(registry)
+    names = _key_names(registry, key_name or user_id)
     if key_name is not None:
         if key_name not in names:
             raise RefusedError(
@@ -80,8 +88,8 @@ def forget(registry: Registry, user_id: str, key_name: str | None) -> VoterChang
     return VoterChange(action="forget", votes=imported + votes, battles=battles, replies=replies)
 
 
-def _key_names(registry: Registry) -> list[str]:
-    return sorted({NO_KEY, *registry.voters.key_names()})
+def _key_names(registry: Registry, guest: str) -> list[str]:
+    return sorted({NO_KEY, *registry.voters.key_names(guest)})
 
 
 def _pseudonyms(registry: Registry, text: str, key_names: list[str]) -> list[int]:

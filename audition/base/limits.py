@@ -15,8 +15,8 @@ class Limits(BaseModel):
     requests_per_minute: int = Field(
         default=600,
         ge=1,
-        description="The rate for each developer's or admin's key. Each gateway process counts its "
-        "own, so replicas multiply it.",
+        description="The rate for each developer's or admin's key, and each guest. Each gateway "
+        "process counts its own, so replicas multiply it.",
     )
     voter_requests_per_minute: int = Field(
         default=6000,
@@ -41,10 +41,13 @@ class Limits(BaseModel):
     voter_per_session: bool = Field(
         default=False,
         description="Count each sign-in of a browser as a new voter. Otherwise the browsers that "
-        "share a key's name are one voter. Set it only if you trust everyone who has a link.",
+        "share a key's name are one voter. Set it only if you trust everyone who has a key's link. "
+        "An invite's guest is always one voter.",
     )
     failed_sign_ins_per_minute: int = Field(
-        default=10, ge=1, description="Wrong keys from one address. A right key still passes."
+        default=10,
+        ge=1,
+        description="Wrong keys and invites from one address. A right one still passes.",
     )
     max_active_models: int = Field(
         default=3, ge=0, description="The most pending and deployed submissions of one developer."

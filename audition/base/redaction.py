@@ -17,6 +17,7 @@ _SHAPES = (
     (re.compile(r"(https?://[^\s?'\"]+)\?[^\s'\"]+"), rf"\1?{_MARK}"),
     (_URL_PASSWORD, rf"\1:{_MARK}@"),
     (re.compile(r"\bhf_[A-Za-z0-9]{20,}|aud_[0-9a-f]{12}_[0-9a-f]{64}|svc_[0-9a-f]{40}"), _MARK),
+    (re.compile(r"inv_[0-9a-f]{12}_[0-9a-f]{32}"), _MARK),
 )
 _VARIABLES = (
     "AUDITION_API_KEY",

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 import audition
-from audition.cli import backups, settings, views
+from audition.cli import backups, invites, settings, views
 from audition.cli.group import CommandGroup
 from audition.cli.interrupting import exiting_on
 from audition.cli.options import DryRun
@@ -16,6 +16,7 @@ from audition.cli.output import EXIT_FAILED, json_wanted, print_problems, print_
 app = CommandGroup()
 keys = CommandGroup("Make, list and revoke the gateway's API keys.")
 app.add_typer(keys, name="keys")
+app.add_typer(invites.app, name="invites")
 app.add_typer(settings.app, name="config")
 app.add_typer(backups.app)
 

@@ -13,6 +13,8 @@ from audition.base.naming import MAX_CHANNEL_LENGTH, checked_name
 from audition.client.connection import GatewayConnection
 from audition.client.routes import ROUTES
 from audition.operations.context import Context
+from audition.registry.invites import invite_not_found
+from audition.registry.keys import id_start, key_not_found
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -59,6 +61,10 @@ def _segment(argument: str, name: str) -> str:
     """An id as one part of a path. One that would lead to another route is refused."""
     if argument == "name":
         return checked_name(name, "a channel", MAX_CHANNEL_LENGTH)
+    if argument in ("key_id", "invite_id"):
+        if start := id_start(name):  # Never the secret itself, since a proxy may log the address.
+            return start
+        raise key_not_found() if argument == "key_id" else invite_not_found()
     if "/" not in name and name not in ("", ".", "..", "submit", "sweep", "compare"):
         return quote(name, safe="", errors="replace")
     if argument == "battle_id":

@@ -1,8 +1,11 @@
-"""The client's verbs that start, check, repair and stop an installation, and manage its keys."""
+"""The client's verbs that start, check, repair and stop an installation, and let people in."""
 
 from audition.client.verbs import Verbs
 from audition.embedded.control import StackInfo
-from audition.operations import doctor, keys, selftest, starting, status
+from audition.inputs.fields import validated
+from audition.operations import doctor, invites, keys, selftest, starting, status
+from audition.operations.invites import InviteTerms
+from audition.records.invites import Invite, NewInvite
 from audition.records.keys import Key, NewKey
 from audition.records.selftest import Device, SelftestReport
 from audition.records.status import InstallationStatus
@@ -37,7 +40,7 @@ class OperatingVerbs(Verbs):
 
     def create_key(self, name: str, role: str = "developer") -> NewKey:
         """Make a key for the gateway. It is in the result, and can never be read again."""
-        return self._call(keys.create_key, name, role)
+        return self._call(keys.create_key, name, role).linked_to(self.gateway_url)
 
     def keys(self) -> list[Key]:
         """List the gateway's keys, oldest first."""
@@ -46,6 +49,24 @@ class OperatingVerbs(Verbs):
     def revoke_key(self, key_id: str) -> Key:
         """Revoke a key at once, and sign out the browsers that use it."""
         return self._call(keys.revoke_key, key_id)
+
+    def create_invite(
+        self, name: str, max_guests: int | None = None, days: float | None = None
+    ) -> NewInvite:
+        """Make a link that gives each guest a voter identity. It can never be read again.
+
+        Unless told otherwise, it takes 25 guests, for 14 days.
+        """
+        terms = validated(InviteTerms, {"name": name, "max_guests": max_guests, "days": days})
+        return self._call(invites.create_invite, terms).linked_to(self.gateway_url)
+
+    def invites(self) -> list[Invite]:
+        """List the invites, oldest first."""
+        return self._call(invites.list_invites)
+
+    def revoke_invite(self, invite_id: str, *, void: bool = False) -> Invite:
+        """Close an invite, and sign its guests out for good. `void` also voids their votes."""
+        return self._call(invites.revoke_invite, invite_id, void)
 
     def up(self) -> StackInfo:
         """Start the stack and its gateway, bring back local services, and reconcile."""

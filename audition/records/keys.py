@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
+from typing import Self
 
 from pydantic import Field
 
@@ -22,6 +23,8 @@ class Key(Data):
     role: KeyRole
     created_at: datetime
     revoked_at: datetime | None = None
+    invite_id: str | None = None
+    """For a guest, the invite that let them in."""
 
 
 class NewKey(Key):
@@ -29,3 +32,8 @@ class NewKey(Key):
 
     key: str = Field(repr=False)
     sign_in_url: str | None = Field(default=None, repr=False)
+
+    def linked_to(self, gateway_url: str | None) -> Self:
+        # The key goes in the fragment, which a browser sends to no server and so into no log.
+        link = gateway_url and f"{gateway_url}/sign-in#key={self.key}"
+        return self.model_copy(update={"sign_in_url": link})

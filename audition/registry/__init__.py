@@ -8,6 +8,7 @@ from audition.registry.database import Database
 from audition.registry.facts import Facts
 from audition.registry.follow_ups import FollowUps
 from audition.registry.house_rewards import HouseRewards
+from audition.registry.invites import Invites
 from audition.registry.journal import Journal
 from audition.registry.kept_chats import KeptChats
 from audition.registry.keys import Keys
@@ -48,5 +49,6 @@ class Registry:
         self.kept_chats = KeptChats(database)
         self.house_rewards = HouseRewards(database)
         self.keys = Keys(database)
+        self.invites = Invites(database)
         self.upkeep = Upkeep(database)
         self.records = Views(database)

@@ -20,7 +20,7 @@ from audition.base.home import Home
 from audition.registry import postgres, sqlite
 
 # The newest migration, spelt out so that opening the registry need not import Alembic.
-REVISION = "0011"
+REVISION = "0012"
 
 # Writers take turns, on both databases, so what a transaction has read stays true until it ends.
 _BEGIN_READING = {"sqlite": sqlite.BEGIN_READING, "postgresql": postgres.BEGIN_READING}

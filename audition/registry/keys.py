@@ -1,6 +1,7 @@
 """API keys and browsers' sessions. Only their hashes are stored."""
 
 import builtins
+import re
 import secrets
 from datetime import timedelta
 
@@ -9,11 +10,12 @@ import sqlalchemy as sa
 from audition.base.errors import RefusedError, listed
 from audition.base.hashing import secret_digest
 from audition.records.keys import Key, KeyRole, NewKey
+from audition.registry.access_tables import api_keys, sessions
 from audition.registry.database import Repository
-from audition.registry.tables import api_keys, now, sessions
+from audition.registry.tables import now
 
-_PREFIX = "aud_"
-_SHORTEST_PREFIX = 4
+_ID_START = re.compile(r"(?:.*#\w+=)?(?:aud_|inv_)?([0-9a-f]{4,12})(?:_.*)?")
+_IS_GUEST = api_keys.c.invite_id.is_not(None)
 _IN_FORCE = api_keys.select().where(api_keys.c.revoked_at.is_(None))
 
 
@@ -21,20 +23,28 @@ class Keys(Repository):
     def create(self, name: str, role: str) -> NewKey:
         name, role = checked_owner(name, role)
         key_id = secrets.token_hex(6)
-        secret = f"{_PREFIX}{key_id}_{secrets.token_hex(32)}"
+        secret = f"aud_{key_id}_{secrets.token_hex(32)}"
         fields = {"key_id": key_id, "name": name, "role": role, "created_at": now()}
-        self._database.write(api_keys.insert().values(**fields, digest=secret_digest(secret)))
+        with self._database.writing() as connection:
+            if connection.execute(api_keys.select().where(_IS_GUEST).filter_by(name=name)).first():
+                raise RefusedError(
+                    "invalid_field",
+                    f"{name!r:.80} is a guest's name, and keys that share a name are one voter.",
+                    "Give the key another name.",
+                )
+            connection.execute(api_keys.insert().values(**fields, digest=secret_digest(secret)))
         return NewKey.model_validate({**fields, "key": secret})
 
     def list(self) -> builtins.list[Key]:
-        rows = self._database.rows(api_keys.select().order_by(api_keys.c.created_at))
+        """List the keys that are not guests'."""
+        rows = self._database.rows(api_keys.select().where(~_IS_GUEST).order_by("created_at"))
         return [Key.model_validate(row._asdict()) for row in rows]
 
     def revoke(self, key_id: str) -> Key:
         """Revoke a key and end its sessions, given its id, the start of that, or the key."""
-        start = key_id.strip().removeprefix(_PREFIX).partition("_")[0]
-        found = [key.key_id for key in self.list() if key.key_id.startswith(start)]
-        if not found or len(start) < _SHORTEST_PREFIX:
+        start = id_start(key_id)
+        found = [key.key_id for key in self.list() if start and key.key_id.startswith(start)]
+        if not found:
             raise key_not_found()
         if len(found) > 1:
             raise RefusedError(
@@ -48,7 +58,11 @@ class Keys(Repository):
         return key
 
     def identify(self, secret: str) -> Key | None:
-        return self._first(_IN_FORCE.where(api_keys.c.digest == secret_digest(secret)))
+        # A guest's secret is no API key, with which they could name any number of users.
+        return self._first(_IN_FORCE.where(~_IS_GUEST).filter_by(digest=secret_digest(secret)))
+
+    def of_guest(self, secret: str) -> Key | None:
+        return self._first(_IN_FORCE.where(_IS_GUEST).filter_by(digest=secret_digest(secret)))
 
     def open_session(self, key: Key, lifetime: timedelta) -> str:
         token = secrets.token_hex(32)
@@ -68,6 +82,12 @@ class Keys(Repository):
     def _first(self, query: sa.Select[*tuple[object, ...]]) -> Key | None:
         row = self._database.first(query)
         return Key.model_validate(row._asdict()) if row else None
+
+
+def id_start(text: str) -> str | None:
+    """Return the id, or the start of one, in a text that may be a whole key, token or link."""
+    match = _ID_START.fullmatch(text.strip())
+    return match[1] if match else None
 
 
 def checked_owner(name: str, role: str) -> tuple[str, KeyRole]:

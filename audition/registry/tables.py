@@ -1,4 +1,7 @@
-"""The registry's tables. A change here needs a migration; a test compares the two."""
+"""The registry's tables, but for those in `access_tables.py`.
+
+A change here needs a migration; a test compares the two.
+"""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -324,25 +327,6 @@ decisions = _history_of_submission(
     sa.Column("evidence", Json, nullable=False),
     # It is null while the service may still be running, so that a later run takes it up.
     sa.Column("finished_at", Moment),
-)
-
-api_keys = sa.Table(
-    "api_keys",
-    metadata,
-    sa.Column("key_id", Text, primary_key=True),
-    sa.Column("digest", Text, nullable=False, unique=True),
-    sa.Column("name", Text, nullable=False),
-    sa.Column("role", Text, nullable=False),
-    sa.Column("created_at", Moment, nullable=False),
-    sa.Column("revoked_at", Moment),
-)
-
-sessions = sa.Table(
-    "sessions",
-    metadata,
-    sa.Column("digest", Text, primary_key=True),
-    sa.Column("key_id", Text, sa.ForeignKey("api_keys.key_id"), nullable=False),
-    sa.Column("expires_at", Moment, nullable=False, index=True),
 )
 
 channels = sa.Table(

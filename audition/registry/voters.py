@@ -10,10 +10,10 @@ from functools import partial
 
 import sqlalchemy as sa
 
+from audition.registry.access_tables import api_keys
 from audition.registry.database import Repository, upsert
 from audition.registry.facts import Facts
 from audition.registry.tables import (
-    api_keys,
     battles,
     channel_replies,
     facts,
@@ -73,9 +73,14 @@ class Voters(Repository):
         """Return the function from a key's name and a user's id to the user's pseudonym."""
         return partial(_pseudonym, Facts(self._database).voter_key())
 
-    def key_names(self) -> list[str]:
-        """Return the name of every key that there has been."""
-        return [row.name for row in self._database.rows(sa.select(api_keys.c.name).distinct())]
+    def key_names(self, guest: str) -> list[str]:
+        """Return the name of every key that there has been, but of the guests only `guest`.
+
+        There can be very many guests, and the only user's id under a guest's key is its name.
+        """
+        wanted = api_keys.c.invite_id.is_(None) | (api_keys.c.name == guest)
+        query = sa.select(api_keys.c.name).where(wanted).distinct()
+        return [row.name for row in self._database.rows(query)]
 
     def voided(self) -> list[int]:
         return [row.voter for row in self._database.rows(voided_voters.select())]

@@ -1,5 +1,6 @@
 """Who is calling, and what they may reach."""
 
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Annotated
@@ -15,7 +16,7 @@ from audition.base.metrics_token import is_scraper
 from audition.operations.context import Actor, Context, forbidden
 from audition.records import Record
 from audition.records.keys import Key, KeyRole
-from audition.web.gateway import TheGateway
+from audition.web.gateway import Gateway, TheGateway
 from audition.web.rates import Allowance
 
 # Another site's page cannot send a header of its own without a CORS grant, and none is given.
@@ -40,6 +41,10 @@ class Caller:
         return self.key.role == KeyRole.ADMIN
 
     @property
+    def is_guest(self) -> bool:
+        return self.key.invite_id is not None
+
+    @property
     def actor(self) -> Actor:
         return Actor(self.key.name, is_admin=self.is_admin, is_remote=True, key_id=self.key.key_id)
 
@@ -48,13 +53,15 @@ class Caller:
 
     def requests(self, limits: Limits) -> Allowance:
         """The key's allowance of requests of any kind."""
-        is_shared = self.key.role in (KeyRole.VOTER, KeyRole.APP)
+        is_shared = self.key.role in (KeyRole.VOTER, KeyRole.APP) and not self.is_guest
         most = limits.voter_requests_per_minute if is_shared else limits.requests_per_minute
         return Allowance(f"key {self.key.key_id}", most, "requests from this key")
 
     def cache_salt(self, user: str | None = None) -> str:
         """A value that keeps this key, browser and app's user apart in a prompt cache."""
-        return secret_digest(ascii((self.key.key_id, self.session, user)))
+        # A guest is one browser, so signing in again does not make another.
+        browser = None if self.is_guest else self.session
+        return secret_digest(ascii((self.key.key_id, browser, user)))
 
 
 def cookie_name(request: Request) -> str:
@@ -63,13 +70,22 @@ def cookie_name(request: Request) -> str:
     return f"audition-{port}" if port.isascii() and port.isdigit() else "audition"
 
 
+def own_address(request: Request) -> str:
+    """Return the gateway's address, as the caller knows it."""
+    # Behind a proxy that ends TLS, only the browser's Origin tells.
+    origin = request.headers.get("origin", "")
+    return (
+        origin if re.fullmatch(r"https?://[^/\s]+", origin) else str(request.base_url).rstrip("/")
+    )
+
+
 async def _identified(request: Request, gateway: TheGateway, bearer: _Bearer) -> Caller:
     keys, limits = gateway.registry.keys, await gateway.limits.get()
     session = None if bearer else request.cookies.get(cookie_name(request))
     if bearer:
         key = await run_in_threadpool(keys.identify, bearer.credentials.strip())
     elif session:
-        _refuse_other_sites(request)
+        refuse_other_sites(request)
         key = await run_in_threadpool(keys.of_session, session)
     else:
         raise RefusedError(
@@ -78,10 +94,7 @@ async def _identified(request: Request, gateway: TheGateway, bearer: _Bearer) ->
             "Set AUDITION_API_KEY, or send the header `Authorization: Bearer KEY`.",
         )
     if key is None:
-        # A right key from the same address still passes: behind a proxy, that is everyone's.
-        address = request.client.host if request.client else ""
-        most = limits.failed_sign_ins_per_minute
-        gateway.rates.count(Allowance(f"address {address}", most, "wrong keys from one address"))
+        count_wrong_key(request, gateway, limits)
         raise RefusedError(
             "key_invalid",
             "The session has ended." if session else "The API key is unknown, or was revoked.",
@@ -92,7 +105,14 @@ async def _identified(request: Request, gateway: TheGateway, bearer: _Bearer) ->
     return caller
 
 
-def _refuse_other_sites(request: Request) -> None:
+def count_wrong_key(request: Request, gateway: Gateway, limits: Limits) -> None:
+    # A right key from the same address still passes: behind a proxy, that is everyone's.
+    address = request.client.host if request.client else ""
+    most = limits.failed_sign_ins_per_minute
+    gateway.rates.count(Allowance(f"address {address}", most, "wrong keys from one address"))
+
+
+def refuse_other_sites(request: Request) -> None:
     """Refuse a change from another site's page. SameSite lets other ports of this host in."""
     elsewhere = request.headers.get("sec-fetch-site", "same-origin") != "same-origin"
     if request.method != "GET" and (elsewhere or PAGE_HEADER not in request.headers):

@@ -71,7 +71,7 @@ def show_conversation(gateway: TheGateway, caller: Voter, battle_id: str) -> Cha
 
 def _user_id(caller: Caller, body: NewBattle, limits: Limits) -> str:
     """Say who will vote. An app names its user, and a browser has no say."""
-    if caller.session and limits.voter_per_session:
+    if caller.session and limits.voter_per_session and not caller.is_guest:
         return f"browser-{secret_digest(caller.session)[:16]}"
     if caller.session:  # Or signing in again would make a new voter.
         return caller.key.name

@@ -56,7 +56,9 @@ def test_every_row_and_stored_file_is_there_with_the_original_gone(
     sides = {"model_a": "o-a_v1", "model_b": "o-b_v1", "reply_a": "A", "reply_b": "B"}
     battle = registry.battles.open(key_id=key.key_id, user_id="u", request=request, **sides)
     registry.battles.vote(battle.battle_id, "a", key_id=key.key_id)
+    registry.invites.admit(original.client.create_invite("Club").invite_id)
     rows = rows_of(registry.database)
+    assert len(rows["invites"]) == 1
 
     written = original.client.backup(file)
     assert (written.bytes, stat.S_IMODE(file.stat().st_mode)) == (file.stat().st_size, 0o600)

@@ -39,7 +39,7 @@ def test_a_developer_takes_a_private_model_through_its_life(stack, publish, tmp_
     stack.client.deactivate(record)
     assert cli("redeploy", record["submission_id"], status=2)["error"]["code"] == "forbidden"
     assert cli("teardown", record["submission_id"])["status"] == "torndown"
-    assert cli("keys", "list", status=2)["error"]["code"] == "local_only"
+    assert cli("keys", "list", status=2)["error"]["code"] == "forbidden"
     assert not (tmp_path / "unused").exists()
     stack.cli("keys", "revoke", key["key_id"])
     with pytest.raises(AuditionError, match="key_invalid"):
