@@ -1,6 +1,7 @@
 """Checks whether a submission's weights could be converted again after a teardown."""
 
 from collections.abc import Callable
+from functools import partial
 
 from audition.base.errors import AuditionError
 from audition.checkpoint.reading.source import HubAccess
@@ -10,8 +11,13 @@ from audition.submission.location import HOUSE, is_house, is_on_hub
 AccessFor = Callable[[str | None, bool], HubAccess]
 """Gives access to the Hub, from a token block's name and whether the submission is remote."""
 
+Ask = Callable[[str, Callable[[], object]], None]
+"""Puts a question about a submission to the Hub, and raises if the answer is no or too late."""
 
-def only_copy(registry: Registry, access_for: AccessFor, submission_id: str) -> str | None:
+
+def only_copy(
+    registry: Registry, access_for: AccessFor, submission_id: str, ask: Ask | None = None
+) -> str | None:
     """Say why the store may hold the only copy, or return None if the Hub has each commit.
 
     A folder or a fine-tune never counts as a second copy: it can be deleted at any time.
@@ -35,7 +41,9 @@ def only_copy(registry: Registry, access_for: AccessFor, submission_id: str) -> 
             return f"its {role} weights did not come from the Hub, and may be the only copy"
         try:
             access = access_for(submission.hub_token_block, submissions.is_remote(submission_id))
-            pin(repo, "main", access, pinned=commits.get(role, {}), fingerprint=False)
+            pinned = commits.get(role, {})
+            question = partial(pin, repo, "main", access, pinned=pinned, fingerprint=False)
+            ask(submission_id, question) if ask else question()
         except AuditionError as error:
             return f"its {role} weights cannot be had from the Hub again ({error.code})"
     return None

@@ -176,6 +176,8 @@ def print_decision(decision: Decision) -> None:
         say("Nothing to retire or tear down.", aside=True)
     elif decision.dry_run:
         say("This was a dry run: nothing was changed.", aside=True)
+    if decision.schedule:
+        say(decision.schedule, aside=True)
 
 
 def print_stack(info: StackInfo) -> None:

@@ -85,5 +85,8 @@ class ArenaVerbs(Verbs):
         """Apply the retirement policy now, or with `dry_run` only say what it would do.
 
         A dry run can try other settings, as in `changes={"min_battles": 50}`. They are not saved.
+        Through a gateway, only a dry run with no `changes` works.
         """
+        if dry_run and not changes:
+            return self._call(arena.preview_auto_deactivate)
         return self._call(arena.auto_deactivate, dry_run, changes)

@@ -9,6 +9,7 @@ from audition.base.errors import RefusedError
 from audition.channels.promotion import reasons_to_keep, review_channels
 from audition.inputs.block_values import block_settings
 from audition.operations.context import Context
+from audition.operations.hub_deadline import HubDeadline
 from audition.operations.waiting import Waiter
 from audition.prefect_api import PrefectApi
 from audition.records.arena import Decision, Standing
@@ -23,6 +24,11 @@ def leaderboard(context: Context, style_control: bool = False) -> list[Standing]
     return leaderboard(context.registry, style_control) if context.has_registry() else []
 
 
+def preview_auto_deactivate(context: Context) -> Decision:
+    """Say what `auto-deactivate` would do now and why, and when it is due. Nothing is changed."""
+    return _dry_run(context, None)
+
+
 def auto_deactivate(
     context: Context, dry_run: bool, changes: Mapping[str, Any] | None = None
 ) -> Decision:
@@ -31,12 +37,7 @@ def auto_deactivate(
     A dry run decides here, with no run, and by the policy as it would be after `changes`.
     """
     if dry_run:
-        context.stack.refuse_the_wrong_registry()
-        if not context.has_registry():
-            _policy({}, changes)  # A mistake is refused in a new home too.
-            return Decision(actions=[], dry_run=True)
-        with context.stack.reading_blocks() as api:
-            return _decide(context, api, changes).model_copy(update={"dry_run": True})
+        return _dry_run(context, changes)
     if changes:
         raise RefusedError(
             "usage",
@@ -55,6 +56,20 @@ def auto_deactivate(
     return expected.model_copy(update={"actions": actions, "staying": [], "promotions": made})
 
 
+def _dry_run(context: Context, changes: Mapping[str, Any] | None) -> Decision:
+    from audition.operations.retirement_preview import next_run
+
+    context.stack.refuse_the_wrong_registry()
+    if context.has_registry():
+        with context.stack.reading_blocks() as api:
+            decision = _decide(context, api, changes)
+    else:
+        _policy({}, changes)  # A mistake is refused in a new home too.
+        decision = Decision(actions=[])
+    _, schedule = next_run(context)
+    return decision.model_copy(update={"dry_run": True, "schedule": schedule})
+
+
 def _decide(
     context: Context, api: PrefectApi | None, changes: Mapping[str, Any] | None = None
 ) -> Decision:
@@ -65,10 +80,13 @@ def _decide(
     blocks, registry = SavedBlocks(context.home, api), context.registry
     policy = _policy(blocks.values(RETIREMENT_BLOCK), changes)
     admits = blocks.settings(Evaluation, EVALUATION_BLOCK).admits
-    decision = review(registry, policy, partial(only_copy, registry, blocks.hub_access), admits)
+    deadline = HubDeadline()
+    ask = deadline.ask if context.actor.is_remote else None
+    is_only_copy = partial(only_copy, registry, blocks.hub_access, ask=ask)
+    decision = review(registry, policy, is_only_copy, admits)
     closest = review_channels(registry, policy, admits, dry_run=True)
     proven = [each for each in closest if each.evidence.is_proven]
-    notes = reasons_to_keep(registry.channels.all(), closest, policy)
+    notes = deadline.notes() + reasons_to_keep(registry.channels.all(), closest, policy)
     return decision.model_copy(update={"promotions": proven, "notes": decision.notes + notes})
 
 

@@ -23,7 +23,7 @@ def preview_retirement(
     from audition.arena.only_copy import only_copy
     from audition.arena.retirement import review
 
-    due, schedule = _next_run(context)
+    due, schedule = next_run(context)
     if not context.has_registry():
         return RetirementPreview(actions=[], due=due, schedule=schedule)
     registry = context.registry
@@ -50,7 +50,8 @@ def preview_retirement(
     )
 
 
-def _next_run(context: Context) -> tuple[datetime | None, str]:
+def next_run(context: Context) -> tuple[datetime | None, str]:
+    """Return when `auto-deactivate` is next due, and a sentence that says so or why it is not."""
     api = context.stack.api()
     deployment = api.deployment("auto-deactivate") if api else None
     if not (api and deployment) or context.stack.has_lost_its_runner():

@@ -225,6 +225,8 @@ class Decision(Data):
     """The challengers that take a channel's champion's place."""
     notes: list[str] = []  # noqa: RUF012
     dry_run: bool = False
+    schedule: str | None = None
+    """In a dry run: a sentence that says when the next run is due, or why none is."""
 
     def rows(self) -> list[list[str]]:
         judged = [
