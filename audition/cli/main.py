@@ -22,7 +22,7 @@ from audition.cli.output import (
 )
 
 _ANYWHERE = ("--json", "--verbose")
-_GROUPS = ("channel", "config", "keys", "reward", "votes")
+_GROUPS = ("channel", "config", "invites", "keys", "reward", "votes")
 
 
 def main() -> None:

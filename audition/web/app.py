@@ -15,6 +15,8 @@ from audition.web import (
     battles,
     channels,
     completions,
+    keys,
+    markdown,
     metrics,
     models,
     pages,
@@ -67,7 +69,7 @@ def create_app(gateway: Gateway) -> FastAPI:
     app.add_middleware(MetricsMiddleware, metrics=gateway.metrics)
     gateway.metrics.registry.register(metrics.RegistryCollector(gateway.registry))
     errors: dict[int | str, dict[str, Any]] = {"default": {"model": ErrorBody}}
-    for module in (models, channels, battles, standings, voters, sessions, status, metrics):
+    for module in (models, channels, battles, standings, voters, keys, sessions, status, metrics):
         app.include_router(module.router, responses=errors)
     app.include_router(probes, responses=errors)
     app.include_router(completions.router, responses={"default": {"description": "OpenAI's error"}})

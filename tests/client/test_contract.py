@@ -205,7 +205,7 @@ def test_a_battle_is_voted_on_and_its_voter_is_voided_restored_and_forgotten(cli
 
 def test_an_operation_without_a_route_is_refused_through_a_gateway(site):
     client = Client(site.url, site.key("operator", "admin"))
-    verbs = (client.keys, client.doctor, client.selftest, client.down)
+    verbs = (client.auto_deactivate, client.doctor, client.selftest, client.down)
     assert {code_of(verb) for verb in verbs} == {"local_only"}
 
 

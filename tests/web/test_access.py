@@ -2,6 +2,7 @@
 
 import re
 import uuid
+from datetime import timedelta
 
 import pytest
 
@@ -61,6 +62,13 @@ OWN_MODEL = {
     "POST /models/{submission_id}/teardown",
 }
 ADMINS = {
+    "GET /auto-deactivate",
+    "GET /invites",
+    "GET /keys",
+    "POST /invites",
+    "POST /invites/{invite_id}/revoke",
+    "POST /keys",
+    "POST /keys/{key_id}/revoke",
     "GET /channels",
     "GET /channels/{name}",
     "GET /channels/{name}/improve/{run_id}",
@@ -77,6 +85,7 @@ ADMINS = {
     "POST /voters/{voter}/void",
     "POST /votes/forget",
 }
+GUESTS = {"POST /session/invite"}  # It takes no key. test_invites.py has its checks.
 GUARDED = PEOPLE | VOTERS | OWN_BATTLE | DEVELOPERS | OWN_MODEL | ADMINS | CHANNELS
 
 
@@ -88,6 +97,8 @@ def call(caller, route, **values):
         "/battles/{battle_id}/vote": {"winner": "a"},
         "/channels/{name}": {"members": {values["submission_id"]: 1}},
         "/feedback": {"reply_id": values.get("reply_id"), "kind": "up"},
+        "/invites": {"name": "Friends"},
+        "/keys": {"name": "ann", "role": "voter"},
         "/models/submit": {"model_repo": "o/new"},
         "/models/sweep": {"model_repo": "o/new", "vary": {"top_k": [1]}},
         "/models/compare": {"submission_ids": [values["submission_id"]]},
@@ -108,7 +119,7 @@ def test_every_route_is_in_one_of_the_sets_above(site):
     described = site.caller().get("/openapi.json").json()
     routes = {f"{m.upper()} {path}" for path, each in described["paths"].items() for m in each}
     routes |= {f"GET {route.path}" for route in pages.router.routes}
-    assert routes == OPEN | GUARDED
+    assert routes == OPEN | GUESTS | GUARDED
     referred = set(re.findall(r"#/components/schemas/([\w-]+)", str(described)))
     assert referred <= described["components"]["schemas"].keys()
 
@@ -126,6 +137,8 @@ def test_each_route_admits_its_own_keys_and_no_others(site):
         "submission_id": mine,
         "voter": "u",
         "name": "app",
+        "key_id": site.registry.keys.create("spare", "voter").key_id,
+        "invite_id": site.registry.invites.create("Spare", 1, timedelta(days=1)).invite_id,
         "battle_id": voter.post("/battles", json={"user_id": "u"}).json()["battle_id"],
         "run_id": site.prefect.start_run("deploy", mine, {}),
     }
@@ -166,6 +179,8 @@ def test_an_apps_key_chats_with_channels_gives_feedback_and_battles_and_nothing_
     values = {
         "name": "app",
         "voter": "u",
+        "key_id": "abcd",
+        "invite_id": "abcd",
         "run_id": uuid.uuid4(),
         "battle_id": app.post("/battles", json={"user_id": "u"}).json()["battle_id"],
         "reply_id": app.post("/channels/app/chat").json()["reply_id"],
