@@ -14,6 +14,7 @@ from audition.base.metrics import MetricsMiddleware
 from audition.web import (
     battles,
     channels,
+    characters,
     completions,
     keys,
     markdown,
@@ -71,6 +72,7 @@ def create_app(gateway: Gateway) -> FastAPI:
     errors: dict[int | str, dict[str, Any]] = {"default": {"model": ErrorBody}}
     for module in (models, channels, battles, standings, voters, keys, sessions, status, metrics):
         app.include_router(module.router, responses=errors)
+    app.include_router(characters.router, responses=errors)
     app.include_router(probes, responses=errors)
     app.include_router(completions.router, responses={"default": {"description": "OpenAI's error"}})
     app.include_router(pages.router)

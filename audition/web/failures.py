@@ -48,6 +48,7 @@ STATUS_BY_CODE = {
     "invite_expired": 410,
     "invite_revoked": 410,
     "request_too_large": 413,
+    "card_too_large": 413,
     "rate_limited": 429,
     "overloaded": 429,
     "waking": 503,

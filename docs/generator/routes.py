@@ -53,9 +53,9 @@ def _operations() -> Iterator[tuple[str, Schema]]:
 
 
 def _body(operation: Schema) -> str:
-    if "requestBody" not in operation:
-        return ""
-    return str(operation["requestBody"]["content"]["application/json"]["schema"]["title"])
+    content = operation.get("requestBody", {}).get("content", {})
+    is_json = "application/json" in content
+    return str(content["application/json"]["schema"]["title"]) if is_json else ""
 
 
 def _takes(operation: Schema) -> str:

@@ -18,9 +18,11 @@ from tests.web.databases import on_both_databases
 OPEN = {"GET /health", "GET /ready", "GET /sign-in"}
 PEOPLE = {
     "GET /",
+    "GET /characters",
     "GET /leaderboard",
     "GET /leaderboard.csv",
     "GET /metrics",
+    "POST /characters/read",
     "POST /session",
     "POST /session/end",
 }
@@ -96,6 +98,7 @@ def call(caller, route, **values):
         "/battles": {"user_id": "u"},
         "/battles/{battle_id}/vote": {"winner": "a"},
         "/channels/{name}": {"members": {values["submission_id"]: 1}},
+        "/characters/read": {"name": "Ada", "first_mes": "Hi"},
         "/feedback": {"reply_id": values.get("reply_id"), "kind": "up"},
         "/invites": {"name": "Friends"},
         "/keys": {"name": "ann", "role": "voter"},
