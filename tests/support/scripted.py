@@ -5,6 +5,7 @@ import json
 import re
 import threading
 from collections import Counter
+from concurrent.futures import Future
 from contextlib import contextmanager
 
 import uvicorn
@@ -22,18 +23,43 @@ from audition.submission import GenerationParams
 SECRET = "svc_" + "5e" * 20
 
 
+class _PromptServer(uvicorn.Server):
+    """Stops at once if it is idle. uvicorn's own sleeps for up to 0.2 s, whatever it is doing."""
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.stop = Future()
+
+    async def main_loop(self):
+        stop = asyncio.wrap_future(self.stop)
+        while not stop.done():
+            await self.on_tick(0)  # Renews the Date header.
+            await asyncio.wait([stop], timeout=1)
+
+    async def shutdown(self, sockets=None):
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()
+        await asyncio.sleep(0.005)  # For those to close.
+        if self.server_state.connections or self.server_state.tasks:
+            await super().shutdown(sockets)
+        else:
+            await self.lifespan.shutdown()
+
+
 @contextmanager
 def served(asgi, listener=None):
     """Yields its address."""
     config = uvicorn.Config(asgi, log_level="critical", timeout_graceful_shutdown=1)
-    server = uvicorn.Server(config)
+    server = _PromptServer(config)
     with listener or bind_loopback() as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
             yield "http://{}:{}".format(*listener.getsockname())
         finally:
-            server.should_exit = True
+            server.stop.set_result(None)
             thread.join()
 
 
