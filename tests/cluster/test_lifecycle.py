@@ -178,6 +178,7 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     nothing_is_left(installation)
 
 
+@pytest.mark.long
 def test_each_replica_knows_a_new_variant_and_a_chat_wakes_their_parked_service(
     installation, tmp_path
 ):

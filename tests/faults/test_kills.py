@@ -106,6 +106,7 @@ def assert_truthful(stack, record):
     eventually(lambda: not any(map(flow_run_of, stack.processes())))
 
 
+@pytest.mark.long
 def test_a_kill_leaves_a_truthful_status_and_no_orphan(
     stack, publish, round_, pytestconfig, record_property
 ):

@@ -167,6 +167,7 @@ class Round:
             return httpx.get(f"{record.endpoint}/ready", trust_env=False).is_success
 
 
+@pytest.mark.long
 def test_a_kill_leaves_no_orphan_and_no_service_gone_that_is_needed(
     stack, publish, round_, pytestconfig, record_property
 ):

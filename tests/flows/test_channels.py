@@ -47,6 +47,7 @@ def events(stack):
     return {each["event"].removeprefix("audition.channel.") for each in found["events"]}
 
 
+@pytest.mark.long
 def test_under_load_no_request_fails_for_a_kill_a_swap_or_a_rollback(stack, deploy):
     client = stack.client
     first, second, spare = deploy("channel/first", "channel/second", "channel/spare")

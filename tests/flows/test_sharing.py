@@ -21,13 +21,17 @@ def state_of(stack, record):
     return stack.client.show(record).service.state
 
 
+def test_a_sweep_submits_nothing_if_one_variant_fails_preflight(stack, publish):
+    publish("unswept/model")
+    with pytest.raises(AuditionError, match=r"context_exceeded.*With max_input_tokens=9999"):
+        stack.client.sweep("unswept/model", {"max_input_tokens": [64, 9999]}, **QUICK)
+    assert not [each for each in stack.client.names() if each.submission_id.startswith("unswept")]
+
+
+@pytest.mark.long
 def test_a_sweep_shares_one_process_and_a_variant_leaves_it_without_harm(stack, publish):
     publish("swept/model")
     client, vary = stack.client, ["--vary=temperature=0.5,2", "--vary=formatter=chatml,vicuna"]
-    with pytest.raises(AuditionError, match=r"context_exceeded.*With max_input_tokens=9999"):
-        client.sweep("swept/model", {"max_input_tokens": [64, 9999]}, **QUICK)
-    assert not [each for each in client.names() if each.submission_id.startswith("swept")]
-
     first, *others = records = stack.cli("sweep", "swept/model", *vary, *AS_OPTIONS)
     (process,) = stack.services(first["submission_id"])
     assert [(r["status"], r["service"]) for r in records] == [("deployed", first["service"])] * 4

@@ -7,6 +7,7 @@ from audition.storage.folder import folder_of
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("leaves_nothing")]
 
 
+@pytest.mark.long
 def test_weights_are_served_and_deleted_where_they_lie(stack, hub, publish, tmp_path):
     publish("moved/model")
     client = stack.client
