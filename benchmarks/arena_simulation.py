@@ -17,7 +17,7 @@ import numpy as np
 from scipy.special import rel_entr
 from scipy.stats import binomtest
 
-from audition.arena.leaderboard import standings
+from audition.arena.leaderboard import ranked
 from audition.arena.policy import Retirement
 from audition.arena.tallies import Floats
 from benchmarks.simulated_arena import DEFAULTS, Look, Regulars, Strangers, play, win_chances
@@ -81,7 +81,7 @@ def coverage(field: Field, rng: np.random.Generator) -> Figures:
     ratings = field.ratings(rng)
     (last,) = deque(field.looks(ratings, rng, Retirement(max_retirements=0)), maxlen=1)
     truth = dict(zip(last.tallies.models, 1000 + ratings - ratings.mean(), strict=True))
-    board = standings(last.tallies, {})
+    board = ranked(last.tallies).values()
     held = [row.rating_low <= truth[row.submission_id] <= row.rating_high for row in board]
     return {"covered": np.array(held)}
 

@@ -27,7 +27,7 @@ def convert(submission_id: str, role: Role, build_id: str) -> str:
         check_gpus()
         recipe, calibrated = job.recipe, None
         wait_for_files(job, [file.digest for file in recipe.side_files])
-        job.uploads.append(upload.submit(job, describe(job)))
+        description = describe(job)
         if recipe.scheme.calibrated:
             wait_for_files(job)
             calibrated = calibrate(job)
@@ -36,5 +36,7 @@ def convert(submission_id: str, role: Role, build_id: str) -> str:
             job.uploads.append(upload.submit(job, [quantize(job, number, calibrated)]))
             if recipe.quantizes and not job.quality:
                 job.quality = measure_quality.submit(job)
+        # Not sooner, or the upload's time would include all the wait for the first shard.
+        job.uploads.insert(0, upload.submit(job, description))
         quality = job.quality.result() if job.quality else None
         return publish(job, [file for done in job.uploads for file in done.result()], quality)

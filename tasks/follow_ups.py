@@ -15,8 +15,10 @@ from audition.reconciling.endings import follow_up_remedy, run_failure
 from audition.records import FollowUpName
 from audition.registry import Ticket
 from audition.registry.follow_ups import FollowUpLease
+from audition.registry.timeline import follow_up_stage
 from audition.scoring.follow_ups import is_due
 from audition.scoring.quiet import Neighbours
+from audition.tasks.heartbeat import beating
 from audition.tasks.runs import find_deployments, start_run
 from audition.tasks.stage import MINUTE, explained, log, registry, retrying
 from audition.tasks.termination import end_if_told_to
@@ -48,7 +50,8 @@ def following_up(submission_id: str, flow: FollowUpName) -> Iterator[FollowUpLea
         turn = begin_follow_up(submission_id, flow)
         try:
             registry().follow_ups.check(turn)
-            yield turn
+            with beating(registry().journal, turn.ticket, follow_up_stage(flow, turn.run_id)):
+                yield turn
         except Exception as cause:
             end_if_told_to()
             end_follow_up(turn, explained(cause).failure)

@@ -18,6 +18,7 @@ from audition.base.home import Home
 from audition.base.redaction import redact, redact_logs
 from audition.records import StageResult
 from audition.registry import Database, Registry, Ticket
+from audition.tasks.heartbeat import beating
 from audition.tasks.outages import wait_for_prefect
 from audition.tasks.termination import end_if_told_to
 
@@ -113,7 +114,8 @@ def stage(ticket: Ticket, name: str) -> Iterator[StageContext]:
     journal.begin_stage(ticket, name, attempt)
     current = StageContext(ticket, name)
     try:
-        yield current
+        with beating(journal, ticket, name):
+            yield current
     except Exception as cause:
         end_if_told_to()
         error = explained(cause)

@@ -1,6 +1,8 @@
 """The leaderboard, which lists every rated or deployed model, best first."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
@@ -15,41 +17,74 @@ from audition.records import Status
 from audition.records.arena import Standing, Standings
 from audition.registry import Registry
 from audition.registry.views import ModelSummary
+from audition.registry.votes import VotesVersion
 
-_Z_95 = ndtri(0.975)
+Z_95 = ndtri(0.975)
+
+
+@dataclass(frozen=True)
+class FittedRatings:
+    """All that the leaderboard takes from the votes. It holds for as long as their `version`."""
+
+    version: VotesVersion
+    tallies: Tallies
+    rows: Mapping[str, Standing]
+    """Each rated model's figures, in the leaderboard's order."""
+    style_control: bool = False
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Where each rated model is in the tallies."""
+        return {model: n for n, model in enumerate(self.tallies.models) if model in self.rows}
+
+    def between(self, model: str, opponent: str) -> tuple[float, float, float]:
+        """Return the weight of a model's wins, losses and ties against another."""
+        if model not in self.places or opponent not in self.places:
+            return 0, 0, 0
+        a, b, wins = self.places[model], self.places[opponent], self.tallies.wins
+        return float(wins[a, b]), float(wins[b, a]), float(self.tallies.ties[a, b])
+
+    def standings(self, cards: Mapping[str, ModelSummary]) -> Standings:
+        """Describe the rated models, then list the deployed ones that have had no battle."""
+        styled = 0 if self.style_control else None
+        unrated = (
+            Standing(submission_id=model, model_name=model, styled_battles=styled)
+            for model, card in cards.items()
+            if card.status == Status.DEPLOYED and model not in self.rows
+        )
+        table = [*self.rows.values(), *unrated]
+        return Standings(_described(each, cards.get(each.submission_id)) for each in table)
 
 
 def leaderboard(registry: Registry, style_control: bool = False) -> Standings:
-    cards = registry.records.cards()
+    fit = fit_ratings(registry, style_control)
+    return fit.standings(registry.records.cards(fit.rows))
+
+
+def fit_ratings(registry: Registry, style_control: bool = False) -> FittedRatings:
+    version = registry.votes.version()  # Read first, so that it claims no vote that the fit lacks.
     if not style_control:
-        return standings(sums.current(registry), cards)
+        tallies = sums.current(registry)
+        return FittedRatings(version, tallies, ranked(tallies))
     influence = Influence.of(AllVotes.of(registry).counted())
     (tallies, _), style = sums.summed(influence), fit_style(influence)
     styled = dict(zip(tallies.models, styled_votes(influence.votes).tolist(), strict=True))
-    return Standings(
-        each.model_copy(update={"styled_battles": styled.get(each.submission_id, 0)})
-        for each in standings(tallies, cards, style.of if style else rate)
-    )
+    rows = {
+        model: each.model_copy(update={"styled_battles": styled[model]})
+        for model, each in ranked(tallies, style.of if style else rate).items()
+    }
+    return FittedRatings(version, tallies, rows, style_control=True)
 
 
-def standings(
-    tallies: Tallies, cards: Mapping[str, ModelSummary], fit: Callable[[Tallies], RatingFit] = rate
-) -> Standings:
-    """Rank each group in turn, then list the deployed models that have had no battle."""
+def ranked(tallies: Tallies, fit: Callable[[Tallies], RatingFit] = rate) -> dict[str, Standing]:
+    """Rank each group in turn."""
     groups = enumerate(tallies.groups(), 1)
-    table = [each for number, group in groups for each in _ranked(group, fit(group), number)]
-    rated = {standing.submission_id for standing in table}
-    table += [
-        Standing(submission_id=model, model_name=model)
-        for model, card in cards.items()
-        if card.status == Status.DEPLOYED and model not in rated
-    ]
-    return Standings(_described(each, cards.get(each.submission_id)) for each in table)
+    return {e.submission_id: e for n, group in groups for e in _ranked(group, fit(group), n)}
 
 
 def _ranked(group: Tallies, fit: RatingFit, number: int) -> Iterator[Standing]:
     totals = group.totals
-    margins = _Z_95 * np.sqrt(fit.covariance.diagonal() * totals["inflation"])
+    margins = Z_95 * np.sqrt(fit.covariance.diagonal() * totals["inflation"])
     low, rating, high = (elo(fit.strengths + side * margins).round(2) for side in (-1, 0, 1))
     wins, losses, ties, battles = totals["wins"], totals["losses"], totals["ties"], group.votes
     effective, unnamed = group.battles.sum(axis=1).round(2), totals["imported"] + totals["earlier"]
@@ -73,4 +108,4 @@ def _ranked(group: Tallies, fit: RatingFit, number: int) -> Iterator[Standing]:
 
 
 def _described(standing: Standing, card: ModelSummary | None) -> Standing:
-    return Standing.model_validate(standing.model_dump() | card._asdict()) if card else standing
+    return Standing.model_validate(vars(standing) | card._asdict()) if card else standing

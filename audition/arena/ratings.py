@@ -18,7 +18,7 @@ MEAN_RATING = 1000
 _MAX_STEPS = 2000
 # Newton's error is about the square of its last step: here, 0.0002 points.
 _LAST_STEP = 1e-3
-_DOUBTED_TIES = 4
+DOUBTED_TIES = 4
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def estimate_from(group: Tallies, strengths: Floats) -> RatingFit:
     slope, information = _derivatives(group, chances)
     inverse = linalg.inv(information + 1, check_finite=False) - len(strengths) ** -2.0
     noise = _laplacian((group.wins + group.wins.T) * chances * chances.T)
-    noise += np.diag(np.minimum(group.ties.sum(axis=1), _DOUBTED_TIES) / 4)
+    noise += np.diag(np.minimum(group.ties.sum(axis=1), DOUBTED_TIES) / 4)
     return RatingFit(strengths + inverse @ slope, inverse @ noise @ inverse)
 
 

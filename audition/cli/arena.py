@@ -7,11 +7,12 @@ import typer
 
 import audition
 from audition.base.errors import RefusedError
-from audition.cli import views, votes
+from audition.cli import completion, views, votes
 from audition.cli.changes import parse_changes
 from audition.cli.group import CommandGroup
-from audition.cli.options import CharacterCard, DryRun
+from audition.cli.options import CharacterCard, DryRun, Id
 from audition.cli.output import json_wanted, report, say
+from audition.cli.several import resolved
 
 if TYPE_CHECKING:
     from audition.records.arena import Winner
@@ -73,6 +74,31 @@ def leaderboard(
     else:
         hint = "No model is deployed or rated. `audition votes import FILE` adds votes."
         report(standings, views.print_standings, if_empty=hint)
+
+
+@app.verb()
+def head_to_head(
+    ids: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[ID...]",
+            help="Up to 16 models, as the leaderboard names them. Left out: the top 8.",
+            autocompletion=completion.submission_ids,
+        ),
+    ] = None,
+) -> None:
+    """Print how models have fared against each other."""
+    hint = "There is no pair to compare. It takes two models on the leaderboard."
+    report(audition.Client().head_to_head(ids or []), views.print_head_to_head, if_empty=hint)
+
+
+@app.verb()
+def rating_history(name: Id) -> None:
+    """Print a model's rating over time."""
+    client = audition.Client()
+    (submission_id,) = resolved(client, [name])
+    hint = f"{submission_id} has had no vote that counts."
+    report(client.rating_history(submission_id), views.print_rating_history, if_empty=hint)
 
 
 @app.verb()

@@ -252,7 +252,7 @@ def _follow(client: "audition.Client", record: "Record", wait: bool) -> CommandR
     status = 0 if record.status in ("deployed", "pending") else output.EXIT_FAILED
     return CommandResult(
         record,
-        lambda record: views.print_record(record, with_stages=False),
+        views.print_record,
         output.exit_status(record.error) if record.error else status,
     )
 

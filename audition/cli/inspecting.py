@@ -53,9 +53,20 @@ def show(names: Ids) -> int:
     client = audition.Client()
 
     def one(submission_id: str) -> CommandResult:
-        return CommandResult(client.show(submission_id), views.print_record)
+        return CommandResult(
+            client.show(submission_id),
+            lambda record: views.print_record(record, client.timeline(submission_id)),
+        )
 
     return for_each(resolved(client, names), one, as_list=len(names) > 1)
+
+
+@app.verb()
+def timeline(name: Id) -> None:
+    """Print a submission's runs, with the times of their stages."""
+    client = audition.Client()
+    (submission_id,) = resolved(client, [name])
+    report(client.timeline(submission_id), views.print_timeline)
 
 
 @app.verb()

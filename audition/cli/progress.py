@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
@@ -43,7 +42,7 @@ class _Lines:
             say(f"  {record.place_in_queue()}", aside=True)
         self._place = record.queue_position
         for stage in record.stages:
-            if self._briefly and (stage.state != "running" or _elapsed(stage) < _QUIET_SECONDS):
+            if self._briefly and (stage.state != "running" or stage.seconds < _QUIET_SECONDS):
                 continue
             if stage.state != "running":
                 ended = f"{stage.seconds:6.1f} s  {stage.remarks()}"
@@ -52,8 +51,8 @@ class _Lines:
                 self._say_once(stage, _detail(stage), stage.started_at)
             elif stage.total and stage.name == "stress_check":
                 self._say_once(stage, _detail(stage), stage.attempts, stage.done)
-            elif _elapsed(stage) >= _QUIET_SECONDS:
-                self._say_once(stage, _detail(stage), _elapsed(stage) // _QUIET_SECONDS)
+            elif stage.seconds >= _QUIET_SECONDS:
+                self._say_once(stage, _detail(stage), stage.seconds // _QUIET_SECONDS)
 
     def _say_once(self, stage: Stage, text: str, *occasion: object) -> None:
         if (stage.name, *occasion) not in self._said:
@@ -83,7 +82,7 @@ class _Bars:
 def _detail(stage: Stage) -> str:
     if stage.state != "running":
         return f"{stage.seconds:.1f} s {stage.remarks()}"
-    elapsed, done = f"{_elapsed(stage):.0f} s", stage.done or 0
+    elapsed, done = f"{stage.seconds:.0f} s", stage.done or 0
     if not stage.total:
         return elapsed
     if stage.name.startswith(_HUB_WAIT):
@@ -91,7 +90,3 @@ def _detail(stage: Stage) -> str:
     if stage.name == "stress_check":
         return f"{elapsed}, request {done + 1} of {stage.total}"
     return f"{elapsed}, {human_bytes(done)} of {human_bytes(stage.total)}"
-
-
-def _elapsed(stage: Stage) -> float:
-    return max(0, (datetime.now(UTC) - stage.started_at).total_seconds())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from audition.cli.output import print_problems, print_table, say
@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from audition.records import CheckReport, JudgedReply, LogEntry, Record, Records
     from audition.records.arena import Battle, Decision, Standings, Voter
     from audition.records.keys import Key, NewKey
+    from audition.records.ratings import HeadToHead, RatingPoint
     from audition.records.selftest import SelftestReport
     from audition.records.services import Services
+    from audition.records.timeline import RunTimeline
     from audition.records.upkeep import Diagnosis
 
 
@@ -29,18 +31,30 @@ def print_log(entries: Iterable[LogEntry]) -> None:
     print_table((f"{e.timestamp:%F %T}", e.level, e.stage or "", e.message) for e in entries)
 
 
-def print_record(record: Record, *, with_stages: bool = True) -> None:
+def print_record(record: Record, runs: Sequence[RunTimeline] = ()) -> None:
+    """Print the record, with those of its `runs` that are the latest deploy or came after it."""
     fields = [
         (label, text) for label, text in record.summary().items() if label not in ("error", "fix")
     ]
     print_table([*fields, *(("note", note) for note in record.notes)])
-    if with_stages and record.stages:
-        say("stages")
-        print_table(((s.name, f"{s.seconds:6.1f} s", s.remarks()) for s in record.stages), "  ")
+    if latest := [run for run in runs if run.epoch == record.epoch]:
+        earlier = f" (`audition timeline {record.submission_id}` has the earlier runs)"
+        say("stages" + (earlier if record.epoch > 1 else ""))
+        print_timeline(latest, "  ")
     _print_levels(record)
     _print_lowest(record)
     if record.error:
         print_problems(record.error.problems)
+
+
+def print_timeline(runs: Iterable[RunTimeline], indent: str = "") -> None:
+    rows = []
+    for run in runs:
+        rows.append((run.title, f"{run.seconds:7.1f} s", f"from {run.started_at:%F %T %Z}"))
+        for stage in run.stages:
+            inset = "    " if stage.part_of else "  "
+            rows.append((inset + stage.name, f"{stage.seconds:7.1f} s", stage.remarks()))
+    print_table(rows, indent)
 
 
 def print_scores(record: Record) -> None:
@@ -149,6 +163,32 @@ def print_standings(standings: Standings) -> None:
         say("No battle links the groups, so ratings compare only within one.", aside=True)
     for note in standings.notes():
         say(note, aside=True)
+
+
+def print_head_to_head(pairs: Iterable[HeadToHead]) -> None:
+    rows = (
+        (
+            each.model_a,
+            each.model_b,
+            *(f"{n:.2f}".rstrip("0").rstrip(".") for n in (each.wins, each.losses, each.ties)),
+            *("" if share is None else f"{share:.1%}" for share in (each.win_ratio, each.expected)),
+        )
+        for each in pairs
+    )
+    print_table([("model", "against", "wins", "losses", "ties", "win ratio", "expected"), *rows])
+
+
+def print_rating_history(points: Iterable[RatingPoint]) -> None:
+    rows = (
+        (
+            f"{each.timestamp:%F %T}",
+            str(each.num_battles),
+            f"{each.rating:.0f}",
+            f"{each.rating_low:.0f} to {each.rating_high:.0f}",
+        )
+        for each in points
+    )
+    print_table([("time (UTC)", "battles", "rating", "95% interval"), *rows])
 
 
 def print_battle(battle: Battle) -> None:

@@ -1,17 +1,18 @@
 """The client's verbs for battles, votes, voters and ratings."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from audition.characters.reading import CharacterSource
 from audition.client.chats import ChatSource, read_chat
-from audition.client.verbs import Verbs
+from audition.client.verbs import Subject, Verbs, id_of
 from audition.client.waking import once_awake
-from audition.operations import arena, battles, vote_files, voters
+from audition.operations import arena, battles, ratings, vote_files, voters
 from audition.operations.battle_requests import NewBattle
 from audition.records.arena import Battle, Decision, Standings, Voter, VoterChange, Winner
+from audition.records.ratings import HeadToHead, RatingPoint
 from audition.records.vote_files import ImportedFile, VoteExport, VoteImport, VoteRemoval
 
 
@@ -40,6 +41,18 @@ class ArenaVerbs(Verbs):
     def leaderboard(self, style_control: bool = False) -> Standings:
         """List the models by rating, best first. `style_control` allows for length and Markdown."""
         return Standings(self._call(arena.leaderboard, style_control))
+
+    def head_to_head(self, models: Iterable[Subject] = ()) -> list[HeadToHead]:
+        """Get the results of each ordered pair of up to 16 models, or of the top 8.
+
+        Name them as the leaderboard does, or give its rows.
+        """
+        several = [models] if isinstance(models, str | Mapping) else models
+        return self._call(ratings.head_to_head, [id_of(each) for each in several])
+
+    def rating_history(self, subject: Subject) -> list[RatingPoint]:
+        """Get a model's rating at up to 30 moments, oldest first."""
+        return self._call(ratings.rating_history, id_of(subject))
 
     def voters(self) -> list[Voter]:
         """List the voters by pseudonym, busiest first."""

@@ -59,7 +59,10 @@ class GatewayConnection:
     def get(self, path: str, query: Mapping[str, Any]) -> Any:
         # Half of a surrogate pair cannot be put into an address.
         texts = {
-            name: str(value).encode(errors="replace").decode()
+            name: [
+                str(each).encode(errors="replace").decode()
+                for each in (value if isinstance(value, list) else [value])
+            ]
             for name, value in query.items()
             if value not in (None, "")
         }

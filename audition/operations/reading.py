@@ -6,6 +6,7 @@ from audition.inputs.fields import nearest
 from audition.operations.context import Context
 from audition.records import JudgedReply, LogEntry, Record, Status
 from audition.records.services import Service
+from audition.records.timeline import RunTimeline
 
 
 def show(context: Context, submission_id: str) -> Record:
@@ -51,6 +52,11 @@ def list_models(
 def logs(context: Context, submission_id: str) -> list[LogEntry]:
     """Get a submission's log, oldest first."""
     return context.registry.journal.entries(context.record(submission_id).submission_id)
+
+
+def timeline(context: Context, submission_id: str) -> list[RunTimeline]:
+    """Get a submission's runs with the times of their stages, oldest first."""
+    return context.registry.journal.timeline(context.record(submission_id).submission_id)
 
 
 def replies(context: Context, submission_id: str, topic: str | None = None) -> list[JudgedReply]:

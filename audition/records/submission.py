@@ -41,14 +41,19 @@ TRANSITIONS: Mapping[Status, frozenset[Status]] = {
 
 
 class Stage(Data):
+    """A timed step of a run."""
+
     name: str
     state: Literal["running", "done", "failed"]
     started_at: datetime
     seconds: float
+    """Its wall time since its first attempt began. While it runs, the time so far."""
     attempts: int
     cached: bool
     done: int | None = None
     total: int | None = None
+    part_of: str | None = None
+    """The stage whose time includes this one's. Parts may overlap each other."""
 
     def remarks(self) -> str:
         remarks = {
@@ -177,7 +182,7 @@ class Record(Data):
     notes: list[str]
     """Repairs that were made, and other things worth knowing."""
     stages: list[Stage]
-    """The stages since the latest deploy began, which may overlap."""
+    """The stages of the latest deploy and of any stop since, each followed by its parts."""
     history: list[StatusChange]
     submission: Submission
     """Every setting, with presets expanded and token budgets fitted."""

@@ -8,8 +8,10 @@ import sqlalchemy as sa
 from audition.base.errors import Failure, SupersededError
 from audition.records import FollowUpName, Status
 from audition.registry.database import Repository, upsert
+from audition.registry.journal import begin_stage, end_stages
 from audition.registry.submissions import Ticket, existing
-from audition.registry.tables import follow_ups, now, submissions
+from audition.registry.tables import follow_ups, now, stages, submissions
+from audition.registry.timeline import follow_up_stage
 
 _UNDER_WAY = follow_ups.c.state.in_(("queued", "running"))
 
@@ -38,9 +40,12 @@ class FollowUps(Repository):
 
     def begin(self, submission_id: str, flow: FollowUpName, run_id: str) -> FollowUpLease:
         with self._database.writing() as connection:
-            epoch = existing(connection, submission_id).epoch
+            ticket = Ticket(submission_id, existing(connection, submission_id).epoch)
             _replace(connection, submission_id, flow, run_id, "running")
-        return FollowUpLease(Ticket(submission_id, epoch), flow, run_id)
+            replaced = stages.c.name.startswith(follow_up_stage(flow, ""))
+            end_stages(connection, submission_id, replaced, "failed")
+            begin_stage(connection, ticket, follow_up_stage(flow, run_id), 1)
+        return FollowUpLease(ticket, flow, run_id)
 
     def turn_of_run(self, run_id: str) -> FollowUpLease | None:
         """Return a run's lease, or None if the run has ended or been replaced."""
@@ -71,7 +76,11 @@ class FollowUps(Repository):
         if failure:
             stopped = failure.code in ("superseded", "cancelled", "interrupted")
             ended |= {"state": "stopped" if stopped else "failed", "error": asdict(failure)}
-        self._database.write(follow_ups.update().where(which, _UNDER_WAY).values(ended))
+        with self._database.writing() as connection:
+            for run in connection.execute(follow_ups.select().where(which, _UNDER_WAY)).all():
+                own = stages.c.name == follow_up_stage(run.flow, run.flow_run_id)
+                end_stages(connection, run.submission_id, own, "failed" if failure else "done")
+            connection.execute(follow_ups.update().where(which, _UNDER_WAY).values(ended))
 
 
 def check_lease(connection: sa.Connection, turn: FollowUpLease) -> None:

@@ -24,18 +24,21 @@ from audition.registry.tables import (
     status_changes,
     submissions,
 )
+from audition.registry.timeline import FOLLOW_UP_MARK, latest_stages
 from audition.submission.differences import changed_settings
 
 _Rows = dict[str, list[dict[str, Any]]]
 
 
 class ModelSummary(NamedTuple):
-    """All that the leaderboard shows of a submission."""
+    """All that the leaderboard shows of a submission, and what decides who sees how much."""
 
     model_name: str
     status: Status
     scores: dict[str, Any]
     changed_settings: dict[str, Any]
+    developer: str
+    alias: str | None
 
 
 class Views(Repository):
@@ -75,18 +78,24 @@ class Views(Repository):
         with self._database.reading() as connection:
             return {r.submission_id: r for r in _records(connection, submissions.c.id.in_(ids))}
 
-    def cards(self) -> dict[str, ModelSummary]:
-        """Return what the leaderboard shows of each submission, oldest first."""
-        own = sa.select(*submissions.c["id", "status", "submitted"])
-        scores = results.select().filter_by(field="scores").order_by("key")
+    def cards(self, rated: Collection[str]) -> dict[str, ModelSummary]:
+        """Return what the leaderboard needs of these and the deployed submissions, oldest first."""
+        listed = submissions.c.id.in_(list(rated)) | (submissions.c.status == Status.DEPLOYED)
+        own = sa.select(*submissions.c["id", "status", "submitted", "developer_uid", "alias"])
+        scores = results.select().filter_by(field="scores").join(submissions).where(listed)
         with self._database.reading() as connection:
             cards = {
-                name: ModelSummary(
-                    submitted["model_name"] or name, Status(status), {}, changed_settings(submitted)
+                row.id: ModelSummary(
+                    model_name=row.submitted["model_name"] or row.id,
+                    status=Status(row.status),
+                    scores={},
+                    changed_settings=changed_settings(row.submitted),
+                    developer=row.developer_uid,
+                    alias=row.alias,
                 )
-                for name, status, submitted in connection.execute(own.order_by("created_at"))
+                for row in connection.execute(own.where(listed).order_by("created_at"))
             }
-            for score in connection.execute(scores):
+            for score in connection.execute(scores.order_by(results.c.key)):
                 cards[score.submission_id].scores[score.key] = score.value
         return cards
 
@@ -138,7 +147,7 @@ def _records(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[
 
     history = by_submission(status_changes.select().join(submissions).order_by(status_changes.c.id))
     this_epoch = stages.select().join(submissions).where(stages.c.epoch == submissions.c.epoch)
-    timed = by_submission(this_epoch.order_by(stages.c.started_at))
+    timed = by_submission(this_epoch.where(~stages.c.name.contains(FOLLOW_UP_MARK)))
     stored = by_submission(
         sa.select(
             references.c.submission_id, references.c.role, *artifacts.c["uri", "quality", "size"]
@@ -164,7 +173,7 @@ def _records(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[
             stored[row.id],
             **_result_fields(saved[row.id]),
             history=history[row.id],
-            stages=timed[row.id],
+            stages=latest_stages(timed[row.id], row.status, now()),
             follow_ups={run["flow"]: run for run in followed[row.id]},
             service=_service(row, used[row.id]),
             gpu_seconds=int(row.gpu_seconds + sum(map(_gpu_seconds, used[row.id]))),

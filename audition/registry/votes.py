@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -13,9 +13,17 @@ from audition.registry.tables import imported_votes, now, vote_imports, votes
 from audition.registry.vote_sums import edition_of, end_edition
 
 _READ_AT_ONCE = 10_000
+_SEARCHED_AT_ONCE = 50_000
 
 Outcome = tuple[str, str, Winner]
 """Side a's model, side b's, and who won."""
+
+
+class VotesVersion(NamedTuple):
+    """It differs after any change to the votes that count."""
+
+    edition: int
+    last_vote: int
 
 
 @dataclass(frozen=True)
@@ -94,6 +102,20 @@ class Votes(Repository):
         while rows := self._database.rows(query.where(votes.c.number > after)):
             yield rows
             after = rows[-1].number
+
+    def cast_on(self, model: str, last_vote: int) -> Iterator[Sequence[sa.Row[Any]]]:
+        """Yield pages of the time, voter, models and winner of a model's votes, up to a number."""
+        query = sa.select(*votes.c["timestamp", "voter", "model_a", "model_b", "winner"])
+        query = query.where((votes.c.model_a == model) | (votes.c.model_b == model))
+        for first in range(1, last_vote + 1, _SEARCHED_AT_ONCE):
+            last = min(first + _SEARCHED_AT_ONCE - 1, last_vote)
+            if rows := self._database.rows(query.where(votes.c.number.between(first, last))):
+                yield rows
+
+    def version(self) -> VotesVersion:
+        with self._database.reading() as connection:
+            last_vote = connection.scalar(sa.select(sa.func.max(votes.c.number)))
+            return VotesVersion(edition_of(connection), last_vote or 0)
 
     def last_number(self) -> int:
         return int(self._database.scalar(sa.select(sa.func.max(votes.c.number))) or 0)

@@ -48,7 +48,7 @@ async def open_battle(
 async def vote(gateway: TheGateway, caller: VoterOrApp, battle_id: str, fields: Fields) -> Battle:
     context, winner = gateway.context(caller.actor), validated(_Vote, fields).winner
     battle = await run_in_threadpool(battles.vote, context, battle_id, winner)
-    gateway.outdate_standings()
+    gateway.outdate_standings(caller.cache_salt())
     return revealed(battle, await run_in_threadpool(aliases_for, gateway, caller))
 
 

@@ -1,5 +1,6 @@
 """What the routes share."""
 
+from collections.abc import Hashable
 from functools import partial
 from typing import Annotated, TypeVar
 
@@ -14,7 +15,6 @@ from audition.base.limits import LIMITS_BLOCK, Limits
 from audition.base.metrics import Metrics
 from audition.channels.routing import Routing, read_routings
 from audition.embedded.control import AttachedStack
-from audition.operations.arena import leaderboard
 from audition.operations.battles import Roster
 from audition.operations.channel_chats import store_attempts
 from audition.operations.chatting import may_be_parked, wake_if_parked
@@ -27,8 +27,10 @@ from audition.registry import Registry
 from audition.runtime.caller import ServiceConnections
 from audition.scoring.settings import EVALUATION_BLOCK, Evaluation
 from audition.web.attempt_log import AttemptLog
+from audition.web.boards import Board, read_board
 from audition.web.rates import Allowance, Rates
 from audition.web.recent import Recent, RecentSetting
+from audition.web.renewed import Renewed
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -56,20 +58,27 @@ class Gateway:
         self._own = own = self.context(Actor("the gateway", is_remote=True))
         self.routings = Recent(partial(run_in_threadpool, read_routings, registry), fresh_seconds)
         self.attempts = AttemptLog(partial(store_attempts, own))
-        self._standings = {
-            style: Recent(partial(run_in_threadpool, leaderboard, own, style), fresh_seconds)
-            for style in (False, True)
-        }
+
+        def board(style_control: bool) -> Renewed[Board]:
+            read = partial(read_board, registry, style_control)
+            return Renewed(lambda last: run_in_threadpool(read, last), fresh_seconds)
+
+        self._boards = {style: board(style) for style in (False, True)}
 
     def context(self, actor: Actor) -> Context:
         return Context(self.home, self.registry, self._stack, actor)
 
-    async def standings(self, style_control: bool = False) -> Standings:
-        return Standings(await self._standings[style_control].get())
+    async def board(self, reader: Hashable = None, style_control: bool = False) -> Board:
+        """Return the leaderboard as it was lately, or with the `reader`'s own change to it."""
+        return await self._boards[style_control].get(reader)
 
-    def outdate_standings(self) -> None:
-        for view in self._standings.values():
-            view.outdate()
+    async def standings(self) -> Standings:
+        """Return the leaderboard with nothing hidden."""
+        return Standings((await self.board()).whole)
+
+    def outdate_standings(self, changer: Hashable) -> None:
+        for view in self._boards.values():
+            view.outdate(changer)
 
     async def routing(self, channel: str, *, afresh: bool = False) -> Routing | None:
         """Return a channel as it was lately. One that is not known is looked for again."""

@@ -9,7 +9,7 @@ from starlette.concurrency import run_in_threadpool
 from audition.base.disconnects import while_connected
 from audition.client.routes import ROUTES
 from audition.inputs.fields import validated
-from audition.operations import chatting, submitting
+from audition.operations import chatting, ratings, submitting
 from audition.prompting.chat import ChatRequest, ComparedReply, Reply
 from audition.records import Record
 from audition.submission import Submission, read_source
@@ -94,5 +94,6 @@ for operation, route in ROUTES.items():
     if (
         route.path.startswith(("/models/", "/names", "/services", "/rewards"))
         and operation not in _BY_HAND
+        and operation is not ratings.rating_history  # `standings` serves it, from the cached fit.
     ):
         add_route(router, operation, *endpoint_for(operation))

@@ -55,5 +55,5 @@ async def restore_by_pseudonym(gateway: TheGateway, caller: Admin, voter: str) -
 async def _apply(gateway: Gateway, caller: Caller, operation: Change, **given: Any) -> VoterChange:
     await gateway.attempts.flush()
     result = await run_in_threadpool(operation, gateway.context(caller.actor), **given)
-    gateway.outdate_standings()
+    gateway.outdate_standings(caller.cache_salt())
     return result

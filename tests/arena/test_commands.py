@@ -155,3 +155,21 @@ def test_votes_are_exported_without_a_stack(audition, home, tmp_path):
     assert file.read_text() == "earlier"
     audition("votes", "export", file, "--replace")
     assert json.loads(file.read_text())["chosen"] == "Yes."
+
+
+def test_head_to_head_history_and_timeline_as_text(audition, home, tmp_path):
+    assert audition("head-to-head", "--json") == []
+    refusal = audition("head-to-head", "x", "--json", status=2)
+    assert (refusal["error"]["code"], home.exists()) == ("submission_not_found", False)
+    audition("votes", "import", write_votes(tmp_path / "votes.csv", ("o-a_v1", "y", 30, 10)))
+    registry = Registry(Database.of(Home.locate()))
+    ticket = registry.submissions.register(Submission(model_repo="o/a"), actor="me")
+    for stage in ("convert", "download"):
+        registry.journal.begin_stage(ticket, stage, 1)
+    _, row, _ = audition("head-to-head", "y", "o-a_v1").splitlines()
+    assert row.split() == ["y", "o-a_v1", "10", "30", "0", "25.0%", "25.0%"]
+    assert audition("rating-history", "o-a").splitlines()[1].split()[2:4] == ["40", "1095"]
+    for command in ("timeline", "show"):
+        assert re.search(
+            r"( *)Deploy .*\n\1  convert .*\n\1    download ", audition(command, "o-a")
+        )

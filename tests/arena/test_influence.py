@@ -8,7 +8,7 @@ from scipy.special import expit, log_expit
 from audition.arena.counted_votes import VoteSet
 from audition.arena.imported_votes import VOTE
 from audition.arena.influence import Influence
-from audition.arena.leaderboard import standings
+from audition.arena.leaderboard import ranked
 from audition.arena.sequential import assess
 from audition.arena.style_control import fit_style
 from audition.arena.sums import summed
@@ -45,7 +45,7 @@ def influence(*parts):
 
 
 def board(*parts):
-    return {row.submission_id: row for row in standings(summed(influence(*parts))[0], {})}
+    return ranked(summed(influence(*parts))[0])
 
 
 def widths(votes):
@@ -106,7 +106,7 @@ def test_style_control_takes_away_what_length_gave(noise):
     tallies, _ = summed(votes)
 
     def lead(*fitter):
-        ratings = {row.submission_id: row.rating for row in standings(tallies, {}, *fitter)}
+        ratings = {model: row.rating for model, row in ranked(tallies, *fitter).items()}
         return ratings.pop("a") - np.mean(list(ratings.values()))
 
     assert lead() > 60

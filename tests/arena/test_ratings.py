@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from audition.arena.imports import import_file
-from audition.arena.leaderboard import leaderboard, standings
+from audition.arena.leaderboard import leaderboard, ranked
 from audition.arena.sequential import assess
 from audition.records import Status
 from audition.records.arena import Standing, Standings
@@ -18,7 +18,7 @@ from tests.arena.votes import tallies, write_votes
 
 
 def table(*records):
-    return {row.submission_id: row for row in standings(tallies(*records), {})}
+    return ranked(tallies(*records))
 
 
 def width(row):
@@ -83,7 +83,7 @@ COUNTS = st.sampled_from([0, 0, 0, 1, 2, 50, 1_000_000])
 @given(st.dictionaries(st.sampled_from(PAIRS), st.tuples(COUNTS, COUNTS, COUNTS)))
 def test_any_votes_give_finite_figures(records):
     votes = tallies(*((*pair, *counts) for pair, counts in records.items()))
-    for row in standings(votes, {}):
+    for row in ranked(votes).values():
         assert -np.inf < row.rating_low <= row.rating <= row.rating_high < np.inf
     for each in assess(votes, votes.models, 50).values():
         assert np.isfinite(list(each.values())).all()
@@ -112,5 +112,5 @@ def test_a_name_is_never_a_formula(name):
 
 
 def test_a_name_is_never_markup():
-    shown = standings(tallies(("<script>", "b", 1)), {})._repr_html_()
+    shown = Standings(ranked(tallies(("<script>", "b", 1))).values())._repr_html_()
     assert "&lt;script&gt;" in shown

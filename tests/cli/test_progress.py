@@ -10,8 +10,9 @@ def lines(capsys, name, steps):
     with showing_progress() as update:
         for seconds, done, total in steps:
             started_at = datetime.now(UTC) - timedelta(seconds=seconds)
-            fields = {"seconds": 0, "attempts": 1, "cached": False, "done": done, "total": total}
-            stage = Stage(name=name, state="running", started_at=started_at, **fields)
+            fields = {"attempts": 1, "cached": False, "done": done, "total": total}
+            timing = {"started_at": started_at, "seconds": seconds}
+            stage = Stage(name=name, state="running", **timing, **fields)
             update(SimpleNamespace(queue_position=None, stages=[stage]))
     return [line.rpartition(", ")[2] for line in capsys.readouterr().err.splitlines()]
 

@@ -36,6 +36,9 @@ def test_deploy_share_deactivate_redeploy_and_tear_down(stack, hub, publish, tmp
     assert {"download", "quantize", "upload", "convert_reward", "stress_check"} <= stages(
         first
     ).keys()
+    parts = [each["name"] for each in first["stages"] if each["part_of"] == "convert"]
+    assert parts[:2] == ["download", "quantize"]
+    assert sorted(parts[2:]) == ["measure_quality", "upload"]
     stored = logits(load(folder_of(first["artifact_uri"])))
     torch.testing.assert_close(stored, logits(load(tmp_path / "hub/life/model")), atol=0.1, rtol=0)
     assert (

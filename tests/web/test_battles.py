@@ -156,9 +156,9 @@ def test_a_battle_neither_fits_ratings_nor_waits_for_a_fit(site, monkeypatch):
     def slow_fit(*_):
         fitting.set()
         done.wait()
-        return []
+        raise TransientError("registry_unavailable", "It is away.", "Wait.")
 
-    monkeypatch.setattr(leaderboard, "leaderboard", slow_fit)
+    monkeypatch.setattr(leaderboard, "fit_ratings", slow_fit)
     monkeypatch.setattr(sums, "renew", lambda *_: 1 / 0)
     with ThreadPoolExecutor() as pool:
         pool.submit(voter.get, "/leaderboard")

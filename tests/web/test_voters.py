@@ -76,8 +76,8 @@ def test_invented_users_are_not_remembered(monkeypatch):
 
 
 def test_both_leaderboards_are_cached_until_the_votes_change(site, monkeypatch):
-    fit, fits = leaderboard.leaderboard, []
-    monkeypatch.setattr(leaderboard, "leaderboard", lambda *given: fits.append(1) or fit(*given))
+    fit, fits = leaderboard.fit_ratings, []
+    monkeypatch.setattr(leaderboard, "fit_ratings", lambda *given: fits.append(1) or fit(*given))
     admin = site.caller("me", "admin")
 
     def battles():
