@@ -32,6 +32,7 @@ from audition.records.finetune import Finetuned
 from audition.records.names import SubmissionName
 from audition.records.runs import Started, StartedFollowUp
 from audition.records.services import Services
+from audition.records.timeline import RunTimeline
 from audition.submission import Source, Submission, read_source
 
 if TYPE_CHECKING:
@@ -252,6 +253,10 @@ class Client(ChatVerbs, ChannelVerbs, ArenaVerbs, OperatingVerbs, SettingsVerbs,
     def logs(self, subject: Subject) -> builtins.list[LogEntry]:
         """Get a submission's log, oldest first."""
         return self._call(reading.logs, id_of(subject))
+
+    def timeline(self, subject: Subject) -> builtins.list[RunTimeline]:
+        """Get a submission's runs with the times of their stages, oldest first."""
+        return self._call(reading.timeline, id_of(subject))
 
     def services(self) -> Services:
         """List the services, each with its state and the submissions that share it."""

@@ -195,6 +195,10 @@ def test_a_battle_is_voted_on_and_its_voter_is_voided_restored_and_forgotten(cli
 
     (voter,) = client.voters()
     assert (voter.votes, voter.weight, battles()) == (1, 1, 1)
+    best, other = client.leaderboard()
+    assert [each.wins for each in client.head_to_head([other, best.submission_id])] == [0, 1]
+    assert [each.rating for each in client.rating_history(best)] == [best.rating]
+    assert [run.title for run in client.timeline(best)] == ["Deploy"]
     assert [client.leaderboard(on)[0].styled_battles for on in (False, True)] == [None, 1]
     assert (client.void_voter(user).votes, client.voters()[0].voided, battles()) == (1, True, 0)
     assert (client.restore_voter(voter.voter).votes, battles()) == (1, 1)

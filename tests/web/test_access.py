@@ -21,6 +21,7 @@ PEOPLE = {
     "GET /characters",
     "GET /leaderboard",
     "GET /leaderboard.csv",
+    "GET /leaderboard/head-to-head",
     "GET /metrics",
     "POST /characters/read",
     "POST /session",
@@ -46,8 +47,10 @@ COMPLETIONS = {"POST /v1/chat/completions", "POST /v1/completions"}
 OWN_MODEL = {
     "GET /models/{submission_id}",
     "GET /models/{submission_id}/logs",
+    "GET /models/{submission_id}/ratings",
     "GET /models/{submission_id}/replies",
     "GET /models/{submission_id}/runs/{run_id}",
+    "GET /models/{submission_id}/timeline",
     "GET /names/resolve",
     "GET /submissions/{submission_id}",
     "GET /v1/models/{submission_id}",
