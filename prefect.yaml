@@ -29,6 +29,7 @@ definitions:
   embedded_limits:
     deploy: 8
     redeploy: 8
+    check: 4
     convert: 2
     convert-reward: 2
     evaluate: 1
@@ -47,6 +48,12 @@ deployments:
 
   - name: redeploy
     entrypoint: audition.flows.redeploy.redeploy
+    work_pool: *cpu
+    concurrency_limit: {<<: *slots, limit: 16}
+
+  # Preflight alone, for the gateway. It has slots of its own, so it waits for no deploy.
+  - name: check
+    entrypoint: audition.flows.check.check
     work_pool: *cpu
     concurrency_limit: {<<: *slots, limit: 16}
 

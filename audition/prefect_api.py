@@ -94,6 +94,12 @@ class PrefectApi(PrefectConnection):
             query["flow_runs"] = {"name": {"any_": [name]}}
         return {run["id"]: run["name"] for run in self.call("POST", "/flow_runs/filter", query)}
 
+    def count_unfinished_runs(self, flow: str, name: str) -> int:
+        """Count the flow's runs of this name that are waiting or at work."""
+        runs = {"name": {"any_": [name]}, "state": {"type": {"not_any_": list(_FINAL)}}}
+        query = {"flows": {"name": {"any_": [flow]}}, "flow_runs": runs}
+        return int(self.call("POST", "/flow_runs/count", query))
+
     def log_entries(self, run_id: str, start: int) -> Iterator[dict[str, Any]]:
         """The run's log, from the entry at index `start` on."""
         query = {"logs": {"flow_run_id": {"any_": [run_id]}}, "sort": "TIMESTAMP_ASC"}
@@ -141,6 +147,10 @@ class PrefectApi(PrefectConnection):
             with suppress(TransientError):  # Its message may quote the request.
                 return self._save_block("secret", name, {"value": value})
         raise self.unavailable(f"it did not save the Secret block {name}")
+
+    def delete_secret(self, name: str) -> None:
+        if saved := self.call("GET", f"/block_types/slug/secret/block_documents/name/{name}"):
+            self.call("DELETE", f"/block_documents/{saved['id']}")
 
     def _save_block(self, slug: str, name: str, data: Mapping[str, Any]) -> None:
         if saved := self.call("GET", f"/block_types/slug/{slug}/block_documents/name/{name}"):

@@ -20,6 +20,7 @@ from audition.checkpoint.reading.rate_limits import LONGEST_WAIT_SECONDS
 from audition.checkpoint.reading.snapshot import Snapshot
 from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.recipe import Role
+from audition.records import Placement
 from audition.registry import Ticket
 from audition.submission.location import is_house
 from audition.tasks.hub_wait import HUB_WAIT, deploy_access
@@ -43,7 +44,7 @@ def preflight(ticket: Ticket) -> list[Role]:
             snapshot: Snapshot, role: Role, profile: str, reader: HubAccess
         ) -> Inspection:
             snapshots[role] = snapshot
-            return _inspection(snapshot, role, profile, reader)
+            return cached_inspection(snapshot, role, profile, reader)
 
         found = checks.preflight(
             submission,
@@ -58,11 +59,7 @@ def preflight(ticket: Ticket) -> list[Role]:
         if found.problems:
             raise RefusedError.of(found.problems)
         assert found.footprint
-        services = current_services()
-        services.place(found.footprint, found.submission)  # Refuses what fits no GPU.
-        if services.jobs().shares_scratch:
-            to_build = [each for each in found.recipes.values() if not artifacts.is_ready(each.key)]
-            checks.refuse_without_room(to_build, current_storage().scratch())
+        place_or_refuse(found)
         if is_house(found.submission.reward_repo):  # Anyone may use it, so it keeps nobody apart.
             del snapshots["reward"]
         artifacts.reference(
@@ -80,6 +77,17 @@ def preflight(ticket: Ticket) -> list[Role]:
             for repo, commit in pinned.items():
                 current.log(f"Pinned {repo} to {commit}.")
         return list(found.recipes)
+
+
+def place_or_refuse(found: checks.Preflight) -> Placement | None:
+    """Choose its GPUs. Refuses what fits none, or what the disk has no room to convert."""
+    assert found.footprint
+    services, artifacts = current_services(), registry().artifacts
+    placement = services.place(found.footprint, found.submission)
+    if services.jobs().shares_scratch:
+        to_build = [each for each in found.recipes.values() if not artifacts.is_ready(each.key)]
+        checks.refuse_without_room(to_build, current_storage().scratch())
+    return placement
 
 
 def _by_commit(context: Any, parameters: dict[str, Any]) -> str:
@@ -102,7 +110,9 @@ def inspect_checkpoint(snapshot: Snapshot, role: Role, profile: str, access: Hub
     return inspect(snapshot, role, profile, access).model_dump_json()
 
 
-def _inspection(snapshot: Snapshot, role: Role, profile: str, access: HubAccess) -> Inspection:
+def cached_inspection(
+    snapshot: Snapshot, role: Role, profile: str, access: HubAccess
+) -> Inspection:
     state = inspect_checkpoint(snapshot, role, profile, access, return_state=True)
     inspection = Inspection.model_validate_json(state.result())
     if inspection.problems and state.name == "Cached":

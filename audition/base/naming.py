@@ -11,6 +11,8 @@ MAX_ID_LENGTH = 32
 MAX_NAME_LENGTH = 64
 # It leaves room for the name that `improve` gives to the channel's reward model.
 MAX_CHANNEL_LENGTH = 48
+# With 32 hex digits, the Secret block that holds a Hub token for one run of `check`.
+CHECK_TOKEN_PREFIX = "check-token-"
 
 Purpose = Literal["chat", "profiler"]
 

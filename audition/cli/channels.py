@@ -9,8 +9,7 @@ from audition.base.errors import RefusedError
 from audition.cli import views
 from audition.cli.completion import submission_ids
 from audition.cli.group import CommandGroup
-from audition.cli.inspecting import Request
-from audition.cli.options import ID_HELP, ChannelName, CharacterCard
+from audition.cli.options import ID_HELP, ChannelName, CharacterCard, Request
 from audition.cli.output import print_table, report, say
 from audition.cli.several import resolved
 

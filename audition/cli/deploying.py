@@ -14,7 +14,7 @@ from audition.cli.cancelling import cancellation, cancelling_run, is_cancelled, 
 from audition.cli.changes import parse_changes
 from audition.cli.completion import submission_ids
 from audition.cli.group import CommandGroup
-from audition.cli.options import ID_HELP, FollowUps, Ids, Wait
+from audition.cli.options import ID_HELP, FollowUps, Ids, Request, Wait
 from audition.cli.output import report, say
 from audition.cli.several import CommandResult, for_each, resolved
 from audition.cli.sweeping import follow_all, parse_vary
@@ -45,6 +45,10 @@ HubTokenFrom = Annotated[
     str | None,
     typer.Option(metavar="VARIABLE", help="Save the Hub token in this variable, and use it."),
 ]
+TokenForOnce = Annotated[
+    str | None,
+    typer.Option(metavar="VARIABLE", help="Use the Hub token in this variable, without saving it."),
+]
 IdempotencyKey = Annotated[
     str | None, typer.Option(metavar="KEY", help="Sent again, the same key submits nothing new.")
 ]
@@ -52,11 +56,32 @@ Reason = Annotated[str, typer.Option(help="Why, for the status history.")]
 
 
 @app.verb()
-def check(source: Source, changes: Changes = None) -> int:
+def check(source: Source, changes: Changes = None, hub_token_from: TokenForOnce = None) -> int:
     """Say whether a model can be deployed, without downloading its weights."""
-    found = audition.Client().check(source, **parse_changes(changes))
+    found = audition.Client().check(source, **_check_options(changes, hub_token_from))
     report(found, views.print_check)
     return 0 if found.ok else output.EXIT_REFUSED
+
+
+@app.verb()
+def preview(
+    source: Source,
+    changes: Changes = None,
+    message: Annotated[
+        str | None, typer.Option(help="What the user says. With no --request either: Hello!")
+    ] = None,
+    request: Request = None,
+    hub_token_from: TokenForOnce = None,
+) -> None:
+    """Print the prompt that a model would get for a chat, without deploying it."""
+    message = "Hello!" if message is None and request is None else message
+    options = _check_options(changes, hub_token_from)
+    if options.keys() & {"source", "message", "request"}:
+        raise RefusedError(
+            "usage", "--set takes only a submission's fields.", "Use --message or --request."
+        )
+    found = audition.Client().preview(source, message, request=request, **options)
+    report(found, views.print_preview)
 
 
 @app.verb()
@@ -89,13 +114,13 @@ def sweep(
     follow_ups: FollowUps = True,
     wait: Wait = True,
     hub_token_from: HubTokenFrom = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> int:
     """Deploy every combination of some settings. Those of the same weights share a service.
 
     All are checked first, and if one is refused, none is submitted.
     """
-    client, options = audition.Client(), _options(changes, hub_token_from, None)
-    del options["idempotency_key"]
+    client, options = audition.Client(), _options(changes, hub_token_from, idempotency_key)
     records = client.sweep(source, parse_vary(vary), follow_ups=follow_ups, **options)
     if wait:
         records[:] = follow_all(client, records)
@@ -255,6 +280,12 @@ def _follow(client: "audition.Client", record: "Record", wait: bool) -> CommandR
         views.print_record,
         output.exit_status(record.error) if record.error else status,
     )
+
+
+def _check_options(changes: list[str] | None, variable: str | None) -> dict[str, Any]:
+    options = _options(changes, variable, None)
+    del options["idempotency_key"]
+    return options
 
 
 def _options(changes: list[str] | None, variable: str | None, key: str | None) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The commands that show submissions, and chat with them."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -9,15 +8,12 @@ import audition
 from audition.base.errors import RefusedError
 from audition.cli import completion, views
 from audition.cli.group import CommandGroup
-from audition.cli.options import CHARACTER_HELP, CharacterCard, Id, Ids
+from audition.cli.options import CHARACTER_HELP, CharacterCard, Id, Ids, Request
 from audition.cli.output import exit_status, json_wanted, report
 from audition.cli.several import CommandResult, for_each, resolved
 
 app = CommandGroup()
 
-Request = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A chat request, as JSON or YAML.")
-]
 Seed = Annotated[int | None, typer.Option(help="The same seed repeats a reply.")]
 
 

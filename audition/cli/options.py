@@ -1,5 +1,6 @@
 """Arguments and options that several commands take."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,3 +20,6 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what it would
 FollowUps = Annotated[bool, typer.Option(help="After the deploy, score and profile the model.")]
 ChannelName = Annotated[str, typer.Argument(metavar="CHANNEL", help="A channel's name.")]
 CharacterCard = Annotated[str | None, typer.Option(metavar="FILE", help=CHARACTER_HELP)]
+Request = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A chat request, as JSON or YAML.")
+]

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from audition.prompting.chat import ChatRequest, ComparedReply, Reply
     from audition.records import CheckReport, JudgedReply, LogEntry, Record, Records
     from audition.records.arena import Battle, Decision, Standings, Voter
+    from audition.records.checks import Preview
     from audition.records.keys import Key, NewKey
     from audition.records.ratings import HeadToHead, RatingPoint
     from audition.records.selftest import SelftestReport
@@ -126,6 +127,17 @@ def print_greeting(opening: ChatRequest) -> None:
     history = opening.chat_history
     if 1 <= len(history) <= 2 and history[0].sender == opening.bot_name:
         say(f"{opening.bot_name}: {history[0].message}")
+
+
+def print_preview(preview: Preview) -> None:
+    """Print the prompt to stdout, and all else as asides."""
+    say(preview.model_input)
+    if preview.input_tokens is not None:
+        say(f"({preview.input_tokens:,} tokens)", aside=True)
+    if preview.reward_input is not None:
+        say(f"\nThe reward model reads:\n{preview.reward_input}", aside=True)
+    for note in preview.notes:
+        say(f"note: {note}", aside=True)
 
 
 def print_reply(reply: Reply, bot_name: str, *, with_candidates: bool) -> None:

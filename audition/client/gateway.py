@@ -32,7 +32,11 @@ class GatewayBackend:
         self, operation: Callable[Concatenate[Context, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> R:
         if operation not in ROUTES:
-            raise _local_only(operation.__name__)
+            raise RefusedError(
+                "local_only",
+                "This works only on an installation's own machine, not through a gateway.",
+                "Run it there, without AUDITION_GATEWAY_URL.",
+            )
         method, template, _ = ROUTES[operation]
         arguments = inspect.signature(operation).bind(None, *args, **kwargs).arguments
         del arguments["context"]
@@ -75,14 +79,4 @@ def _segment(argument: str, name: str) -> str:
         "submission_not_found",
         f"There is no submission {name!r:.100}.",
         "`audition list` shows the ids.",
-    )
-
-
-def _local_only(verb: str) -> RefusedError:
-    return RefusedError(
-        "local_only",
-        "This works only on an installation's own machine, not through a gateway.",
-        "`deploy` runs the same checks. To check here, unset AUDITION_GATEWAY_URL."
-        if verb == "check"
-        else "Run it there, without AUDITION_GATEWAY_URL.",
     )

@@ -30,11 +30,16 @@ _BOOLEANS = {"true": True, "false": False}
 
 def read_fields(path: Path, max_values: int = MAX_VALUES) -> dict[str, Any]:
     """Read a file's fields. YAML's numbers stay text, for the fields that take one to parse."""
-    document = _parse(read_text(path, MAX_BYTES), path.name, max_values)
+    return parse_fields(read_text(path, MAX_BYTES), path.name, max_values)
+
+
+def parse_fields(text: str, name: str, max_values: int = MAX_VALUES) -> dict[str, Any]:
+    """Read the fields in a file's text, as `read_fields` does. Errors call it `name`."""
+    document = _parse(text, name, max_values)
     if not isinstance(document, dict):
         raise RefusedError(
             "file_malformed",
-            f"{path.name} is empty." if document is None else f"{path.name} does not hold fields.",
+            f"{name} is empty." if document is None else f"{name} does not hold fields.",
             "Write one `field: value` on each line, with a space after the colon, or JSON.",
         )
     return document

@@ -52,7 +52,12 @@ def read_text(path: Path, max_bytes: int) -> str:
         data = file.read(max_bytes + 1)
     if len(data) > max_bytes:
         raise over_limit(f"{path.name} is larger than {max_bytes >> 20} MiB")
-    return unfenced(re.sub(r"\r\n?", "\n", decode_text(data, path.name)))
+    return tidied(decode_text(data, path.name))
+
+
+def tidied(text: str) -> str:
+    """Return text with line feeds for its line endings, and without a Markdown fence around it."""
+    return unfenced(re.sub(r"\r\n?", "\n", text))
 
 
 def over_limit(reason: str) -> RefusedError:

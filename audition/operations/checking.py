@@ -1,42 +1,68 @@
-"""The verb that runs a deploy's preflight in the caller's process, with the operator's blocks."""
+"""The verbs that run a deploy's preflight in the caller's process, with the operator's blocks."""
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
-from audition.base.errors import RefusedError
+from audition.checkpoint.checking.checked_repos import CheckedRepos
 from audition.checkpoint.checking.house import House
 from audition.checkpoint.checking.inspection import Inspection, collecting, inspect
 from audition.checkpoint.checking.preflight import preflight, refuse_without_room
+from audition.checkpoint.checking.preview import preview_of
 from audition.checkpoint.reading.rate_limits import Patience
 from audition.checkpoint.reading.snapshot import Snapshot
 from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.recipe import Role
 from audition.inputs.block_values import block_settings
 from audition.operations.context import Context
+from audition.operations.drafting import explaining_unread
 from audition.operations.saved_blocks import SavedBlocks
+from audition.operations.submitters import checked_token
+from audition.prompting.chat import ChatRequest
+from audition.prompting.vocabulary import Vocabulary
 from audition.records import CheckReport
+from audition.records.checks import Preview
 from audition.registry.house_rewards import version_among
 from audition.runtime.settings import CLUSTER_BLOCK, ClusterSettings
-from audition.submission import Source, Submission, read_source
+from audition.submission import Submission
 from audition.submission.location import is_stored
 from audition.submission.policy import POLICY_BLOCK, Policy
 
 
-def check(context: Context, source: Source, changes: dict[str, object]) -> CheckReport:
-    try:
-        parsed = read_source(source, changes)
-        (report,) = check_all(context, [parsed.submission])
-    except RefusedError as error:
-        return CheckReport(ok=False, problems=list(error.problems), notes=[], submission=None)
-    return report.model_copy(update={"notes": [*parsed.notes, *report.notes]})
+@dataclass(frozen=True)
+class _Checked:
+    report: CheckReport
+    repos: CheckedRepos
+    vocabulary: Vocabulary | None
+    """The tokenizer of the model that was inspected last."""
+
+
+def check(context: Context, submission: Submission, hub_token: str | None) -> CheckReport:
+    (report,) = check_all(context, [submission], hub_token)
+    return report
 
 
 def check_all(
     context: Context, submissions: Sequence[Submission], hub_token: str | None = None
 ) -> Iterator[CheckReport]:
     """Check each submission in turn. A repo that several name is inspected once."""
+    return (each.report for each in _checked(context, submissions, hub_token))
+
+
+def check_and_preview(
+    context: Context, submission: Submission, request: ChatRequest, hub_token: str | None
+) -> Preview:
+    """Show a request's prompt, counted and cut by the tokenizer that the check has loaded."""
+    (checked,) = _checked(context, [submission], hub_token)
+    with explaining_unread(checked.report.problems):
+        return preview_of(submission, request, checked.repos, checked.vocabulary)
+
+
+def _checked(
+    context: Context, submissions: Sequence[Submission], hub_token: str | None
+) -> Iterator[_Checked]:
+    hub_token = None if hub_token is None else checked_token(hub_token)
     named = context.registry.house_rewards.all() if context.has_registry() else []
     repos = [repo or "" for each in submissions for repo in (each.model_repo, each.reward_repo)]
     repos += [each.location for each in named]
@@ -50,11 +76,13 @@ def check_all(
     cluster.pop("credentials", None)
     patience = Patience.saying(logging.getLogger(__name__).warning)
     inspected: dict[tuple[str, Role, str], Inspection] = {}
+    vocabularies: dict[Role, Vocabulary] = {}
 
     def inspect_once(snapshot: Snapshot, role: Role, profile: str, access: HubAccess) -> Inspection:
         key = (snapshot.model_dump_json(), role, profile)
         if key not in inspected:
-            inspected[key] = inspect(snapshot, role, profile, access)
+            keep = partial(vocabularies.__setitem__, role)
+            inspected[key] = inspect(snapshot, role, profile, access, keep)
         return inspected[key]
 
     operators = replace(accesses[None], store=lambda: bucket, patience=patience)
@@ -73,12 +101,5 @@ def check_all(
             elif found.footprint:
                 settings = block_settings(ClusterSettings, CLUSTER_BLOCK, cluster)
                 placement = settings.place(found.footprint, found.submission)
-        yield CheckReport(
-            ok=not found.problems,
-            problems=found.problems,
-            notes=found.notes,
-            submission=found.submission,
-            estimate=found.estimate,
-            quantized_share=found.quantized_share,
-            placement=placement,
-        )
+        checked_repos = CheckedRepos.of(found, policy)
+        yield _Checked(found.report(placement), checked_repos, vocabularies.get("model"))

@@ -2,37 +2,37 @@
 
 import hashlib
 import logging
-import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from audition.base.errors import AuditionError, RefusedError, TransientError, explain
-from audition.base.limits import LIMITS_BLOCK, Limits
-from audition.inputs.fields import mistake
 from audition.operations.context import Actor, Context, forbidden
+from audition.operations.submitters import (
+    AS_PASSWORD,
+    HubToken,
+    checked_token,
+    max_active,
+    private_name,
+    refuse_anothers_rights,
+    refuse_unless_quota_has_room,
+    token_block,
+)
 from audition.records import Record, Status
-from audition.registry.ownership import refuse_over_quota
 from audition.submission import Submission, read_source
 from audition.submission.sweeps import MAX_COMBINATIONS, combinations, refuse_any
 
 logger = logging.getLogger(__name__)
 
 
-def _is_text(token: Any) -> Any:
-    if not isinstance(token, str):  # The usual complaint would quote it.
-        raise mistake("is not text", "Send the token as a JSON string.")
-    return token
-
-
 _FollowUps = Annotated[bool, Field(description="Afterwards, score and profile it.")]
 _HubToken = Annotated[
-    str | None,
-    BeforeValidator(_is_text),
+    HubToken,
     Field(
         description="For private repos. It is saved as your Secret block, and never shown.",
-        json_schema_extra={"format": "password", "writeOnly": True},
+        json_schema_extra=AS_PASSWORD,
     ),
 ]
 _Changes = Annotated[
@@ -56,8 +56,8 @@ def submit(
     idempotency_key: str | None = None,
 ) -> Record:
     """Register a model, and start its deploy. The record is `pending` until that ends."""
-    remote = context.actor.is_remote
-    return _deploy(context, submission, follow_ups, hub_token, idempotency_key, remote=remote)
+    key, remote = _stored_key(context.actor, idempotency_key), context.actor.is_remote
+    return _deploy(context, submission, follow_ups, hub_token, key, remote=remote)
 
 
 def sweep(
@@ -66,23 +66,24 @@ def sweep(
     vary: _Vary,
     follow_ups: _FollowUps = True,
     hub_token: _HubToken = None,
+    idempotency_key: str | None = None,
 ) -> list[Record]:
     """Submit each combination of the values. If one is refused, none is submitted."""
     actor = context.actor
     wanted = combinations(submission, vary, hub_only=actor.is_remote)
     for each in wanted.values():
-        _refuse_anothers_rights(actor, each)
-    if actor.is_remote:  # A gateway reads no repos. Each deploy's own preflight does.
-        with context.registry.database.reading() as connection:
-            refuse_over_quota(connection, actor.name, _max_active(context), len(wanted))
-    else:
-        from audition.operations.checking import check_all
-
-        logger.info("Combinations to check: %d", len(wanted))
-        token = None if hub_token is None else _checked_token(hub_token)
-        reports = zip(wanted, check_all(context, list(wanted.values()), token), strict=True)
-        refuse_any((words, problem) for words, report in reports for problem in report.problems)
-    return [submit(context, each, follow_ups, hub_token) for each in wanted.values()]
+        refuse_anothers_rights(actor, each)
+    key = idempotency_key and _sweep_key(actor, idempotency_key, wanted.values())
+    if not _has_begun(context, key):
+        try:
+            _refuse_unless_all_can_start(context, wanted, hub_token)
+        except RefusedError:
+            if not _has_begun(context, key):  # The same request may have just filled the quota.
+                raise
+    return [
+        _deploy(context, each, follow_ups, hub_token, key and f"{key}{n}", remote=actor.is_remote)
+        for n, each in enumerate(wanted.values())
+    ]
 
 
 def resubmit(
@@ -105,9 +106,8 @@ def resubmit(
     if not context.actor.is_remote:
         for note in parsed.notes:
             logger.warning(note)
-    return _deploy(
-        context, parsed.submission, follow_ups, hub_token, idempotency_key, remote=remote
-    )
+    key = _stored_key(context.actor, idempotency_key)
+    return _deploy(context, parsed.submission, follow_ups, hub_token, key, remote=remote)
 
 
 def redeploy(
@@ -126,7 +126,7 @@ def redeploy(
             f"The operator submitted {submission_id}, with the operator's own access.",
             "Resubmit it, which reads its repos with yours, or ask the operator to redeploy it.",
         )
-    api, most, by_owner = context.stack.start(), _max_active(context), not actor.is_admin
+    api, most, by_owner = context.stack.start(), max_active(context), not actor.is_admin
     submissions.refuse_unless_reopenable(submission_id, max_active=most, by_owner=by_owner)
     # The run is started first, so that a model whose run cannot start stays as it was.
     parameters = {"submission_id": submission_id, "reopened_by_caller": True}
@@ -157,32 +157,28 @@ def _deploy(
     remote: bool,
 ) -> Record:
     actor, registry = context.actor, context.registry
-    _refuse_anothers_rights(actor, submission)
+    refuse_anothers_rights(actor, submission)
     if hub_token is not None:
-        hub_token = _checked_token(hub_token)
-        submission = submission.model_copy(update={"hub_token_block": _token_block(actor)})
+        hub_token = checked_token(hub_token)
+        submission = submission.model_copy(update={"hub_token_block": token_block(actor)})
     api = context.stack.start()
     ticket = registry.submissions.register(
         submission,
         actor=actor.name,
-        idempotency_key=idempotency_key and f"caller:{_private_name(actor, idempotency_key)}",
+        idempotency_key=idempotency_key,
         remote=remote,
-        max_active=_max_active(context),
+        max_active=max_active(context),
         follow_ups=follow_ups,
     )
     submission_id = ticket.submission_id
     if idempotency_key and registry.submissions.submitted(submission_id) != submission:
-        raise RefusedError(
-            "idempotency_conflict",
-            f"That idempotency key belongs to {submission_id}, which has other fields.",
-            "Use a new key for each new submission.",
-        )
+        raise _conflict(submission_id)
     record = registry.records.get(submission_id)
     if (record.status, record.epoch, record.flow_run_id) != (Status.PENDING, 1, None):
         return record  # A repeat of a request that got as far as its run.
     try:
         if hub_token:
-            api.save_secret(_token_block(actor), hub_token)
+            api.save_secret(token_block(actor), hub_token)
         parameters = {"submission_id": submission_id, "follow_ups": follow_ups}
         key = f"{submission_id} {record.timestamp.isoformat()}"
         run_id = api.start_run("deploy", submission_id, parameters, key=key)
@@ -193,41 +189,42 @@ def _deploy(
     return registry.records.get(submission_id)
 
 
-def _refuse_anothers_rights(actor: Actor, submission: Submission) -> None:
-    if not actor.is_admin and submission.developer_uid not in (None, actor.name):
-        raise forbidden(
-            f"This key submits as {actor.name}, and `developer_uid` names another.",
-            "Leave `developer_uid` out.",
-        )
-    if actor.is_remote and submission.hub_token_block not in (None, _token_block(actor)):
-        raise forbidden(
-            "`hub_token_block` names a Secret block that is not yours.",
-            "Clear it, and for a private repo send `hub_token` (--hub-token-from).",
-        )
+def _refuse_unless_all_can_start(
+    context: Context, wanted: Mapping[str, Submission], hub_token: str | None
+) -> None:
+    if context.actor.is_remote:  # A gateway reads no repos. Each deploy's own preflight does.
+        refuse_unless_quota_has_room(context, len(wanted))
+        return
+    from audition.operations.checking import check_all
+
+    logger.info("Combinations to check: %d", len(wanted))
+    reports = zip(wanted, check_all(context, list(wanted.values()), hub_token), strict=True)
+    refuse_any((words, problem) for words, report in reports for problem in report.problems)
 
 
-def _max_active(context: Context) -> int | None:
-    """How many models the actor may have running. It guards the GPUs, so it is read afresh."""
-    if context.actor.is_admin:
-        return None
-    return context.stack.start().settings(Limits, LIMITS_BLOCK).max_active_models
+def _stored_key(actor: Actor, idempotency_key: str | None) -> str | None:
+    return idempotency_key and f"caller:{private_name(actor, idempotency_key)}"
 
 
-def _token_block(actor: Actor) -> str:
-    """The name of the Secret block that holds the actor's Hub token."""
-    return f"hub-token-{_private_name(actor, 'token')[:24]}"
+def _sweep_key(actor: Actor, idempotency_key: str, wanted: Iterable[Submission]) -> str:
+    """How the stored keys of a sweep's submissions start: `sweep:KEY/CONTENT/`."""
+    content = hashlib.sha256("".join(each.model_dump_json() for each in wanted).encode())
+    return f"sweep:{private_name(actor, idempotency_key)}/{content.hexdigest()[:16]}/"
 
 
-def _private_name(actor: Actor, text: str) -> str:
-    """A name that no other actor's can equal, not even that of the operator's namesake."""
-    return hashlib.sha256(ascii((actor.is_remote, actor.name, text)).encode()).hexdigest()
+def _has_begun(context: Context, sweep_key: str | None) -> bool:
+    """Whether this sweep has been sent before. Refuses a key that another sweep has."""
+    if not (sweep_key and context.has_registry()):
+        return False
+    earlier = context.registry.submissions.first_with_key(sweep_key.partition("/")[0])
+    if earlier and not earlier[1].startswith(sweep_key):
+        raise _conflict(f"the sweep of {earlier[0]}")
+    return earlier is not None
 
 
-def _checked_token(token: str) -> str:
-    if not re.fullmatch(r"[!-~]{1,4096}", token.strip()):
-        raise RefusedError(
-            "hub_token_invalid",
-            "The Hub token is empty, or has spaces or characters that no token has.",
-            "Copy a read token from the Hub's settings.",
-        )
-    return token.strip()
+def _conflict(holder: str) -> RefusedError:
+    return RefusedError(
+        "idempotency_conflict",
+        f"That idempotency key belongs to {holder}, which has other fields.",
+        "Use a new key for each new submission.",
+    )

@@ -93,6 +93,11 @@ class Waiter:
         answers = (self._patiently("read", lambda: [read()]) for _ in self._polls("The run", 1))
         return next(filter(None, answers))[0]
 
+    def until_found(self, read: Callable[[], T | None]) -> T:
+        """Read something until it is there, waiting out an outage."""
+        answers = (self._patiently("read", read) for _ in self._polls("The run", slowing=True))
+        return next(answer for answer in answers if answer is not None)
+
     def _records(self, submission_id: str, every: float = 0) -> Iterator[Record]:
         """The record at each poll, for ever."""
         read = partial(self._backend.call, show, submission_id)

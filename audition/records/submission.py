@@ -1,7 +1,7 @@
 """A submission's record: its status, and what its deploy found."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal, assert_never
@@ -140,6 +140,14 @@ class CheckReport(Data):
     estimate: Estimate | None = None
     quantized_share: float | None = None
     placement: Placement | None = None
+
+    @classmethod
+    def of_problems(cls, problems: Iterable[Problem]) -> "CheckReport":
+        """Make the report of a check that never got as far as the repos."""
+        return cls(ok=False, problems=list(problems), notes=[], submission=None)
+
+    def with_problems(self, problems: list[Problem]) -> "CheckReport":
+        return self.model_copy(update={"ok": not problems, "problems": problems})
 
 
 class Record(Data):

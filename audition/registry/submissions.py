@@ -165,6 +165,13 @@ class Submissions(Repository):
         """Return the submission as it came in, before preflight fitted it."""
         return Submission.model_validate(self._existing(submission_id).submitted)
 
+    def first_with_key(self, start: str) -> tuple[str, str] | None:
+        """Return the id and idempotency key of the first submission whose key starts so."""
+        key = submissions.c.idempotency_key
+        query = sa.select(submissions.c.id, key).where(key.startswith(start, autoescape=True))
+        row = self._database.first(query.order_by(submissions.c.created_at))
+        return (row.id, row.idempotency_key) if row else None
+
     def is_remote(self, submission_id: str) -> bool:
         return bool(self._existing(submission_id).remote)
 

@@ -47,11 +47,14 @@ def combinations(
 
 
 def refuse_any(problems: Iterable[tuple[str, Problem]]) -> None:
-    """Refuse the sweep. Each problem is told once, with the first combination that has it."""
+    """Refuse the sweep if a combination has a problem."""
+    if told := told_once(problems):
+        raise RefusedError.of(told)
+
+
+def told_once(problems: Iterable[tuple[str, Problem]]) -> list[Problem]:
+    """Tell each problem once, with the words of the first combination that has it."""
     first: dict[Problem, str] = {}
     for words, problem in problems:
         first.setdefault(problem, words)
-    if first:
-        raise RefusedError.of(
-            [Problem(p.code, f"With {words}: {p.message}", p.fix) for p, words in first.items()]
-        )
+    return [Problem(p.code, f"With {words}: {p.message}", p.fix) for p, words in first.items()]

@@ -1,5 +1,8 @@
 """The routes of submissions. Each calls the operation that `ROUTES` names for it."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request
@@ -9,9 +12,10 @@ from starlette.concurrency import run_in_threadpool
 from audition.base.disconnects import while_connected
 from audition.client.routes import ROUTES
 from audition.inputs.fields import validated
-from audition.operations import chatting, ratings, submitting
+from audition.operations import chatting, check_runs, drafting, ratings, submitting
 from audition.prompting.chat import ChatRequest, ComparedReply, Reply
 from audition.records import Record
+from audition.records.checks import PastedFields, Preview, StartedCheck
 from audition.submission import Submission, read_source
 from audition.web.access import Developer, DevelopersContext, Owned
 from audition.web.bodies import Fields, takes
@@ -33,6 +37,18 @@ _NewSweep = create_model(
     __base__=(_SweepOptions, Submission),
     __doc__="A submission's fields, and the values to try for some of them.",
 )
+_CheckOptions: Any = create_model(
+    "CheckOptions", __base__=(body_of(check_runs.start_check, without=["submission"]), _Options)
+)
+_NewCheck = create_model(
+    "NewCheck",
+    __base__=(_CheckOptions, Submission),
+    __doc__="What would be submitted or swept. `follow_ups` makes no difference.",
+)
+_NewPreview, _Pasted = body_of(drafting.preview_prompt), body_of(drafting.read_text)
+# A chat template can be slow, and renders take turns. Those that wait hold none of the threads
+# that the other routes share.
+_PREVIEWS = ThreadPoolExecutor(4, "preview")
 
 
 def submit(
@@ -44,9 +60,29 @@ def submit(
     return disclosed(record, context)
 
 
-def sweep(context: DevelopersContext, fields: Fields) -> list[Record]:
+def sweep(
+    context: DevelopersContext, fields: Fields, idempotency_key: IdempotencyKey = None
+) -> list[Record]:
     submission, options = _taken_apart(fields, _SweepOptions)
-    return disclosed(submitting.sweep(context, submission, **options), context)
+    records = submitting.sweep(context, submission, idempotency_key=idempotency_key, **options)
+    return disclosed(records, context)
+
+
+def start_check(context: DevelopersContext, fields: Fields) -> StartedCheck:
+    submission, options = _taken_apart(fields, _CheckOptions)
+    del options["follow_ups"]
+    return check_runs.start_check(context, submission, **options)
+
+
+async def preview(context: DevelopersContext, fields: Fields) -> Preview:
+    """Written by hand, since an address in the caller's own text must not be hidden."""
+    previewing = partial(drafting.preview_prompt, context, **dict(validated(_NewPreview, fields)))
+    return await asyncio.get_running_loop().run_in_executor(_PREVIEWS, previewing)
+
+
+def read_text(context: DevelopersContext, fields: Fields) -> PastedFields:
+    """Written by hand, as `preview` is."""
+    return drafting.read_text(context, **dict(validated(_Pasted, fields)))
 
 
 def _taken_apart(fields: dict[str, Any], kind: Any) -> tuple[Submission, dict[str, Any]]:
@@ -85,6 +121,9 @@ async def compare(
 _BY_HAND: dict[Function, tuple[Function, type[BaseModel]]] = {
     submitting.submit: (submit, _NewSubmission),
     submitting.sweep: (sweep, _NewSweep),
+    check_runs.start_check: (start_check, _NewCheck),
+    drafting.preview_prompt: (preview, _NewPreview),
+    drafting.read_text: (read_text, _Pasted),
     chatting.chat: (chat, ChatRequest),
     chatting.compare: (compare, chatting.Comparison),
 }

@@ -40,7 +40,7 @@ def test_prefect_yaml_declares_each_flow_with_described_parameters():
     deployments = {f"{d.flow_name}/{d.name}": d for d in declared_deployments()}
     flows = ("deploy", "redeploy", "convert", "deactivate", "teardown", "evaluate", "profile")
     flows += ("reconcile", "doctor", "auto-deactivate", "finetune", "selftest", "parking")
-    flows += ("improve",)
+    flows += ("improve", "check")
     assert deployments.keys() == {f"{flow}/{flow}" for flow in flows} | {"convert/convert-reward"}
     for deployment in deployments.values():
         schema = deployment._parameter_openapi_schema.model_dump()

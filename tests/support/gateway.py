@@ -22,6 +22,7 @@ class NotingPrefect(PrefectApi):
         super().__init__("http://prefect.invalid/api")
         self.blocks, self.runs, self.secrets, self.is_down = {}, {}, {}, False
         self.states, self.flows, self.events = {}, {}, []
+        self.documents = {}  # By run id and key.
         scheduled = {"paused": False, "schedules": [{"active": True}]}
         self.answers = {"/deployments/name/reconcile/reconcile": scheduled, "/flow_runs/filter": []}
 
@@ -53,6 +54,17 @@ class NotingPrefect(PrefectApi):
 
     def save_secret(self, name, value):
         self.secrets[name] = value
+
+    def delete_secret(self, name):
+        self.secrets.pop(name, None)
+
+    def document(self, run_id, key):
+        self._answer()
+        return self.documents.get((run_id, key))
+
+    def count_unfinished_runs(self, flow, name):
+        ids = [run_id for run_id, run in self.runs.items() if run[:2] == (flow, name)]
+        return sum(not self.run_state(run_id).is_final for run_id in ids)
 
     def _answer(self):
         if self.is_down:

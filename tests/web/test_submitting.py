@@ -22,6 +22,18 @@ def test_an_idempotency_key_gets_one_submission_and_one_run_for_each_developer(s
     assert [name for _, name, _ in site.prefect.runs.values()] == ["o-m_v1", "o-m_v2"]
 
 
+@on_both_databases
+def test_a_sweep_that_is_sent_several_times_at_once_is_made_once(site):
+    def sweep(caller):
+        body = {"model_repo": "o/m", "vary": {"top_k": [1, 2, 3]}}
+        return caller.post("/models/sweep", json=body, headers={"Idempotency-Key": "k"})
+
+    answers = at_once(sweep, [site.caller("dev-1") for _ in range(4)])
+    ids = {tuple(each["submission_id"] for each in answer.json()) for answer in answers}
+    assert ids == {("o-m_v1", "o-m_v2", "o-m_v3")}
+    assert sweep(site.caller("dev-2")).json()[0]["submission_id"] == "o-m_v4"
+
+
 def test_a_hub_token_goes_only_into_its_developers_secret(site, tmp_path):
     token, owner = "a-private-token", site.caller("dev-1")
     answer = submit(owner, hub_token=token)

@@ -1,6 +1,6 @@
 """Judges a pinned repo from its config, tokenizer and headers. One commit has one verdict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -17,12 +17,16 @@ from audition.checkpoint.reading.snapshot import Snapshot, read_json
 from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.recipe import Plain, Recipe, Role, SourceFile
 from audition.checkpoint.repairing.layout import sharded
+from audition.checkpoint.samples import held_out_texts
 from audition.prompting.template import ChatTemplate
 from audition.prompting.thinking import Thinking
+from audition.prompting.vocabulary import Vocabulary
 from audition.storage.manifest import MANIFEST
 
 if TYPE_CHECKING:
     from audition.checkpoint.repairing.planning import WeightPlan
+
+_BYTES_PER_TOKEN = 4.0  # Until a tokenizer has been measured.
 
 
 class Inspection(Plain):
@@ -36,6 +40,10 @@ class Inspection(Plain):
     thinking: Thinking = Thinking()
     own_format: OwnFormat = OwnFormat()
     has_tokenizer: bool = False
+    controls: list[str] = Field(default_factory=list)
+    """The spellings of the tokens that only a format may write."""
+    bytes_per_token: float = _BYTES_PER_TOKEN
+    """In English chat, to estimate a prompt's length without the tokenizer."""
     parameter_count: int = 0
     quantized_share: float = 0.0
     cached_values_per_token: int = 0
@@ -52,7 +60,13 @@ def collecting(problems: list[Problem]) -> Iterator[None]:
         problems += [problem for problem in error.problems if problem not in problems]
 
 
-def inspect(snapshot: Snapshot, role: Role, profile: str, access: HubAccess) -> Inspection:
+def inspect(
+    snapshot: Snapshot,
+    role: Role,
+    profile: str,
+    access: HubAccess,
+    on_vocabulary: Callable[[Vocabulary], None] = lambda _: None,
+) -> Inspection:
     """Check a repo's config, weights and tokenizer, and plan its artifact for this profile."""
     # Imported here, since they bring in torch.
     from audition.checkpoint.reading.architecture import context_length
@@ -77,6 +91,7 @@ def inspect(snapshot: Snapshot, role: Role, profile: str, access: HubAccess) -> 
         side_files = _side_files(snapshot, access)
         side_files.pop(MANIFEST, None)  # It is no part of the model, nor of the recipe's key.
         tokenizer = check_tokenizer(snapshot.location, side_files, plan.architecture.config, access)
+        on_vocabulary(tokenizer.vocabulary)
     chat_template, own = tokenizer.vocabulary.chat_template if tokenizer else None, OwnFormat()
     with collecting(problems):
         own = own_format(snapshot, chat_template is not None, access)
@@ -106,12 +121,19 @@ def inspect(snapshot: Snapshot, role: Role, profile: str, access: HubAccess) -> 
         thinking=tokenizer.vocabulary.thinking if tokenizer else Thinking(),
         own_format=own,
         has_tokenizer=tokenizer is not None,
+        controls=list(tokenizer.vocabulary.controls) if tokenizer else [],
+        bytes_per_token=_bytes_per_token(tokenizer.vocabulary) if tokenizer else _BYTES_PER_TOKEN,
         parameter_count=count,
         quantized_share=plan.quantized_count / count,
         cached_values_per_token=plan.architecture.cached_values_per_token,
         heads=plan.architecture.heads,
         input_widths=plan.architecture.input_widths,
     )
+
+
+def _bytes_per_token(vocabulary: Vocabulary) -> float:
+    text = "".join(held_out_texts())
+    return len(text.encode()) / max(1, len(vocabulary.encode(text)))
 
 
 def _side_files(snapshot: Snapshot, access: HubAccess) -> dict[str, SourceFile]:

@@ -23,7 +23,7 @@ from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.recipe import Recipe, Role
 from audition.checkpoint.samples import calibration_texts
 from audition.prompting.rendering import Renderer
-from audition.records import Estimate, human_bytes
+from audition.records import CheckReport, Estimate, Placement, human_bytes
 from audition.submission import GenerationParams, Submission
 from audition.submission.location import is_folder, is_house, is_on_hub
 from audition.submission.policy import Policy
@@ -45,6 +45,18 @@ class Preflight:
     estimate: Estimate | None = None
     footprint: Footprint | None = None
     quantized_share: float | None = None
+    inspections: dict[Role, Inspection] = field(default_factory=dict)
+
+    def report(self, placement: Placement | None) -> CheckReport:
+        return CheckReport(
+            ok=not self.problems,
+            problems=self.problems,
+            notes=self.notes,
+            submission=self.submission,
+            estimate=self.estimate,
+            quantized_share=self.quantized_share,
+            placement=placement,
+        )
 
 
 def preflight(
@@ -64,9 +76,9 @@ def preflight(
             f"{submission.reward_repo} is the operator's default reward model. To have none, set "
             "`best_of: 1`."
         )
-    inspections: dict[Role, Inspection] = {}
+    inspections = result.inspections
     renderers: dict[Role, Renderer] = {}
-    for role, location, revision in _repos(submission):
+    for role, location, revision in repos_of(submission):
         with collecting(result.problems):
             pinned = (commits or {}).get(role, {})
             if house and is_house(location):
@@ -131,7 +143,8 @@ def refuse_without_room(recipes: Sequence[Recipe], folder: Path) -> None:
         )
 
 
-def _repos(submission: Submission) -> list[tuple[Role, str, str]]:
+def repos_of(submission: Submission) -> list[tuple[Role, str, str]]:
+    """List the role, location and revision of each repo that the submission names."""
     repos: list[tuple[Role, str, str]] = [("model", submission.model_repo, submission.revision)]
     if submission.reward_repo:
         repos.append(("reward", submission.reward_repo, submission.reward_revision))
