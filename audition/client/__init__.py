@@ -11,6 +11,7 @@ from audition.client.arena import ArenaVerbs
 from audition.client.backups import BackupVerbs
 from audition.client.channels import ChannelVerbs
 from audition.client.chatting import ChatVerbs
+from audition.client.checking import CheckVerbs
 from audition.client.gateway import GatewayBackend
 from audition.client.operating import OperatingVerbs
 from audition.client.settings import SettingsVerbs
@@ -21,7 +22,6 @@ from audition.operations.context import Context
 from audition.operations.waiting import OnUpdate, Waiter
 from audition.records import (
     Cancellable,
-    CheckReport,
     FollowUpName,
     JudgedReply,
     LogEntry,
@@ -33,7 +33,7 @@ from audition.records.names import SubmissionName
 from audition.records.runs import Started, StartedFollowUp
 from audition.records.services import Services
 from audition.records.timeline import RunTimeline
-from audition.submission import Source, Submission, read_source
+from audition.submission import Source, Submission
 
 if TYPE_CHECKING:
     from audition.training.reading import FinetuneSource
@@ -41,7 +41,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-class Client(ChatVerbs, ChannelVerbs, ArenaVerbs, OperatingVerbs, SettingsVerbs, BackupVerbs):
+class Client(
+    CheckVerbs, ChatVerbs, ChannelVerbs, ArenaVerbs, OperatingVerbs, SettingsVerbs, BackupVerbs
+):
     """Audition's verbs, as blocking calls. They need no event loop, so they work in a notebook.
 
     With a gateway's `url` and a `key` (or AUDITION_GATEWAY_URL and AUDITION_API_KEY), every call
@@ -60,12 +62,6 @@ class Client(ChatVerbs, ChannelVerbs, ArenaVerbs, OperatingVerbs, SettingsVerbs,
         home: str | os.PathLike[str] | None = None,
     ) -> None:
         super().__init__(_backend(url, key, home))
-
-    def check(self, source: Source, **changes: Any) -> CheckReport:
-        """Run a deploy's preflight, without downloading weights or registering anything."""
-        from audition.operations.checking import check
-
-        return self._call(check, source, changes)
 
     def deploy(
         self,
@@ -91,6 +87,7 @@ class Client(ChatVerbs, ChannelVerbs, ArenaVerbs, OperatingVerbs, SettingsVerbs,
         *,
         follow_ups: bool = True,
         hub_token: str | None = None,
+        idempotency_key: str | None = None,
         **changes: Any,
     ) -> Records:
         """Submit each combination of values, as in `vary={"temperature": [0.7, 1.0]}`.
@@ -98,8 +95,9 @@ class Client(ChatVerbs, ChannelVerbs, ArenaVerbs, OperatingVerbs, SettingsVerbs,
         Up to 64 are checked first, and if one is refused, none is submitted. `wait` follows each.
         """
         values = {name: _several(name, given) for name, given in dict(vary or {}).items()}
+        submission = self._read(source, changes)
         return Records(
-            self._call(submitting.sweep, self._read(source, changes), values, follow_ups, hub_token)
+            self._call(submitting.sweep, submission, values, follow_ups, hub_token, idempotency_key)
         )
 
     def resubmit(
@@ -263,7 +261,7 @@ class Client(ChatVerbs, ChannelVerbs, ArenaVerbs, OperatingVerbs, SettingsVerbs,
         return Services(self._call(reading.services))
 
     def _read(self, source: Source, changes: Mapping[str, Any]) -> Submission:
-        parsed = read_source(source, changes, hub_only=isinstance(self._backend, GatewayBackend))
+        parsed = self._parsed(source, changes)
         for note in parsed.notes:
             logger.warning(note)
         return parsed.submission

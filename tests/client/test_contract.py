@@ -259,6 +259,17 @@ def test_sweep_submits_each_combination_once(client, site):
     assert [flow for flow, *_ in site.prefect.runs.values()] == ["deploy"] * 4
 
 
+@pytest.mark.usefixtures("unchecked")
+def test_an_idempotency_key_gets_one_sweep(client, site):
+    vary = {"top_k": [1, 2, 3]}  # It fills a developer's quota.
+    first = client.sweep("o/m", vary, idempotency_key="k")
+    assert client.sweep("o/m", vary, idempotency_key="k") == first
+    for other in ([1, 2], [1, 2, 3, 4], [3, 2, 1]):
+        code = code_of(client.sweep, "o/m", {"top_k": other}, idempotency_key="k")
+        assert code == "idempotency_conflict"
+    assert len(client.list()) == len(site.prefect.runs) == 3
+
+
 @pytest.mark.parametrize(
     ("vary", "code", "said"),
     [

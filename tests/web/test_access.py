@@ -38,6 +38,9 @@ DEVELOPERS = {
     "GET /rewards",
     "GET /services",
     "POST /models/sweep",
+    "POST /models/check",
+    "POST /models/preview",
+    "POST /models/read",
     "GET /models/",
     "GET /names",
     "POST /models/submit",
@@ -51,6 +54,7 @@ OWN_MODEL = {
     "GET /models/{submission_id}/replies",
     "GET /models/{submission_id}/runs/{run_id}",
     "GET /models/{submission_id}/timeline",
+    "GET /models/checks/{check_id}",
     "GET /names/resolve",
     "GET /submissions/{submission_id}",
     "GET /v1/models/{submission_id}",
@@ -106,6 +110,9 @@ def call(caller, route, **values):
         "/invites": {"name": "Friends"},
         "/keys": {"name": "ann", "role": "voter"},
         "/models/submit": {"model_repo": "o/new"},
+        "/models/check": {"model_repo": "o/new"},
+        "/models/preview": {"submission": {"model_repo": "o/new", "formatter": "chatml"}},
+        "/models/read": {"text": "o/new"},
         "/models/sweep": {"model_repo": "o/new", "vary": {"top_k": [1]}},
         "/models/compare": {"submission_ids": [values["submission_id"]]},
         "/voters/restore": {"voter": "u"},
@@ -147,6 +154,7 @@ def test_each_route_admits_its_own_keys_and_no_others(site):
         "invite_id": site.registry.invites.create("Spare", 1, timedelta(days=1)).invite_id,
         "battle_id": voter.post("/battles", json={"user_id": "u"}).json()["battle_id"],
         "run_id": site.prefect.start_run("deploy", mine, {}),
+        "check_id": owner.post("/models/check", json={"model_repo": "o/m"}).json()["check_id"],
     }
 
     def answers(caller, routes):
@@ -163,7 +171,7 @@ def test_each_route_admits_its_own_keys_and_no_others(site):
     ]:
         found = {route: answer.status_code for route, answer in answers(caller, routes).items()}
         assert found == dict.fromkeys(routes, status)
-    assert (len(site.prefect.runs), site.registry.votes.exist()) == (1, False)
+    assert (len(site.prefect.runs), site.registry.votes.exist()) == (2, False)
     assert sum(site.services[mine].asked.values()) == 1  # The battle.
 
     of_channels = {route for route in GUARDED if "/channels/" in route} | CHANNELS
@@ -188,6 +196,7 @@ def test_an_apps_key_chats_with_channels_gives_feedback_and_battles_and_nothing_
         "key_id": "abcd",
         "invite_id": "abcd",
         "run_id": uuid.uuid4(),
+        "check_id": uuid.uuid4(),
         "battle_id": app.post("/battles", json={"user_id": "u"}).json()["battle_id"],
         "reply_id": app.post("/channels/app/chat").json()["reply_id"],
     }
