@@ -14,7 +14,7 @@ from audition.cli.cancelling import cancellation, cancelling_run, is_cancelled, 
 from audition.cli.changes import parse_changes
 from audition.cli.completion import submission_ids
 from audition.cli.group import CommandGroup
-from audition.cli.options import ID_HELP, FollowUps, Ids, Request, Wait
+from audition.cli.options import ID_HELP, CharacterCard, FollowUps, Ids, Request, Wait
 from audition.cli.output import report, say
 from audition.cli.several import CommandResult, for_each, resolved
 from audition.cli.sweeping import follow_all, parse_vary
@@ -71,16 +71,19 @@ def preview(
         str | None, typer.Option(help="What the user says. With no --request either: Hello!")
     ] = None,
     request: Request = None,
+    character: CharacterCard = None,
     hub_token_from: TokenForOnce = None,
 ) -> None:
     """Print the prompt that a model would get for a chat, without deploying it."""
     message = "Hello!" if message is None and request is None else message
     options = _check_options(changes, hub_token_from)
-    if options.keys() & {"source", "message", "request"}:
+    if options.keys() & {"source", "message", "request", "character"}:
         raise RefusedError(
             "usage", "--set takes only a submission's fields.", "Use --message or --request."
         )
-    found = audition.Client().preview(source, message, request=request, **options)
+    found = audition.Client().preview(
+        source, message, request=request, character=character, **options
+    )
     report(found, views.print_preview)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from audition.base.errors import RefusedError
+from audition.characters.reading import CharacterSource
 from audition.client.chats import ChatSource, read_chat
 from audition.client.gateway import GatewayBackend
 from audition.client.verbs import Verbs
@@ -41,6 +42,7 @@ class CheckVerbs(Verbs):
         message: str | None = None,
         *,
         request: ChatSource | None = None,
+        character: CharacterSource | None = None,
         hub_token: str | None = None,
         **changes: Any,
     ) -> Preview:
@@ -48,7 +50,8 @@ class CheckVerbs(Verbs):
 
         It checks the repos first. Through a gateway, the prompt is not cut to its token budget.
         """
-        parsed, chat = self._parsed(source, changes), read_chat(ChatRequest, request, {}, message)
+        parsed = self._parsed(source, changes)
+        chat = read_chat(ChatRequest, request, {}, message, character)
         if isinstance(self._backend, GatewayBackend):
             found = self._previewed_by_gateway(parsed.submission, chat, hub_token)
         else:

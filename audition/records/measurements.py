@@ -141,7 +141,7 @@ class Profile(StageResult):
     def plot(self) -> str:
         """Plot latency against throughput, as SVG. It holds numbers and fixed words only."""
         return latency_plot(
-            [(at.concurrency, at.throughput, at.p50, at.p90) for at in self.levels],
+            tuple((at.concurrency, at.throughput, at.p50, at.p90) for at in self.levels),
             self.latency_target,
         )
 

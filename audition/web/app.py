@@ -75,7 +75,9 @@ def create_app(gateway: Gateway) -> FastAPI:
     app.include_router(characters.router, responses=errors)
     app.include_router(probes, responses=errors)
     app.include_router(completions.router, responses={"default": {"description": "OpenAI's error"}})
-    app.include_router(pages.router)
+    app.include_router(markdown.router, responses=errors)
+    for router in pages.ROUTERS:
+        app.include_router(router, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[("audition.web", "static")]))
     describe = app.openapi
     app.openapi = lambda: hoist_schemas(describe())  # type: ignore[method-assign]

@@ -16,7 +16,7 @@ CARD_PATH = "/characters/read"
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
-    "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+    "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'self'; "
     "frame-ancestors 'none'; require-trusted-types-for 'script'",
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",

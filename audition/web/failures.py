@@ -77,8 +77,11 @@ async def respond(request: Request, cause: Exception) -> Response:
     failure, path = await _disclosed(request, error), request.scope["path"]
     if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
         if status == 401:
-            return RedirectResponse(f"/sign-in?next={quote(path, errors='replace')}", 303)
-        response = page(request, "error", status, failure=failure)
+            query = request.scope["query_string"].decode("latin-1")
+            back = quote(path, errors="replace") + (f"?{query}" if query else "")
+            return RedirectResponse(f"/sign-in?next={quote(back)}", 303)
+        may_pass = status == 429 or status >= 500
+        response = page(request, "error", status, failure=failure, may_pass=may_pass)
         response.headers.update(headers)
         return response
     if path.startswith("/v1/"):

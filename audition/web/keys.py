@@ -51,7 +51,7 @@ async def revoke_invite(
 ) -> Invite:
     context, void = gateway.context(caller.actor), validated(_RevokeInvite, fields).void
     invite = await run_in_threadpool(invites.revoke_invite, context, invite_id, void)
-    gateway.outdate_standings()
+    gateway.outdate_standings(caller.cache_salt())
     return invite
 
 

@@ -26,10 +26,26 @@ NEEDS_CHROMIUM = [
 
 
 @contextmanager
-def page_at(base, **options):
+def chromium():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=_CHROMIUM, args=_OFFLINE)
-        page = browser.new_page(base_url=base, **options)
-        page.route(lambda url: not url.startswith(f"{base}/"), lambda route: route.abort())
-        yield page
+        yield browser
         browser.close()
+
+
+def new_page(browser, base, on_stray=lambda url: None, **options):
+    """A page in a browser profile of its own. A request to anywhere but `base` is stopped."""
+
+    def stop(route):
+        on_stray(route.request.url)
+        route.abort()
+
+    context = browser.new_context(base_url=base, **options)
+    context.route(lambda url: not url.startswith(f"{base}/"), stop)
+    return context.new_page()
+
+
+@contextmanager
+def page_at(base, **options):
+    with chromium() as browser:
+        yield new_page(browser, base, **options)

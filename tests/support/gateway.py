@@ -1,13 +1,15 @@
 """The real gateway and registry, before scripted services and a Prefect that only takes notes."""
 
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import httpx
 import pytest
 
 from audition.base.errors import AuditionError, TransientError
 from audition.base.home import Home
+from audition.base.processes import bind_loopback
 from audition.prefect_api import DELETED, PrefectApi, RunState
 from audition.registry.slots import Moves
 from audition.submission import Submission
@@ -76,9 +78,23 @@ class Site(ExitStack):
         super().__init__()
         self.registry, self.prefect, self.services = registry, NotingPrefect(), {}
         self._running = {}
-        self.gateway = Gateway(Home.locate(folder), registry, self.prefect, fresh_seconds)
+        self._new_gateway = partial(
+            Gateway, Home.locate(folder), registry, self.prefect, fresh_seconds
+        )
+        self._server = self.enter_context(ExitStack())
+        self._start()
+
+    def _start(self, *port):
+        self.gateway = self._new_gateway()
         self.app = create_app(self.gateway)
-        self.url = self.enter_context(served(self.app))
+        self.url = self._server.enter_context(served(self.app, bind_loopback(*port)))
+
+    @contextmanager
+    def stopped(self):
+        """Stop the gateway. Afterwards a new one listens on its port."""
+        self._server.close()
+        yield
+        self._start(httpx.URL(self.url).port)
 
     def key(self, name, role="developer"):
         return self.registry.keys.create(name, role).key

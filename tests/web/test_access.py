@@ -15,15 +15,18 @@ from audition.web import pages
 from tests.support.gateway import refusal
 from tests.web.databases import on_both_databases
 
+PAGES = {f"GET {route.path}" for router in pages.ROUTERS for route in router.routes}
 OPEN = {"GET /health", "GET /ready", "GET /sign-in"}
 PEOPLE = {
     "GET /",
     "GET /characters",
+    "GET /home",
     "GET /leaderboard",
     "GET /leaderboard.csv",
     "GET /leaderboard/head-to-head",
     "GET /metrics",
     "POST /characters/read",
+    "POST /markdown",
     "POST /session",
     "POST /session/end",
 }
@@ -37,6 +40,8 @@ OWN_BATTLE = {
 DEVELOPERS = {
     "GET /rewards",
     "GET /services",
+    "GET /submissions",
+    "GET /submit",
     "POST /models/sweep",
     "POST /models/check",
     "POST /models/preview",
@@ -56,7 +61,11 @@ OWN_MODEL = {
     "GET /models/{submission_id}/timeline",
     "GET /models/checks/{check_id}",
     "GET /names/resolve",
+    "GET /compare",
     "GET /submissions/{submission_id}",
+    "GET /submissions/{submission_id}/chat",
+    "GET /submissions/{submission_id}/log",
+    "GET /submissions/{submission_id}/ratings",
     "GET /v1/models/{submission_id}",
     *COMPLETIONS,
     "POST /models/compare",
@@ -86,6 +95,8 @@ ADMINS = {
     "POST /channels/{name}/improve",
     "POST /channels/{name}/improve/cancel",
     "POST /channels/{name}/rollback",
+    "GET /operator",
+    "GET /operator/{part}",
     "GET /status",
     "GET /voters",
     "POST /voters/restore",
@@ -109,6 +120,7 @@ def call(caller, route, **values):
         "/feedback": {"reply_id": values.get("reply_id"), "kind": "up"},
         "/invites": {"name": "Friends"},
         "/keys": {"name": "ann", "role": "voter"},
+        "/markdown": {"text": "*Hi*"},
         "/models/submit": {"model_repo": "o/new"},
         "/models/check": {"model_repo": "o/new"},
         "/models/preview": {"submission": {"model_repo": "o/new", "formatter": "chatml"}},
@@ -124,14 +136,16 @@ def call(caller, route, **values):
             "messages": [{"role": "user", "content": "Hi"}],
         },
     }
-    query = {"name": values["submission_id"]} if path == "/names/resolve" else None
-    return caller.request(method, path.format(**values), json=bodies.get(path), params=query)
+    asked_by = {"/names/resolve": "name", "/compare": "ids"}.get(path)
+    options = {"params": asked_by and {asked_by: values["submission_id"]}, "follow_redirects": True}
+    address = path.format(part="keys", **values)
+    return caller.request(method, address, json=bodies.get(path), **options)
 
 
 def test_every_route_is_in_one_of_the_sets_above(site):
     described = site.caller().get("/openapi.json").json()
     routes = {f"{m.upper()} {path}" for path, each in described["paths"].items() for m in each}
-    routes |= {f"GET {route.path}" for route in pages.router.routes}
+    routes |= PAGES
     assert routes == OPEN | GUESTS | GUARDED
     referred = set(re.findall(r"#/components/schemas/([\w-]+)", str(described)))
     assert referred <= described["components"]["schemas"].keys()
@@ -202,7 +216,7 @@ def test_an_apps_key_chats_with_channels_gives_feedback_and_battles_and_nothing_
     }
     paths = app.get("/openapi.json").json()["paths"]
     routes = {f"{method.upper()} {path}" for path, each in paths.items() for method in each}
-    routes |= {f"GET {route.path}" for route in pages.router.routes}
+    routes |= PAGES
 
     def admitted(model):
         found = {route: call(app, route, submission_id=model, **values) for route in routes - OPEN}
@@ -274,6 +288,24 @@ def test_a_session_acts_only_from_the_gateways_pages_and_ends(site, ending):
         401,
         "key_invalid",
     )
+
+
+def test_every_change_is_refused_to_a_session_from_another_origin(site):
+    model, browser = site.deploy("m"), site.caller()
+    browser.post("/session", headers={"Authorization": f"Bearer {site.key('op', 'admin')}"})
+    names = ("voter", "name", "key_id", "invite_id", "run_id", "battle_id")
+    values = dict.fromkeys(names, str(uuid.uuid4())) | {"submission_id": model}
+    changes = sorted(route for route in OPEN | GUARDED if route.startswith("POST"))
+    # A form on another site, and a script on another port of this host.
+    for headers in ({}, {"Audition-Page": "1", "Sec-Fetch-Site": "same-site"}):
+        browser.headers.update(headers)
+        found = {route: refusal(call(browser, route, **values)) for route in changes}
+        assert found == dict.fromkeys(changes, (403, "forbidden"))
+    assert site.prefect.runs == {}
+
+
+def test_the_pages_have_no_route_of_their_own_that_changes_anything():
+    assert {m for each in pages.ROUTERS for route in each.routes for m in route.methods} == {"GET"}
 
 
 def test_rates_are_limited_for_each_key_and_wrong_keys_lock_nobody_out(site):

@@ -1,32 +1,34 @@
-// Calls to the gateway's routes. The server takes a session's POST only with this header.
-export async function post(path, body = {}, headers = {}) {
-  const response = await fetch(path, {
-    method: "POST",
-    headers: { "Audition-Page": "1", "Content-Type": "application/json", ...headers },
-    body: JSON.stringify(body),
-  }).catch(() => {
-    throw new Error("The gateway does not answer. Try again shortly.");
+// Calls the gateway's routes. It takes a session's POST only with the Audition-Page header.
+export const get = (path, options) => call("GET", path, options);
+
+export const post = (path, fields = {}, options = {}) =>
+  call("POST", path, { ...options, body: fields instanceof Blob ? fields : JSON.stringify(fields) });
+
+export const failure = (code, message, fix = "") => Object.assign(new Error(message), { code, fix });
+
+export const isSignedOut = (error) => ["key_missing", "key_invalid"].includes(error.code);
+
+// crypto.randomUUID exists only under HTTPS and on loopback.
+export const newIdempotencyKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+export const pause = (seconds, signal) =>
+  new Promise((resolve) => {
+    setTimeout(resolve, seconds * 1000);
+    signal?.addEventListener("abort", resolve);
   });
-  const answer = await response.json().catch(() => null);
-  if (response.ok) return answer;
-  const { code, message = `The gateway answered ${response.status}.`, fix = "" } = answer?.error ?? {};
-  throw Object.assign(new Error(`${message} ${fix}`), { code });
-}
 
-export function showError(error, place = "alert") {
-  const alert = document.getElementById(place);
-  alert.textContent = error?.message ?? "";
-  alert.hidden = !error;
-  if (error) alert.scrollIntoView({ block: "center" });
-}
-
-document.getElementById("sign-out")?.addEventListener("click", async () => {
+async function call(method, path, { headers, body, signal } = {}) {
+  let response, text;
   try {
-    await post("/session/end");
-  } catch (error) {
-    const isOver = ["key_invalid", "key_missing"].includes(error.code);
-    const message = `You are still signed in. ${error.message}`;
-    if (!isOver) return showError({ message }, "sign-out-alert");
+    headers = { "Audition-Page": "1", Accept: "application/json", ...headers };
+    response = await fetch(path, { method, headers, body, signal });
+    text = await response.text();
+  } catch {
+    if (signal?.aborted) throw failure("cancelled", "Cancelled.");
+    throw failure("no_answer", "The site does not answer.", "Try again shortly.");
   }
-  location.assign("/sign-in");
-});
+  const answer = response.headers.get("Content-Type")?.includes("json") && text ? JSON.parse(text) : null;
+  if (response.ok) return answer;
+  if (answer?.error) throw Object.assign(new Error(), answer.error);
+  throw failure("no_answer", `The site answered with error ${response.status}.`, "Try again shortly.");
+}

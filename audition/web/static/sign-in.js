@@ -1,28 +1,39 @@
-import { post, showError } from "./gateway.js";
+import { problemLines, showAlert } from "./alerts.js";
+import { byId } from "./dom.js";
+import { failure, post } from "./gateway.js";
 
-async function signIn(key) {
+// Takes a key, or a whole link that ends in #key=… or #invite=….
+function openSession(pasted) {
+  const [, kind, secret] = pasted.match(/#(key|invite)=([\w-]+)/) ?? [null, "key", pasted];
+  if (kind === "invite") return post("/session/invite", { token: secret });
+  if (!/^[!-~]+$/.test(secret)) throw failure("key_invalid", "That is not a key.", "Copy it again.");
+  return post("/session", {}, { headers: { Authorization: `Bearer ${secret}` } });
+}
+
+async function signIn(open) {
   try {
-    if (!/^[!-~]+$/.test(key)) throw new Error("That is not a key. Copy it again.");
-    const { role } = await post("/session", {}, { Authorization: `Bearer ${key}` });
-    const next = new URLSearchParams(location.search).get("next") ?? "";
-    // Only the gateway's own pages, so that a link cannot send a visitor on to another site.
-    const ours = /^\/(arena|submissions\/[\w-]+)?$/.test(next);
-    location.replace(ours ? next : role === "developer" ? "/" : "/arena");
+    await open();
   } catch (error) {
-    showError(error);
+    return showAlert(problemLines(error));
   }
+  const next = URL.parse(new URLSearchParams(location.search).get("next") ?? "/", location.origin);
+  // Only the gateway's own pages, so that a link cannot send a visitor on to another site.
+  const isOurs = next?.origin === location.origin && next.href !== `${location.origin}/`;
+  location.replace(isOurs && !next.pathname.startsWith("/sign-in") ? next.href : "/home");
 }
 
 function followLink() {
-  const key = new URLSearchParams(location.hash.slice(1)).get("key");
-  if (!key) return;
-  history.replaceState(null, "", location.pathname + location.search);
-  signIn(key);
+  const { hash, pathname, search } = location;
+  if (!/^#(key|invite)=/.test(hash)) return;
+  history.replaceState(null, "", pathname + search);
+  byId("key").value = hash; // So that "Sign in" tries the same link again.
+  signIn(() => openSession(hash));
 }
 
-document.getElementById("sign-in").addEventListener("submit", (event) => {
+byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
-  signIn(document.getElementById("key").value.trim());
+  signIn(() => openSession(byId("key").value.trim()));
 });
+byId("guest")?.addEventListener("click", () => signIn(() => post("/session/invite")));
 addEventListener("hashchange", followLink);
 followLink();
