@@ -28,7 +28,7 @@ STAGES = (
 STATUSES = [Status.DEPLOYED] * 2 + [Status.INACTIVE] * 18 + [Status.TORNDOWN] * 80
 
 
-def fill(home: Home, count: int) -> None:
+def fill(home: Home, count: int, most_rated: int = 1000) -> None:
     """One submission goes through the registry's own code, and its rows are then multiplied."""
     home.create()
     registry = Registry(Database.of(home))
@@ -52,7 +52,7 @@ def fill(home: Home, count: int) -> None:
             rows = [{k: v for k, v in row.items() if k != "id"} for row in rows]
             copies = [row | {"submission_id": name} for name in names.values() for row in rows]
             connection.execute(table.insert(), copies)
-    rated, rng = list(names.values())[-1000:], random.Random(0)
+    rated, rng = list(names.values())[-most_rated:], random.Random(0)
     battles = (",".join(rng.sample(rated, 2)) for _ in range(100 * len(rated)))
     lines = (f"{battle},model_{rng.choice('ab')}\n" for battle in battles)
     (votes := home.root / "votes.csv").write_text("model_a,model_b,winner\n" + "".join(lines))

@@ -103,7 +103,7 @@ function askForVote() {
   if (!byId("message").value.trim()) votes.focus();
 }
 
-const chat = new Conversation("arena", { ask, draw, explain, askForVote });
+const chat = new Conversation("arena", { ask, draw, explain, askForVote, mostTurns: 500 });
 
 document.addEventListener("keydown", ({ key, target, altKey, ctrlKey, metaKey }) => {
   const isTyping = target.matches("input, textarea") || altKey || ctrlKey || metaKey;

@@ -65,4 +65,5 @@ function card({ replies, goesOn }, at, bot, isLast) {
 const draw = (turn, bot, isLast) =>
   element("div", { className: "replies" }, turn.replies.map((_, at) => card(turn, at, bot, isLast)));
 
-const chat = new Conversation(`chat ${models}`, { ask, draw, explain: (error) => error });
+// Each turn holds its prompt and candidates, and all chats share the browser's room.
+const chat = new Conversation(`chat ${models}`, { ask, draw, explain: (error) => error, mostTurns: 100 });

@@ -1,8 +1,8 @@
 // A conversation that loses nothing: every change is saved in the browser before it is shown.
 //
 // A turn is what the user `said`, the `replies` to it, and the place of the one that `goesOn`.
-// A page gives `ask`, which gets a turn's replies, `draw`, which shows them, and `explain`,
-// which words an error.
+// A page gives `ask`, which gets a turn's replies, `draw`, which shows them, `explain`, which
+// words an error, and the `mostTurns` to keep. One that leaves `goesOn` null gives `askForVote`.
 import { clearAlert, showError } from "./alerts.js";
 import { NOBODY, inPlay, showCharacter, watchCharacter } from "./character.js";
 import { byId, element } from "./dom.js";
@@ -10,7 +10,6 @@ import { failure, isSignedOut, pause, post } from "./gateway.js";
 import { formatted, parsed } from "./markdown.js";
 import { Saved } from "./saved.js";
 
-const MOST_TURNS = 500;
 const WAKING_SECONDS = 600;
 const message = byId("message");
 
@@ -134,7 +133,7 @@ export class Conversation {
 
   #change(changes, scrolls = false) {
     this.state = { ...this.state, ...changes };
-    this.state.turns = this.state.turns.slice(-MOST_TURNS);
+    this.state.turns = this.state.turns.slice(-this.page.mostTurns);
     let { turns } = this.state;
     // If the browser has no room for all of it, the newest part is kept.
     while (!this.saved.write({ ...this.state, turns })) {
@@ -206,7 +205,8 @@ export class Conversation {
     });
     // Another tab has gone on with the same conversation.
     addEventListener("storage", ({ key }) => {
-      if (this.#work || ![this.saved.key, this.savedDraft.key].includes(key)) return;
+      if (key === this.savedDraft.key) message.value = this.savedDraft.read() ?? "";
+      if (key !== this.saved.key || this.#work) return;
       this.#load();
       this.#show(false);
     });

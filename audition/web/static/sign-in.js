@@ -16,9 +16,10 @@ async function signIn(open) {
   } catch (error) {
     return showAlert(problemLines(error));
   }
-  const next = URL.parse(new URLSearchParams(location.search).get("next") ?? "/", location.origin);
+  const asked = new URLSearchParams(location.search).get("next") ?? "/";
+  const next = new URL(URL.canParse(asked, location.origin) ? asked : "/", location.origin);
   // Only the gateway's own pages, so that a link cannot send a visitor on to another site.
-  const isOurs = next?.origin === location.origin && next.href !== `${location.origin}/`;
+  const isOurs = next.origin === location.origin && next.href !== `${location.origin}/`;
   location.replace(isOurs && !next.pathname.startsWith("/sign-in") ? next.href : "/home");
 }
 
