@@ -8,6 +8,8 @@ from audition.base.errors import RefusedError, listed
 from audition.characters.character import Character
 from audition.characters.macros import Macros
 from audition.characters.refusals import MAX_TEXT_BYTES, broken, too_large
+from audition.inputs.reply_style import style_of
+from audition.submission.generation import DEFAULT_INPUT_TOKENS
 
 MAX_NAME_LENGTH = 200
 
@@ -48,12 +50,14 @@ def character_of(document: object) -> Character:
     # A prompt that is over its budget loses its start, and the examples are to go first.
     examples = [_labelled("Example conversation:\n", block) for block in blocks]
     ending = "(End of the examples.)" if any(examples) else ""
+    memory = _paragraphs(texts["system_prompt"], texts["description"], personality)
+    prompt = _paragraphs(*examples, ending, _labelled("Scenario: ", texts["scenario"]))
     character = Character(
         name=name,
-        memory=_paragraphs(texts["system_prompt"], texts["description"], personality),
-        prompt=_paragraphs(*examples, ending, _labelled("Scenario: ", texts["scenario"])),
+        memory=memory,
+        prompt=prompt,
         greeting=texts["first_mes"],
-        notes=list(_notes(fields, macros)),
+        notes=list(_notes(fields, macros, style_of(memory + prompt).tokens)),
     )
     _refuse_if_long(len(character.model_dump_json(exclude={"notes"}).encode()))
     return character
@@ -114,7 +118,13 @@ def _paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
 
 
-def _notes(fields: dict[str, Any], macros: Macros) -> Iterator[str]:
+def _notes(fields: dict[str, Any], macros: Macros, tokens: int) -> Iterator[str]:
+    if tokens > DEFAULT_INPUT_TOKENS * 3 / 4:
+        yield (
+            f"The card is long: about {tokens:,} tokens, where a model reads "
+            f"{DEFAULT_INPUT_TOKENS:,} unless it was submitted with more. Such a model will forget "
+            "earlier messages, and may miss the examples, the scenario and the persona's end."
+        )
     for path, note in _UNUSED.items():
         value: Any = fields
         for name in path.split("."):

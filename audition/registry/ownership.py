@@ -40,11 +40,13 @@ def refuse_over_quota(
     query = _ids(developer).where(submissions.c.status.in_((Status.PENDING, Status.DEPLOYED)))
     active = connection.scalars(query).all()
     if len(active) + adding > most:
+        ways = {"Sweep fewer values": adding > 1, "Deactivate or tear down one": bool(active)}
+        own_ways = "".join(f"{way}. " for way, applies in ways.items() if applies)
         raise RefusedError(
             "too_many_models",
             f"{developer} may have {most} pending or deployed, and has {listed(active) or 'none'}."
             + (f" The sweep would add {adding}." if adding > 1 else ""),
-            "Deactivate or tear down one, or ask the operator to raise max_active_models.",
+            f"{own_ways}The operator can raise max_active_models.",
         )
 
 

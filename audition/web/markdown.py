@@ -16,8 +16,9 @@ from audition.web.rates import Allowance
 
 router = APIRouter(tags=["pages"])
 
-MAX_CHARACTERS = 16_000
-_PER_MINUTE = 240
+# At these limits, the dearest texts keep one caller to about a third of a core.
+MAX_CHARACTERS = 8000
+_PER_MINUTE = 120
 _DEEPEST = 20
 
 _PARSER = MarkdownIt("zero").enable(

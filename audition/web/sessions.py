@@ -88,6 +88,10 @@ def remembered_guest(request: Request, gateway: Gateway) -> Key | None:
     return gateway.registry.keys.of_guest(secret) if secret else None
 
 
+def has_been_guest(request: Request) -> bool:
+    return _guest_cookie_name(request) in request.cookies
+
+
 def _signed_in(request: Request, gateway: Gateway) -> Key | None:
     session = request.cookies.get(cookie_name(request))
     return gateway.registry.keys.of_session(session) if session else None

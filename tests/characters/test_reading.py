@@ -125,6 +125,11 @@ def test_what_is_not_used_is_named_and_never_quoted():
     ]
 
 
+def test_a_card_that_crowds_the_default_budget_says_so():
+    (note,) = read_card(card(name="A", description="word " * 1600)).notes
+    assert "about 2,000 tokens, where a model reads 1,024" in note
+
+
 REFUSED = {
     "only a picture": ("card_missing", lambda: png(Comment="A cat")),
     "not a character card": ("card_missing", lambda: b'{"name": "Lore", "entries": {}}'),

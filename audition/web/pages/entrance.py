@@ -7,7 +7,7 @@ from audition.records.keys import KeyRole
 from audition.web.access import Person
 from audition.web.gateway import TheGateway
 from audition.web.rendering import page
-from audition.web.sessions import remembered_guest
+from audition.web.sessions import has_been_guest, remembered_guest
 
 router = APIRouter()
 
@@ -16,7 +16,8 @@ _HOMES = {KeyRole.VOTER: "/arena", KeyRole.DEVELOPER: "/submissions", KeyRole.AD
 
 @router.get("/sign-in")
 def sign_in(request: Request, gateway: TheGateway) -> HTMLResponse:
-    return page(request, "sign_in", guest=remembered_guest(request, gateway))
+    guest = remembered_guest(request, gateway)
+    return page(request, "sign_in", guest=guest, is_withdrawn=has_been_guest(request) and not guest)
 
 
 @router.get("/home")

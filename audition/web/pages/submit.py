@@ -47,6 +47,7 @@ def submit(
         presets={name: preset.model_dump() for name, preset in PRESETS.items()},
         earlier=earlier,
         given=_as_submitted(context, earlier) if earlier else {},
+        follow_ups=not earlier or context.record(earlier).wants_follow_ups is not False,
     )
 
 

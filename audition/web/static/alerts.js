@@ -26,7 +26,7 @@ export function showError(error, retry) {
 export function showSignedOut() {
   const href = `/sign-in?${new URLSearchParams({ next: location.pathname + location.search })}`;
   showAlert(
-    element("p", {}, "You have been signed out. Your chats and drafts are kept."),
+    element("p", {}, "You have been signed out. Sign in as before, and you can go on from here."),
     element("a", { className: "button", href }, "Sign in again"),
   );
 }

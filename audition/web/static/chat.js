@@ -7,6 +7,17 @@ import { formatted, parsed } from "./markdown.js";
 const models = JSON.parse(byId("turns").dataset.models);
 const ENDINGS = { stop: "ended by itself", length: "cut at the token limit" };
 
+// The gateway's own fixes for these name commands.
+const ON_A_PAGE = {
+  wrong_status: ["This model is not deployed.", "Wait for its deploy, or use the buttons on its page."],
+  service_unreachable: ["The model has stopped answering.", "It is started again by itself. Try again in a minute."],
+};
+
+function explain(error) {
+  const [message, fix] = ON_A_PAGE[error.code] ?? [error.message, error.fix];
+  return { message, fix };
+}
+
 async function replyOf(model, request, signal) {
   const reply = await onceAwake(`/models/${model}/chat`, request, signal);
   const { model_output, model_input, candidates, finish_reason } = reply;
@@ -19,7 +30,7 @@ async function ask(request, signal) {
   const goesOn = outcomes.findIndex((each) => each.value);
   if (goesOn < 0) throw outcomes[0].reason;
   const replies = outcomes.map(
-    ({ value, reason }, at) => value ?? { model: models[at], error: { message: reason.message, fix: reason.fix } },
+    ({ value, reason }, at) => value ?? { model: models[at], error: explain(reason) },
   );
   return { replies, goesOn };
 }
@@ -66,4 +77,4 @@ const draw = (turn, bot, isLast) =>
   element("div", { className: "replies" }, turn.replies.map((_, at) => card(turn, at, bot, isLast)));
 
 // Each turn holds its prompt and candidates, and all chats share the browser's room.
-const chat = new Conversation(`chat ${models}`, { ask, draw, explain: (error) => error, mostTurns: 100 });
+const chat = new Conversation(`chat ${models}`, { ask, draw, explain, mostTurns: 100 });

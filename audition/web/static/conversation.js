@@ -56,7 +56,7 @@ export class Conversation {
       hint("");
       onFailure?.();
       if (isSignedOut(error)) showError(error);
-      else if (error.code !== "cancelled") showError(this.page.explain(error), retry);
+      else if (error.code !== "cancelled") showError(this.page.explain(error), !isFinal(error) && retry);
     }
     this.#work = null;
     this.#showButtons();
@@ -106,7 +106,9 @@ export class Conversation {
 
   #startAfresh(character) {
     this.#work?.abort();
-    if (this.state.turns.length || character) this.#before = { ...this.state, sending: null };
+    // Trying out characters does not push out the chat that was cleared before them.
+    const isWorthKeeping = this.state.turns.length || (character && !this.#before?.turns.length);
+    if (isWorthKeeping) this.#before = { ...this.state, sending: null };
     clearAlert();
     hint("");
     this.#change({ character: { ...this.state.character, ...character }, turns: [] });
@@ -212,6 +214,9 @@ export class Conversation {
     });
   }
 }
+
+// Sending the same again would only be refused again.
+const isFinal = ({ code }) => ["wrong_status", "request_too_large", "invalid_field"].includes(code);
 
 const section = (said, replies) => element("section", { className: "turn" }, formatted(said, "said"), replies);
 

@@ -123,7 +123,9 @@ def test_nothing_is_lost_by_a_reload_back_a_restart_or_a_new_sign_in(site, asked
     press(page, "New chat")
     expect(page.locator(".turn")).to_have_count(0)
     expect(page.locator(".greeting")).to_contain_text("Captain Oriel")
+    press(page, "Sprocket")
     press(page, "Bring the last one back")
+    expect(page.locator("summary")).to_have_text("Talking to Captain Oriel")
     expect(page.locator(".turn")).to_have_count(2)
 
     press(page, "Sign out")

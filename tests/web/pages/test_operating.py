@@ -47,6 +47,11 @@ def test_the_operator_sees_each_part_and_acts_on_it(site, page):
     confirm(page, "Roll back app")
     expect(page.locator("#channels code")).to_have_text(f"{one}=1")
     (voter,) = client.voters()
+    page.get_by_label("A guest's or key's name").fill("ann")
+    press(page, "Void by name")
+    page.get_by_role("dialog").locator(".primary").click()
+    expect(page.get_by_text("1 vote voided")).to_be_visible()
+    press(page, f"Restore {voter.voter}")
     confirm(page, f"Void {voter.voter}")
     press(page, f"Restore {voter.voter}")
     expect(page.locator("#voters")).not_to_contain_text("voided")
@@ -86,6 +91,8 @@ def test_each_guest_of_an_invite_is_a_voter_until_it_is_revoked(site, page, open
     expect(page.locator("#invites")).to_contain_text("revoked 2 of 2 guests")
     send(first, "Again")
     expect(first.get_by_role("alert")).to_contain_text("signed out")
+    first.get_by_role("link", name="Sign in again").click()
+    expect(first.get_by_text("has been withdrawn")).to_be_visible()
 
 
 def test_every_error_page_has_a_way_on_and_a_sign_in_leads_only_here(site, page):

@@ -161,7 +161,7 @@ def test_a_chat_shows_the_ranked_candidates_and_models_are_compared(site, page):
     send(page, "One")
     cards = page.locator(".turn article")
     expect(cards).to_contain_text(["o-dead_v1", f"{other}temperature=0.5I am m.", "The best."])
-    expect(cards.first.locator(".problem")).to_be_visible()
+    expect(cards.first.locator(".problem")).to_contain_text("stopped answering")
     look_at(page, "compare")
     press(page, "Go on from this one instead")
     send(page, "Two")

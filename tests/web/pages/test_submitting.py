@@ -96,6 +96,8 @@ def test_a_pasted_file_is_deployed_and_then_changed_and_swept(site, form):
     press(form, "Check")
     expect(form.get_by_role("button", name="Deploy")).to_be_visible()
     look_at(form, "submit-pasted")
+    form.get_by_text("Name, revision").click()
+    form.get_by_label("Score and profile").uncheck()
     press(form, "Deploy")
 
     form.get_by_role("link", name="Change or sweep").click()
@@ -110,5 +112,6 @@ def test_a_pasted_file_is_deployed_and_then_changed_and_swept(site, form):
         "",
         ["\n", "User:"],
     )
+    assert {record.wants_follow_ups for record in site.registry.records.find()} == {False}
     varied = first.generation_params.model_copy(update={"top_k": 10})
     assert third == first.model_copy(update={"generation_params": varied})
