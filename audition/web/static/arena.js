@@ -27,7 +27,7 @@ function explain({ code }) {
 
 async function ask(request, signal) {
   const battle = await onceAwake("/battles", request, signal);
-  const replies = await Promise.all(SIDES.map((side) => parsed(battle[`reply_${side}`])));
+  const replies = await Promise.all(SIDES.map((side) => parsed(battle[`reply_${side}`], signal)));
   // Both or neither, or the one with its Markdown drawn would be favoured.
   if (replies.some((each) => !each.nodes)) for (const each of replies) each.nodes = null;
   return { battleId: battle.battle_id, replies, goesOn: null };

@@ -21,7 +21,7 @@ function explain(error) {
 async function replyOf(model, request, signal) {
   const reply = await onceAwake(`/models/${model}/chat`, request, signal);
   const { model_output, model_input, candidates, finish_reason } = reply;
-  return { model, ...(await parsed(model_output.trim())), model_input, candidates, finish_reason };
+  return { model, ...(await parsed(model_output.trim(), signal)), model_input, candidates, finish_reason };
 }
 
 // A model that fails has its error in place of a reply. If all fail, the message is kept.

@@ -25,6 +25,7 @@ export class Conversation {
     this.saved = new Saved(name);
     this.savedDraft = new Saved(`${name} draft`);
     this.#load();
+    message.value = (this.savedDraft.read() ?? "") + message.value; // It may have been typed in already.
     if (this.state.sending) this.#takeBack("Your last message got no reply. It is here to send again.");
     this.#listen();
     this.#show(true);
@@ -75,7 +76,7 @@ export class Conversation {
     this.#before = null;
     this.#change({ sending: text }, true);
     this.#setDraft("");
-    const [said, answer] = await Promise.all([parsed(text), this.page.ask(request, signal)]);
+    const [said, answer] = await Promise.all([parsed(text, signal), this.page.ask(request, signal)]);
     if (signal.aborted) throw failure("cancelled", "Cancelled.");
     hint("");
     this.#change({ sending: null, turns: [...this.state.turns, { said, ...answer }] }, true);
@@ -125,7 +126,6 @@ export class Conversation {
 
   #load() {
     this.state = this.saved.read() ?? { character: NOBODY, turns: [], sending: null };
-    message.value = this.savedDraft.read() ?? "";
   }
 
   #setDraft(text) {

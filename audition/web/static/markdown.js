@@ -5,9 +5,9 @@ import { post } from "./gateway.js";
 const TAGS = new Set(["p", "em", "strong", "s", "code", "pre", "ul", "ol", "li", "blockquote"]);
 
 // If it cannot be parsed just now, it is shown as it was written.
-export async function parsed(text) {
-  const nodes = await post("/markdown", { text }, { signal: AbortSignal.timeout(5000) }).catch(() => null);
-  return { text, nodes };
+export async function parsed(text, cancelled) {
+  const signal = AbortSignal.any([AbortSignal.timeout(15_000), cancelled].filter(Boolean));
+  return { text, nodes: await post("/markdown", { text }, { signal }).catch(() => null) };
 }
 
 export const formatted = ({ text, nodes }, className) =>

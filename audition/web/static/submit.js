@@ -133,6 +133,7 @@ byId("preview").addEventListener("input", () => preview(checkId));
 byId("read").addEventListener("click", readPasted);
 byId("deploy").addEventListener("click", deploy);
 
-writeFields(draft.read() ?? JSON.parse(form.dataset.given));
+// On a slow line, a name may have been typed before this script came.
+writeFields({ ...(draft.read() ?? JSON.parse(form.dataset.given)), ...readFields() });
 preview();
 if (new URLSearchParams(location.search).has("from")) check();

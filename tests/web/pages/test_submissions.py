@@ -153,6 +153,7 @@ def test_a_chat_shows_the_ranked_candidates_and_models_are_compared(site, page):
     look_at(page, "chat")
 
     page.get_by_role("link", name="My models").click()
+    page.wait_for_url("**/submissions")
     for box in page.get_by_role("checkbox").all():
         box.check()
     look_at(page, "submissions")

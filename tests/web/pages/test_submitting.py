@@ -33,7 +33,7 @@ def form(site, hub, folder, page):
     sign_in(page, site, "dev-1")
     expect(page.get_by_role("heading", level=1)).to_have_text("My models")
     page.get_by_role("link", name="Submit a model").click()
-    page.wait_for_load_state()
+    page.wait_for_url("**/submit")
     return page
 
 
