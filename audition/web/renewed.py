@@ -15,9 +15,9 @@ T = TypeVar("T")
 
 # A read that took less than this last time is waited for, until it has taken this long.
 _QUICK_SECONDS = 0.1
-# How long those who have changed the value wait to see their change.
-_OWN_CHANGE_SECONDS = 3
-# How many of them are remembered between two reads.
+# How long a request waits for a change of its own, or in place of a value that is too old.
+_PATIENT_SECONDS, _TOO_OLD_SECONDS = 3, 30
+# How many changers are remembered between two reads.
 _MOST_CHANGERS = 10_000
 
 
@@ -51,6 +51,8 @@ class Renewed(Generic[T]):
             await self._until_read(self._unseen.get(asker, 0))
         elif asker in self._unseen:
             await self._wait_for_own(asker)
+        elif time.monotonic() - self._ended_at > _TOO_OLD_SECONDS:
+            await asyncio.wait([self._start()], timeout=_PATIENT_SECONDS)
         elif self._is_due():
             reading = self._start()
             left = self._began_at + _QUICK_SECONDS - time.monotonic()
@@ -70,7 +72,7 @@ class Renewed(Generic[T]):
             await asyncio.shield(self._start())  # A caller that hangs up stops no read.
 
     async def _wait_for_own(self, asker: Hashable) -> None:
-        changes, due = self._unseen[asker], time.monotonic() + _OWN_CHANGE_SECONDS
+        changes, due = self._unseen[asker], time.monotonic() + _PATIENT_SECONDS
         while self._changes_read < changes and (left := due - time.monotonic()) > 0:
             await asyncio.wait([self._start()], timeout=left)
         if self._unseen.get(asker) == changes:  # Nobody waits twice for one change.

@@ -144,7 +144,7 @@ def test_only_who_made_a_change_waits_for_it_and_not_for_long(monkeypatch):
         answers.put_nowait("with ann's"), answers.put_nowait("with bob's")
         assert (await anns, await bobs) == ("with ann's", "with bob's")
 
-        monkeypatch.setattr(renewed, "_OWN_CHANGE_SECONDS", 0.01)
+        monkeypatch.setattr(renewed, "_PATIENT_SECONDS", 0.01)
         value.outdate("ann")
         assert await value.get("ann") == "with bob's"
         answers.put_nowait(TransientError("registry_unavailable", "It is away.", "Wait."))
@@ -152,3 +152,18 @@ def test_only_who_made_a_change_waits_for_it_and_not_for_long(monkeypatch):
         assert await value.get("ann") == "with bob's"
 
     asyncio.run(asyncio.wait_for(scene(), 30))
+
+
+def test_after_a_quiet_spell_the_first_reader_gets_a_new_value(monkeypatch):
+    monkeypatch.setattr(renewed, "_QUICK_SECONDS", 0)
+    monkeypatch.setattr(renewed, "_TOO_OLD_SECONDS", 0)
+
+    async def read(last):
+        await asyncio.sleep(0)
+        return (last or 0) + 1
+
+    async def scene():
+        value = Renewed(read, 3600)
+        return [await value.get(), await value.get()]
+
+    assert asyncio.run(scene()) == [1, 2]
