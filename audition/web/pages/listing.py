@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Listing(Generic[T]):
+class ListPage(Generic[T]):
     rows: list[T]
     first: int
     """The place of the first row among all that match, from 1."""
@@ -27,7 +27,7 @@ class ListQuery:
     q: Annotated[str, Query(max_length=500)] = ""
     page: int = 1
 
-    def of(self, rows: Iterable[T], text_of: Callable[[T], str], size: int = 50) -> Listing[T]:
+    def of(self, rows: Iterable[T], text_of: Callable[[T], str], size: int = 50) -> ListPage[T]:
         choices = [words for each in self.q.casefold().split(",") if (words := each.split())]
 
         def matches(row: T) -> bool:
@@ -38,7 +38,7 @@ class ListQuery:
         pages = max(1, math.ceil(len(found) / size))
         number = min(max(1, self.page), pages)
         start = (number - 1) * size
-        return Listing(found[start : start + size], start + 1, len(found), number, pages)
+        return ListPage(found[start : start + size], start + 1, len(found), number, pages)
 
 
 Asked = Annotated[ListQuery, Depends()]
