@@ -1,5 +1,6 @@
 """The operator's page, invites, and the way into and out of the site."""
 
+import pytest
 from fastapi import FastAPI
 from playwright.sync_api import expect
 
@@ -137,3 +138,15 @@ def test_a_page_of_another_origin_cannot_act_for_a_signed_in_browser(site, brows
         with page.expect_response(address) as answer:
             press(page, "Win")
         assert (answer.value.status, site.prefect.runs) == (403, {})
+
+
+@pytest.mark.parametrize("by_keyboard", [False, True])
+def test_a_press_that_comes_before_the_scripts_counts(site, page, by_keyboard):
+    held = []
+    page.route("**/static/gateway.js", lambda route: held.append(route), times=1)
+    with page.expect_request("**/static/gateway.js"):
+        page.goto("/sign-in?next=/submit", wait_until="commit")
+    page.get_by_label("Your key or link").fill(site.key("dev-1"))
+    page.keyboard.press("Enter") if by_keyboard else press(page, "Sign in")
+    held[0].continue_()
+    expect(page).to_have_url(f"{site.url}/submit")
