@@ -17,12 +17,10 @@ _OFFLINE = [
     "--disable-sync",
 ]
 
-NEEDS_CHROMIUM = [
-    pytest.mark.browser,
-    pytest.mark.skipif(
-        not _CHROMIUM and not os.environ.get("CI"), reason="Chromium is not installed"
-    ),
-]
+IF_CHROMIUM = pytest.mark.skipif(
+    not _CHROMIUM and not os.environ.get("CI"), reason="Chromium is not installed"
+)
+NEEDS_CHROMIUM = [pytest.mark.browser, IF_CHROMIUM]
 
 
 @contextmanager
