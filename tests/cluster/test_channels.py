@@ -31,7 +31,7 @@ def test_improve_trains_in_a_job_and_deploys_a_developers_model_with_the_result(
     admin.set_channel("app", champion, keep_chats=True)
     lengths = (len(app.channel_chat("app", said).model_output.strip()) for said in OPENINGS * 2)
     usual = statistics.median(lengths)
-    Users(app, likes=lambda text: len(text) > usual).chat("app", 500)
+    Users(app, likes=lambda text: len(text) > usual).chat("app", 1000)
 
     training = {"base_model": "channel/model", "optimizer.learning_rate": 0.005, "max_steps": 150}
     result = admin.improve("app", training, follow_ups=False)

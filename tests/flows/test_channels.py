@@ -103,7 +103,8 @@ def test_users_pairs_train_a_challenger_that_wins_the_arena_and_is_promoted(stac
     samples = [client.chat(champion, said, seed=n) for n, said in enumerate(OPENINGS * 2)]
     usual = statistics.median(len(each.model_output.strip()) for each in samples)
     users = Users(app_on(stack), likes=lambda text: len(text) > usual)
-    liked_before = users.chat("app", 500)
+    # About 150 held-out pairs. With 50, a real gain is now and then not proven.
+    liked_before = users.chat("app", 1000)
 
     changes = [f"--set={name}={value}" for name, value in TRAINING.items()]
     result = stack.cli("improve", "app", "--no-follow-ups", *changes)
