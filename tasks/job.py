@@ -3,18 +3,19 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from prefect.futures import PrefectFuture
+from prefect.futures import PrefectConcurrentFuture, PrefectFuture
 
 from audition.base.errors import PlatformError, SupersededError, TransientError
 from audition.blocks import current_storage
 from audition.blocks.stores import location_of
 from audition.checkpoint.reading.source import HubAccess
-from audition.checkpoint.recipe import Role, Shard
+from audition.checkpoint.recipe import Role, Shard, SourceFile
 from audition.records import Quality
 from audition.registry import Build, Ticket
 from audition.storage import StoredFile
@@ -43,9 +44,14 @@ class ConversionJob:
         self.output = self.scratch / "artifact"
         self.paths: dict[str, Path] = {}
         self.downloads: dict[str, PrefectFuture[None]] = {}
-        self.uploads: list[PrefectFuture[list[StoredFile]]] = []
-        self.quality: PrefectFuture[Quality] | None = None
-        self.written = {shard.name: threading.Event() for shard in self.recipe.shards}
+        self.uploads: dict[str, PrefectFuture[list[StoredFile]]] = {}
+        self.uploaded: set[str] = set()
+        self.quality: PrefectConcurrentFuture[Quality] | None = None
+        self.measurement: Future[Quality] = Future()
+        self.measured: set[str] = set()
+        self._written: set[str] = set()
+        self._awaited: str | None = None
+        self._changed = threading.Condition()
         self.stopping = threading.Event()
         self._lock = threading.Lock()
         self._done: dict[str, dict[str, int]] = defaultdict(dict)
@@ -77,8 +83,9 @@ class ConversionJob:
         self, current: StageContext, part: str, done: int, total: int, *, now: bool = False
     ) -> None:
         """Note the bytes done of one part. This is also where a build that is not wanted stops."""
-        with self._lock:
+        with self._changed:
             self._done[current.name][part] = done
+            self._changed.notify_all()
             if not now and time.monotonic() - self._reported_at < _REPORT_SECONDS:
                 return
             self._reported_at = time.monotonic()
@@ -86,10 +93,40 @@ class ConversionJob:
         self.keep_lease()
         registry().journal.update_stage(self.ticket, current.name, done=done, total=total)
 
-    def wait_for(self, shard: Shard) -> None:
+    def wait_for_download(self, file: SourceFile, share: float) -> None:
+        """Return once this share of the file has come."""
+        done = self._done[stage_name("download", self.role)]
+        self._wait(lambda: done.get(file.digest, 0) >= share * file.size)
+
+    def note_written(self, shard: Shard) -> None:
+        with self._changed:
+            self._written.add(shard.name)
+            self._changed.notify_all()
+
+    def wait_for_shard(self, shard: Shard) -> None:
+        """Return to the quality gate once the shard is written."""
+        with self._changed:
+            self._awaited = shard.name
+            self._changed.notify_all()
+        self._wait(lambda: shard.name in self._written)
+
+    def wait_for_gate(self) -> None:
+        """Return once the quality gate has done all that it can with the shards that are written."""
+        if not (gate := self.quality):
+            return
+
+        def has_ended() -> bool:
+            return gate.wrapped_future.done()
+
+        self._wait(lambda: self._awaited not in (None, *self._written) or has_ended())
+        if has_ended():
+            gate.result()
+
+    def _wait(self, condition: Callable[[], bool]) -> None:
         self._end_if_unwanted()
-        while not self.written[shard.name].wait(_REPORT_SECONDS):
-            self._end_if_unwanted()
+        with self._changed:
+            while not self._changed.wait_for(condition, _REPORT_SECONDS):
+                self._end_if_unwanted()
 
     def keep_lease(self) -> None:
         self._end_if_unwanted()
@@ -115,7 +152,7 @@ def building(submission_id: str, role: Role, build_id: str) -> Iterator[Conversi
             end_if_told_to()
     except BaseException as cause:
         job.stopping.set()
-        running: list[PrefectFuture[Any]] = [*job.downloads.values(), *job.uploads]
+        running: list[PrefectFuture[Any]] = [*job.downloads.values(), *job.uploads.values()]
         for future in [*running, *filter(None, [job.quality])]:
             future.wait()
         if not isinstance(cause, Exception) and artifacts.is_leased(job.build):

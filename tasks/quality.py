@@ -17,7 +17,16 @@ def measure_quality(job: ConversionJob) -> Quality:
     from audition.checkpoint.quantizing.quality import measure
 
     with job.step("measure_quality") as current:
-        quality = measure(job.recipe, job.paths, job.output, job.wait_for)
+        # Its files go as it proceeds, so a retry cannot measure again. It records the outcome.
+        if not job.measurement.done():
+            try:
+                done_with = job.measured.add
+                job.measurement.set_result(
+                    measure(job.recipe, job.paths, job.output, job.wait_for_shard, done_with)
+                )
+            except Exception as error:
+                job.measurement.set_exception(error)
+        quality = job.measurement.result()
         current.log(f"On {quality.tokens:,} held-out tokens: {quality.summary()}.")
         return quality
 

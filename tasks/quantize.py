@@ -52,7 +52,7 @@ def quantize(job: ConversionJob, number: int, calibrated: "Packed | None") -> Pa
             shard, recipe.scheme, job.paths, job.output, calibrated=calibrated, on_tensor=on_tensor
         )
         current.log(f"Wrote {shard.name}.")
-    job.written[shard.name].set()
+    job.note_written(shard)
     return path
 
 

@@ -26,7 +26,8 @@ def upload(job: ConversionJob, paths: list[Path]) -> list[StoredFile]:
             job.store.put(job.build.prefix, path)
         size = sum(file.size for file in files)
         job.advance(current, paths[0].name, size, job.recipe.stored_bytes, now=True)
-        return files
+    job.uploaded.update(path.name for path in paths)
+    return files
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=10 * MINUTE)

@@ -111,6 +111,12 @@ class Planned(Plain):
         return self.parameter or self.name
 
     @property
+    def is_copy(self) -> bool:
+        """Whether it is stored just as the source has it."""
+        is_changed = self.quantize or self.lora or self.repack or self.zero_points
+        return not is_changed and (self.dtype, self.shape) == (self.source.dtype, self.source.shape)
+
+    @property
     def count(self) -> int:
         return math.prod(self.shape)
 

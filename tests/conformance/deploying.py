@@ -124,7 +124,9 @@ def _quantized(repo, scratch):
     if not any(name.endswith("_packed") for name in tensors):
         (note,) = [note for note in found.notes if "unquantized" in note]
         return Outcome(UNQUANTIZED, _in_general(note, repo))
-    quality = conversion.measure()
+    done_with = []
+    quality = conversion.measure(done_with.append)
+    assert len(done_with) == len(set(done_with)), "A tensor was read after its files could go."
     assert quality.mean_kl > 0
     Policy().enforce_quality("w8", quality.mean_kl)
     request = Request(text(2 * WINDOW + 3), best_of=2)

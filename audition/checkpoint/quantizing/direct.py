@@ -3,6 +3,7 @@
 A fine-tune fetches its base model this way, and the benchmarks time it.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 
 from audition.checkpoint.quantizing.gptq import calibrate
@@ -34,5 +35,5 @@ class DirectConversion:
             write_shard(shard, recipe.scheme, paths, folder, calibrated=calibrated)
         return folder
 
-    def measure(self) -> Quality:
-        return measure(self._recipe, self._paths, self.folder)
+    def measure(self, done_with: Callable[[str], None] = lambda name: None) -> Quality:
+        return measure(self._recipe, self._paths, self.folder, done_with=done_with)

@@ -73,6 +73,6 @@ def unpack_interleaved(packed: Tensor) -> Tensor:
 
 
 def dequantize(packed: Tensor, scales: Tensor, bits: int, width: int) -> Tensor:
-    levels = unpack_levels(packed, bits)[:, :width].float() - 2 ** (bits - 1)
+    levels = unpack_levels(packed, bits)[:, :width].float().sub_(2 ** (bits - 1))
     groups: Tensor = levels.unflatten(1, (scales.shape[1], -1))
-    return (groups * scales.float().unsqueeze(-1)).flatten(1)
+    return groups.mul_(scales.float().unsqueeze(-1)).flatten(1)

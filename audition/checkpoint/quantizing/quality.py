@@ -9,12 +9,8 @@ from safetensors import safe_open
 
 from audition.base.errors import PermanentError
 from audition.checkpoint.quantizing.packing import Tensor, best_device, dequantize
-from audition.checkpoint.quantizing.streaming import (
-    BlockTurns,
-    Reader,
-    StreamedModel,
-    logits_in_step,
-)
+from audition.checkpoint.quantizing.streaming import Reader, StreamedModel, logits_in_step
+from audition.checkpoint.quantizing.turns import BlockTurns
 from audition.checkpoint.quantizing.weights import SourceWeights
 from audition.checkpoint.reading.architecture import context_length, parse_config
 from audition.checkpoint.recipe import Planned, Recipe, Shard
@@ -33,20 +29,26 @@ def measure(
     paths: Mapping[str, Path],
     folder: Path,
     wait_for: Callable[[Shard], None] = lambda shard: None,
+    done_with: Callable[[str], None] = lambda name: None,
 ) -> Quality:
     """Compare the artifact in `folder` with the source files that it was made from.
 
     `wait_for` returns once a shard is written, so this can start before the last one is.
+    `done_with` is told the name of each tensor that will not be read again.
     """
     device, config = best_device(), parse_config(recipe.config)
     vocabulary = Vocabulary.load(folder)
     texts = [vocabulary.opened(vocabulary.encode(text)) for text in held_out_texts()]
     length = min(TOKENS_PER_TEXT, context_length(config) or TOKENS_PER_TEXT, *map(len, texts))
     ids = torch.tensor([text[:length] for text in texts], device=device)
-    turns = BlockTurns(recipe, wait_for)
+    turns = BlockTurns(recipe, wait_for, done_with)
+    sources, read_stored = SourceWeights(paths, device), _stored(recipe, folder, device)
+
+    def read_source(tensor: Planned) -> Tensor:
+        return read_stored(tensor) if tensor.is_copy else sources.value(tensor)
+
     source, stored = (
-        StreamedModel(recipe, read, device, turns)
-        for read in (SourceWeights(paths, device).value, _stored(recipe, folder, device))
+        StreamedModel(recipe, read, device, turns) for read in (read_source, read_stored)
     )
     divergence = agreed = 0.0
     for wanted, got in logits_in_step((source, stored), ids, turns):

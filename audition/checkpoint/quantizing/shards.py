@@ -37,16 +37,19 @@ def write_shard(
         parts = [part.cpu().contiguous() for part in _parts(tensor, scheme, source, calibrated)]
         stored |= zip(stored_names(tensor), parts, strict=True)
         on_tensor(tensor)
-    path = folder / shard.name
+    save_tensors(stored, folder / shard.name)
+    return folder / shard.name
+
+
+def save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
     try:
-        save_file(stored, path, {"format": "pt"})
+        save_file(tensors, path, {"format": "pt"})
     except SafetensorError as error:
         if "No space left" in str(error):  # The library does not raise OSError.
             raise PermanentError(
                 "disk_full", f"The disk is full at {path}.", "Free some space, then redeploy."
             ) from None
         raise
-    return path
 
 
 def write_description(recipe: Recipe, paths: Mapping[str, Path], folder: Path) -> list[Path]:
