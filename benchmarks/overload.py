@@ -74,7 +74,7 @@ def main() -> None:
             fields = {"best_of": BEST_OF, "max_output_tokens": 8, "follow_ups": False}
             url = client.wait(client.deploy(arguments.model, **fields)).require_endpoint()
             ours = marked(OWNER_VARIABLE, str(Path(home).resolve()))
-            (service,) = [each for each in ours if "audition.serving" in each.cmdline()]
+            (service,) = [each for each in ours if "/services/" in each.cwd()]
             print(json.dumps(measure(url, service, arguments.seconds), indent=2))
         finally:
             client.down()

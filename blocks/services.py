@@ -11,7 +11,7 @@ from audition.blocks.settings import Settings, is_saved
 from audition.blocks.storage import current_storage
 from audition.checkpoint.checking.placement import Footprint
 from audition.records import Placement
-from audition.runtime import Jobs, LocalJobs, LocalRuntime, Runtime
+from audition.runtime import Jobs, LocalJobs, LocalRuntime
 from audition.runtime.launchers.local import LocalLauncher
 from audition.runtime.launchers.protocol import Launcher, unavailable
 from audition.runtime.launchers.slurm import SlurmLauncher
@@ -41,7 +41,7 @@ class LocalServices(Settings, Block, LocalSettings):
         # A file's lock goes with its process. Prefect's would outlast a killed holder by minutes.
         return FileLock(Home.locate().root / "measuring.lock")
 
-    def runtime(self) -> Runtime:
+    def runtime(self) -> LocalRuntime:
         return LocalRuntime(Home.locate(), self.threads, lambda: current_storage().key_variables())
 
     def jobs(self) -> Jobs:

@@ -38,7 +38,7 @@ def convert(submission_id: str, role: Role, build_id: str) -> str:
                 make_room(job, number)
             job.uploads[shard.name] = upload.submit(job, [quantize(job, number, calibrated)])
             if recipe.quantizes and not job.quality:
-                job.quality = measure_quality.submit(job)
+                job.follow_gate(measure_quality.submit(job))
             if shard is not recipe.shards[-1]:
                 make_room(job, number + 1)
         # Not sooner, or the upload's time would include all the wait for the first shard.

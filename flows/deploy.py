@@ -13,7 +13,7 @@ from audition.tasks.preflight import preflight
 from audition.tasks.quality import quality_gate
 from audition.tasks.release import discard_damaged
 from audition.tasks.report import name_run, reporting
-from audition.tasks.service import create_service, render_service, wait_until_ready
+from audition.tasks.service import create_service, render_service, wait_until_ready, warm_up
 from audition.tasks.stage import explained
 from audition.tasks.status import mark_deployed, register
 from audition.tasks.stress import stress_check, wait_for_check_turn
@@ -45,6 +45,7 @@ def bring_up(ticket: Ticket) -> None:
     """Take a submission from `pending` to `deployed`, or to `failed` with no service left."""
     with reporting(ticket.submission_id):
         try:
+            warm_up(return_state=True)
             roles = preflight(ticket)
             try:
                 endpoint = serve(ticket, roles)

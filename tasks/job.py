@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from prefect.futures import PrefectConcurrentFuture, PrefectFuture
+from prefect.futures import PrefectFuture
 
 from audition.base.errors import PlatformError, SupersededError, TransientError
 from audition.blocks import current_storage
@@ -46,11 +46,12 @@ class ConversionJob:
         self.downloads: dict[str, PrefectFuture[None]] = {}
         self.uploads: dict[str, PrefectFuture[list[StoredFile]]] = {}
         self.uploaded: set[str] = set()
-        self.quality: PrefectConcurrentFuture[Quality] | None = None
+        self.quality: PrefectFuture[Quality] | None = None
         self.measurement: Future[Quality] = Future()
         self.measured: set[str] = set()
         self._written: set[str] = set()
         self._awaited: str | None = None
+        self._gate_has_ended = False
         self._changed = threading.Condition()
         self.stopping = threading.Event()
         self._lock = threading.Lock()
@@ -111,16 +112,20 @@ class ConversionJob:
         self._wait(lambda: shard.name in self._written)
 
     def wait_for_gate(self) -> None:
-        """Return once the quality gate has done all that it can with the shards that are written."""
-        if not (gate := self.quality):
-            return
+        """Return once the quality gate has done what it can with the shards that are written."""
+        if self.quality:
+            self._wait(lambda: self._awaited not in (None, *self._written) or self._gate_has_ended)
+            if self._gate_has_ended:
+                self.quality.result()
 
-        def has_ended() -> bool:
-            return gate.wrapped_future.done()
+    def follow_gate(self, gate: PrefectFuture[Quality]) -> None:
+        def note_end(_: object) -> None:
+            with self._changed:
+                self._gate_has_ended = True
+                self._changed.notify_all()
 
-        self._wait(lambda: self._awaited not in (None, *self._written) or has_ended())
-        if has_ended():
-            gate.result()
+        self.quality = gate
+        gate.add_done_callback(note_end)
 
     def _wait(self, condition: Callable[[], bool]) -> None:
         self._end_if_unwanted()

@@ -23,7 +23,8 @@ from audition.tasks.hub_wait import has_waited_for_hub
 from audition.tasks.job import stage_name
 from audition.tasks.stage import MINUTE, registry, retrying, stage
 
-_POLL_SECONDS = 0.25
+# A pause is this share of the wait so far, within these bounds.
+_PAUSE_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.05, 0.25
 
 
 def obtain_artifacts(ticket: Ticket, roles: Sequence[Role]) -> None:
@@ -86,12 +87,14 @@ def _pauser(
     ticket: Ticket, stop: threading.Event, watch: Watch, limit: float
 ) -> Callable[[], None]:
     """Return a short sleep that raises once there is no point in waiting any longer."""
-    deadline = time.monotonic() + limit
+    began = time.monotonic()
+    deadline = began + limit
     is_extended = False
 
     def pause() -> None:
         nonlocal deadline, is_extended
-        if stop.wait(_POLL_SECONDS):
+        share = _PAUSE_SHARE * (time.monotonic() - began)
+        if stop.wait(min(max(share, _SHORTEST_PAUSE), _LONGEST_PAUSE)):
             raise SupersededError.of("The deploy")
         registry().submissions.check(ticket)
         if time.monotonic() > deadline and not is_extended and has_waited_for_hub(ticket):

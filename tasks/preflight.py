@@ -26,6 +26,8 @@ from audition.submission.location import is_house
 from audition.tasks.hub_wait import HUB_WAIT, deploy_access
 from audition.tasks.stage import MINUTE, registry, retrying, stage
 
+_PACKAGE = Path(str(resources.files("audition")))
+
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=60 * MINUTE + LONGEST_WAIT_SECONDS)
 def preflight(ticket: Ticket) -> list[Role]:
@@ -93,8 +95,7 @@ def place_or_refuse(found: checks.Preflight) -> Placement | None:
 def _by_commit(context: Any, parameters: dict[str, Any]) -> str:
     """Key the cache by the pinned files and by the code that judges them, but not by the token."""
     inputs = (parameters["snapshot"].model_dump_json(), parameters["role"], parameters["profile"])
-    package = Path(str(resources.files("audition")))
-    version = source_digest(package), metadata.version("transformers")
+    version = source_digest(), metadata.version("transformers")
     return "inspect-" + hashlib.sha256(repr((inputs, version)).encode()).hexdigest()
 
 
@@ -123,7 +124,7 @@ def cached_inspection(
 
 
 @cache
-def source_digest(package: Path) -> str:
+def source_digest(package: Path = _PACKAGE) -> str:
     """Hash all of a package's source, so that no release reads a verdict that another stored."""
     sources = sorted(package.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

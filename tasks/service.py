@@ -10,7 +10,7 @@ from prefect.cache_policies import NO_CACHE
 
 from audition.base.errors import PermanentError, SupersededError
 from audition.base.naming import Purpose, dns_label
-from audition.blocks import DeployPolicy, current_services, current_storage
+from audition.blocks import DeployPolicy, LocalServices, current_services, current_storage
 from audition.blocks.stores import location_of, variants_place
 from audition.records import Record
 from audition.registry import Ticket
@@ -21,6 +21,14 @@ from audition.runtime.needs import service_for
 from audition.submission.policy import MAX_READY_SECONDS
 from audition.tasks.report import publish_text
 from audition.tasks.stage import MINUTE, StageContext, registry, retrying, stage
+
+
+@task(retries=0, cache_policy=NO_CACHE, timeout_seconds=MINUTE)
+def warm_up() -> None:
+    """Have this machine do a service's imports while the model is checked and converted."""
+    services = current_services()
+    if isinstance(services, LocalServices):
+        services.runtime().warm_up()
 
 
 @task(**retrying(5), cache_policy=NO_CACHE, timeout_seconds=MINUTE)

@@ -20,7 +20,7 @@ def wait_until(condition: Callable[[], object], *, every: float, seconds: float 
 
 def answers(url: str) -> bool:
     """Whether a GET of this local address succeeds."""
-    try:
-        return httpx.get(url, timeout=3, trust_env=False).is_success
+    try:  # It is plain HTTP, for which loading certificates would only take time.
+        return httpx.get(url, timeout=3, trust_env=False, verify=False).is_success
     except httpx.HTTPError:
         return False

@@ -43,37 +43,24 @@ class Detached:
         env: Mapping[str, str],
         listener: socket.socket | None = None,
     ) -> "Detached":
-        """Run `python -m module` in a session of its own, and note it in the file `record`.
+        """Run `python -m module` in a session of its own, and note it in the file `record`."""
+        pid = spawn(module, arguments, log=log, env=env, listener=listener)
+        return cls.note(pid, record, listener)
 
-        A listener is inherited as `--fd N`. Binding it here means that the address is known at
-        once and that nobody can take the port while the child is importing.
-        """
-        # -P keeps the working directory off sys.path.
-        command = [sys.executable, "-P", "-m", module, *arguments]
-        descriptors = [listener.fileno()] if listener else []
-        if listener:
-            command += ["--fd", str(listener.fileno())]
-        with log.open("ab") as output:
-            child = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                cwd=log.parent,
-                env=env,
-                pass_fds=descriptors,
-                start_new_session=True,
-            )
-        url = url_of(listener) if listener else None
-        detached = cls(child.pid, _started(psutil.Process(child.pid)), url)
-        # A long-lived starter, such as a notebook, would otherwise collect zombies.
-        threading.Thread(target=child.wait, daemon=True).start()
+    @classmethod
+    def note(cls, pid: int, record: Path, listener: socket.socket | None) -> "Detached":
+        """Note a process that has just been started in the file `record`."""
+        started = 0.0
+        with contextlib.suppress(psutil.NoSuchProcess):  # It may have failed already.
+            started = _started(psutil.Process(pid))
+        detached = cls(pid, started, url_of(listener) if listener else None)
         draft = record.with_suffix(".draft")
         try:
             draft.write_text(json.dumps(asdict(detached)))
             draft.replace(record)
         except OSError:  # The disk is full. With no record of it, it would be started twice.
-            child.kill()
+            if process := detached.process():
+                process.kill()
             raise
         return detached
 
@@ -114,6 +101,40 @@ class Detached:
             stop_tree(self.pid)
         else:
             stop_all([process])
+
+
+def spawn(
+    module: str,
+    arguments: Sequence[str] = (),
+    *,
+    log: Path,
+    env: Mapping[str, str],
+    listener: socket.socket | None = None,
+) -> int:
+    """Run `python -m module` in a session of its own, and return its id.
+
+    A listener is inherited as `--fd N`. Binding it beforehand means that the address is known at
+    once and that nobody can take it while the child is importing.
+    """
+    # -P keeps the working directory off sys.path.
+    command = [sys.executable, "-P", "-m", module, *arguments]
+    descriptors = [listener.fileno()] if listener else []
+    if listener:
+        command += ["--fd", str(listener.fileno())]
+    with log.open("ab") as output:
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            cwd=log.parent,
+            env=env,
+            pass_fds=descriptors,
+            start_new_session=True,
+        )
+    # A long-lived starter, such as a notebook, would otherwise collect zombies.
+    threading.Thread(target=child.wait, daemon=True).start()
+    return child.pid
 
 
 @contextlib.contextmanager

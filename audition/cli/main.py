@@ -1,5 +1,6 @@
 """The entry point: every way of ending becomes a message, one JSON document and an exit status."""
 
+import gc
 import logging
 import os
 import sys
@@ -28,7 +29,13 @@ _GROUPS = ("channel", "config", "invites", "keys", "reward", "votes")
 def main() -> None:
     if os.environ.get(completion.VARIABLE):
         sys.exit(completion.complete(app))
-    sys.exit(run(sys.argv[1:]))
+    # httpx imports a command line of its own, with all of rich, unless that import fails.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    # Most of a command is imports, whose objects are no garbage, now or as Python exits.
+    gc.set_threshold(100_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -102,6 +102,11 @@ class BackgroundProcess:
         """Let it stay down when it ends."""
         self.file("wanted").unlink(missing_ok=True)
 
+    def forget(self) -> None:
+        """Stop it, and leave no record that it ever ran."""
+        self.stop()
+        self.file("json").unlink(missing_ok=True)
+
     def stop(self, *, descendants: bool = True) -> None:
         if recorded := self.recorded:
             recorded.stop(descendants=descendants)

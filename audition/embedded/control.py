@@ -91,6 +91,7 @@ class Stack:
         with self._lock():
             self._stop_if_the_password_changed()
             cold = not self._runs_anything()
+            is_early = False
             if cold and not (self._supervisor.alive or self._server.alive):
                 self._note_services_stopped()  # The machine was switched off.
             if url := self._external_url():
@@ -98,9 +99,19 @@ class Stack:
                 self._server.give_up()
             else:
                 self.refuse_a_clusters_registry()
-                api = self._ensure_server(self._server)
+                # The runner does its imports while the server does its own.
+                if is_early := cold and not self._server.alive:
+                    self._start_runner(self._start_server(self._server), cold)
+                try:
+                    api = self._ensure_server(self._server)
+                except TransientError:
+                    if is_early:
+                        self._runner.forget()
+                    raise
                 self._server.want()
             if api.work_pool():  # Its workers run the flows.
+                if is_early:
+                    self._runner.forget()
                 self._runner.give_up()
                 self.refuse_the_wrong_registry()
                 self._registry.database.prepare()
@@ -189,34 +200,42 @@ class Stack:
         return self._runner.alive or any(map(flow_run_of, marked(OWNER_VARIABLE, root)))
 
     def _ensure_server(self, server: BackgroundProcess) -> PrefectApi:
+        api = self._start_server(server)
+        with hosting.claiming(self.home):
+            server.wait_for(api.is_healthy)
+        return api
+
+    def _start_server(self, server: BackgroundProcess) -> PrefectApi:
         self._reader.stop()  # Alive only if its command was killed.
         if not server.alive:
             logger.info("Starting the Prefect server in %s", self.home.root)
             with bind_loopback() if server is self._reader else server.listener() as listener:
                 server.start(self._environment(f"{url_of(listener)}/api"), listener)
-        api = self._own_api(server)
-        with hosting.claiming(self.home):
-            server.wait_for(api.is_healthy)
-        return api
+        return self._own_api(server)
+
+    def _start_runner(self, api: PrefectApi, cold: bool) -> None:
+        """Start the runner, which leaves the server alone until `_ensure_runner` lets it begin."""
+        runner, arguments = self._runner, ["--cold"] if cold else []
+        runner.stop()  # If it is alive, it serves another server.
+        logger.info("Starting the runner")
+        for name in ("begin", "ready"):
+            runner.file(name).unlink(missing_ok=True)
+            arguments += [f"--{name}-file", str(runner.file(name))]
+        env = self._environment(api.url) | {_SETTINGS_VARIABLE: settings_digest()}
+        runner.start(env, arguments=arguments)
 
     def _ensure_runner(self, api: PrefectApi, cold: bool) -> None:
-        runner, digest = self._runner, settings_digest()
-        ready = runner.file("ready")
+        runner = self._runner
         if runner.variable("PREFECT_API_URL") != api.url:
-            runner.stop()  # If it is alive, it serves another server.
-            logger.info("Starting the runner")
-            ready.unlink(missing_ok=True)
-            runner.start(
-                self._environment(api.url) | {_SETTINGS_VARIABLE: digest},
-                arguments=["--ready-file", str(ready), *(["--cold"] if cold else [])],
-            )
-        elif runner.variable(_SETTINGS_VARIABLE) != digest:
+            self._start_runner(api, cold)
+        elif runner.variable(_SETTINGS_VARIABLE) != settings_digest():
             logger.warning(
                 "The stack is running with other HF_* variables, or from another installation, "
                 "than this command. `audition down` and `audition up` restart it with these."
             )
+        runner.file("begin").touch()
         with hosting.claiming(self.home):
-            runner.wait_for(ready.exists)
+            runner.wait_for(runner.file("ready").exists)
         runner.want()
 
     def _ensure_gateway(self, api: PrefectApi) -> None:

@@ -50,6 +50,8 @@ def environment(home: Home, database: URL, api_url: str, *, external: bool) -> d
         "PREFECT_HOME": str(folder),
         "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
         "PREFECT_LOGGING_COLORS": "false",
+        # To learn whether it may skip that step, the server would import every Prefect plugin.
+        "PREFECT_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": origin,
         # In memory, the lease of a run that died with the server would never expire.
@@ -59,6 +61,9 @@ def environment(home: Home, database: URL, api_url: str, *, external: bool) -> d
         "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "2",
         # After a day asleep, marking each missed run as Late would keep a deploy from SQLite.
         "PREFECT_SERVER_SERVICES_LATE_RUNS_ENABLED": "false",
+        # One transaction for each change of a task's state would keep a core busy during a deploy.
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),

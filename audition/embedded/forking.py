@@ -16,6 +16,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from multiprocessing import forkserver
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +30,16 @@ from audition.base.processes import FORK_NAME
 logger = logging.getLogger(__name__)
 
 
-def fork_flow_runs() -> None:
+def fork_flow_runs() -> bool:
     """Make the runner fork its runs, on Linux only: macOS's libraries do not survive a fork."""
-    if sys.platform == "linux":
-        multiprocessing.set_forkserver_preload(["audition.embedded.preload"])
-        # Prefect's runner has no option for it, and names this as the place to override.
-        vars(_starter_engine)["run_process"] = _run_forked
+    if sys.platform != "linux":
+        return False
+    multiprocessing.set_forkserver_preload(["audition.embedded.preload"])
+    with suppress(OSError):  # The first run says why.
+        forkserver.ensure_running()  # It imports while the rest of the stack starts.
+    # Prefect's runner has no option for it, and names this as the place to override.
+    vars(_starter_engine)["run_process"] = _run_forked
+    return True
 
 
 def forget_exit_handlers() -> None:

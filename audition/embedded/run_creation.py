@@ -11,6 +11,8 @@ from typing import Any
 from prefect.server.database.configurations import AioSqliteConfiguration
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+# A run that another starts has a task run in its parent, which is created first.
+_CREATING = ("/create_flow_run", "/task_runs/")
 _is_creating = ContextVar("is_creating_a_run", default=False)
 
 
@@ -22,7 +24,7 @@ def locking_first(app: ASGIApp) -> ASGIApp:
         return begin(configuration, session, with_for_update or _is_creating.get())
 
     async def marking(scope: Scope, receive: Receive, send: Send) -> None:
-        _is_creating.set(scope.get("path", "").endswith("/create_flow_run"))
+        _is_creating.set(scope.get("path", "").endswith(_CREATING))
         await app(scope, receive, send)
 
     AioSqliteConfiguration.begin_transaction = begin_locked  # type: ignore[assignment]

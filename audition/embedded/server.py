@@ -9,16 +9,21 @@ import socket
 from collections.abc import Mapping
 
 import uvicorn
-from prefect.logging import get_logger
-from prefect.server.api.server import create_app, is_client_retryable_exception
 from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from audition.base.errors import summary
+from audition.base.processes import lasting_objects
 from audition.base.redaction import redact_logs
 from audition.embedded.hosting import keep_claim
-from audition.embedded.run_creation import locking_first
+from audition.embedded.run_polling import HeldPolls
+
+with lasting_objects():
+    from prefect.logging import get_logger
+    from prefect.server.api.server import create_app, is_client_retryable_exception
+
+    from audition.embedded.run_creation import locking_first
 
 logger = get_logger("audition")
 
@@ -102,8 +107,9 @@ def main() -> None:
     listener = socket.socket(fileno=parser.parse_args().fd)
     redact_logs()
     keep_claim("server")
-    api = PasswordInUrl(create_app(final=True), os.environ["PREFECT_SERVER_API_AUTH_STRING"])
-    app = LocalOnly(CauseOf503(locking_first(api)))
+    with lasting_objects():
+        api = PasswordInUrl(create_app(final=True), os.environ["PREFECT_SERVER_API_AUTH_STRING"])
+    app = LocalOnly(CauseOf503(HeldPolls(locking_first(api))))
     config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
     uvicorn.Server(config).run([listener])
 

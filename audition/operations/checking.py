@@ -14,6 +14,7 @@ from audition.checkpoint.reading.rate_limits import Patience
 from audition.checkpoint.reading.snapshot import Snapshot
 from audition.checkpoint.reading.source import HubAccess
 from audition.checkpoint.recipe import Role
+from audition.embedded.inspecting import inspected_by_runner
 from audition.inputs.block_values import block_settings
 from audition.operations.context import Context
 from audition.operations.drafting import explaining_unread
@@ -54,13 +55,17 @@ def check_and_preview(
     context: Context, submission: Submission, request: ChatRequest, hub_token: str | None
 ) -> Preview:
     """Show a request's prompt, counted and cut by the tokenizer that the check has loaded."""
-    (checked,) = _checked(context, [submission], hub_token)
+    (checked,) = _checked(context, [submission], hub_token, with_vocabulary=True)
     with explaining_unread(checked.report.problems):
         return preview_of(submission, request, checked.repos, checked.vocabulary)
 
 
 def _checked(
-    context: Context, submissions: Sequence[Submission], hub_token: str | None
+    context: Context,
+    submissions: Sequence[Submission],
+    hub_token: str | None,
+    *,
+    with_vocabulary: bool = False,
 ) -> Iterator[_Checked]:
     hub_token = None if hub_token is None else checked_token(hub_token)
     named = context.registry.house_rewards.all() if context.has_registry() else []
@@ -82,7 +87,9 @@ def _checked(
         key = (snapshot.model_dump_json(), role, profile)
         if key not in inspected:
             keep = partial(vocabularies.__setitem__, role)
-            inspected[key] = inspect(snapshot, role, profile, access, keep)
+            asked = (snapshot, role, profile, access)
+            warm = None if with_vocabulary else inspected_by_runner(context.home, *asked)
+            inspected[key] = warm or inspect(*asked, keep)
         return inspected[key]
 
     operators = replace(accesses[None], store=lambda: bucket, patience=patience)

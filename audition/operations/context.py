@@ -36,7 +36,7 @@ class Actor:
 
 
 class Context:
-    poll_seconds = 0.2
+    poll_seconds = 0.1
 
     def __init__(self, home: Home, registry: Registry, stack: Stack, actor: Actor) -> None:
         self.home, self.registry, self.stack, self.actor = home, registry, stack, actor

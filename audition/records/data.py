@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 class Data(BaseModel, Mapping[str, Any]):
     """A frozen record that is also the mapping that `--json` prints, so pandas can read it."""
 
-    model_config = ConfigDict(frozen=True, protected_namespaces=())
+    model_config = ConfigDict(frozen=True, protected_namespaces=(), defer_build=True)
 
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

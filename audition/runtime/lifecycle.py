@@ -138,7 +138,7 @@ def await_ready(
     watch = Watch(warn)
 
     def ready_or_raise() -> bool:
-        if wait_until(is_ready, every=0.2, seconds=1):
+        if wait_until(is_ready, every=0.05, seconds=1):
             return True
         failure = watch.look(lambda: runtime.trouble(service))
         check_wanted()  # First, since a service that was removed on purpose looks dead.

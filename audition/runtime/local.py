@@ -19,6 +19,7 @@ from audition.base.errors import Failure, TransientError
 from audition.base.home import OWNER_VARIABLE, Home
 from audition.base.naming import Purpose, ServiceId
 from audition.base.processes import Detached, bind_loopback, log_tail, marked, stop_all, url_of
+from audition.runtime import service_forks
 from audition.runtime.protocol import ListedService, ServiceFault, not_started
 from audition.serving.spec import ServiceSpec
 from audition.storage.folder import remove_folder
@@ -51,6 +52,10 @@ class LocalRuntime:
             process = _living(folder) or self._start(spec, folder)
         assert process.url
         return process.url
+
+    def warm_up(self) -> None:
+        """Start the imports that a service needs, so that the next one starts at once."""
+        service_forks.warm_up(self._home, self._environment())
 
     def trouble(self, service: ServiceId) -> ServiceFault | None:
         folder = self._folder(service)
@@ -152,6 +157,8 @@ class LocalRuntime:
         if not env.get("OMP_NUM_THREADS"):  # It takes every core.
             arguments += ["--cores-lock", str(self._home.root / "cores.lock")]
         record, log = folder / "process.json", folder / "service.log"
+        if pid := service_forks.fork_service(self._home, arguments, log, env, listener):
+            return Detached.note(pid, record, listener)
         return Detached.start(
             "audition.serving", arguments, record=record, log=log, env=env, listener=listener
         )

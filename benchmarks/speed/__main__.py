@@ -24,8 +24,10 @@ PARTS = {
     "neighbours": "neighbours",
     "production": "production",
     "quantize": "quantizing",
+    "quantize-large": "quantizing",
     "scale": "quantizing",
-    "deploy": "deploying",
+    "pipeline": "pipeline",
+    "waits": "waits",
 }
 
 
@@ -69,8 +71,8 @@ def _arguments() -> argparse.Namespace:
         parser.error("--rounds must be 1 or more")
     if sys.platform != "linux":
         parser.error("it reads memory from /proc, so it needs Linux")
-    if "deploy" in (arguments.parts or PARTS) and not shutil.which("minio"):
-        parser.error("`deploy` needs `minio` on the PATH; install it, or name the other parts")
+    if "pipeline" in (arguments.parts or PARTS) and not shutil.which("minio"):
+        parser.error("`pipeline` needs `minio` on the PATH; install it, or name the other parts")
     try:
         arguments.work.mkdir(parents=True, exist_ok=True)
     except OSError as error:

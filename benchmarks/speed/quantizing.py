@@ -14,7 +14,7 @@ from audition.checkpoint.samples import held_out_texts
 from audition.prompting.vocabulary import Vocabulary
 from audition.serving.decoders import decoder_for
 from audition.serving.loading import load_model
-from benchmarks.speed.figures import Figure, Measures, in_turn, ratios
+from benchmarks.speed.figures import Figure, Measures, Series, in_turn, ratios
 from benchmarks.speed.workshop import PROGRAMS, Workshop
 from tests.support.models import checked, load, logits, mean_kl, save, tiny, token_by_token
 
@@ -46,18 +46,43 @@ def quantize(shop: Workshop, rounds: int) -> list[Figure]:
                 for model in (load(ours / "artifact"), load(theirs / "artifact"))
             )
         figures += [
-            Figure(f"{profile}: Audition's whole conversion, s", whole["seconds"]),
-            *(Figure(f"{profile}: of that, {step}, s", whole[step]) for step in _STEPS),
-            Figure(f"{profile}: llmcompressor, s", peer["seconds"]),
-            Figure(
-                f"{profile}: llmcompressor / Audition's whole conversion",
-                ratios(peer["seconds"], whole["seconds"]),
-            ),
+            *_beside(profile, whole, peer, at_least=1 if profile == "w8" else None),
             Figure(f"{profile}: KL, Audition / llmcompressor", [our_kl / their_kl], at_most=1.05),
         ]
     decoder = decoder_for(load_model(shop.artifact, "model"), half=True)
     served = mean_kl(wanted, token_by_token(decoder, torch.cat(texts)))
     return [*figures, Figure("w8: KL through the engine, as it serves", [served], at_most=0.005)]
+
+
+def quantize_large(shop: Workshop, rounds: int) -> list[Figure]:
+    """The same at 1.1B parameters, in one file, as models of that size come."""
+    source = shop.large("5GB")
+    with shop.scratch() as scratch:
+        scheme = _recipe(source, "w8", scratch).scheme.model_dump(include={"bits", "group_size"})
+        whole, peer = in_turn(
+            -(-rounds // 3),
+            partial(_turn, shop, None, output=scratch / "a", source=source, profile="w8"),
+            partial(_turn, shop, "llmcompressor", output=scratch / "b", source=source, **scheme),
+        )
+    return [
+        *_beside("w8", whole, peer, at_least=2),
+        Figure("Audition's peak memory, MB", whole["peak_mb"]),
+        Figure("That / llmcompressor's", ratios(whole["peak_mb"], peer["peak_mb"]), at_most=0.5),
+    ]
+
+
+def _beside(profile: str, whole: Series, peer: Series, at_least: float | None) -> list[Figure]:
+    def lead(seconds: list[float]) -> list[float]:
+        return ratios(peer["seconds"], seconds)
+
+    ungated = [a - b for a, b in zip(whole["seconds"], whole["quality gate"], strict=True)]
+    return [
+        Figure(f"{profile}: Audition's whole conversion, s", whole["seconds"]),
+        *(Figure(f"{profile}: of that, {step}, s", whole[step]) for step in _STEPS),
+        Figure(f"{profile}: llmcompressor, s", peer["seconds"]),
+        Figure(f"{profile}: llmcompressor / Audition", lead(whole["seconds"]), at_least=at_least),
+        Figure(f"{profile}: the same, without the quality gate", lead(ungated)),
+    ]
 
 
 def scale(shop: Workshop, rounds: int) -> list[Figure]:
@@ -103,4 +128,4 @@ def _turn(shop: Workshop, peer: str | None, _: int, **setup: Any) -> Measures:
     shutil.rmtree(setup["output"], ignore_errors=True)
     program = PROGRAMS / f"quantize_{peer or 'audition'}.py"
     seconds, said = shop.run(shop.python(peer), program, json.dumps(setup, default=str))
-    return {"seconds": seconds, **({} if peer else json.loads(said))}
+    return {"seconds": seconds, **json.loads(said)}

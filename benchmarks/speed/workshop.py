@@ -21,6 +21,7 @@ from audition.prompting.rendering import Renderer
 from benchmarks.speed.environments import python_of
 from benchmarks.speed.figures import Measures
 from tests.support.artifacts import stored
+from tests.support.models import save, tiny
 
 MODEL, CLASSIFIER = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 PROGRAMS = Path(__file__).with_name("programs")
@@ -47,6 +48,17 @@ class Workshop:
         return self.kept(
             "openvino", lambda to: self.run(*command, "--task", "text-generation-with-past", to)
         )
+
+    def large(self, shard_size: str) -> Path:
+        """A random Llama of TinyLlama's shape: 1.1B parameters, in 2.2 GB."""
+
+        def make(folder: Path) -> None:
+            shape = {"hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 22}
+            shape |= {"num_attention_heads": 32, "head_dim": 64, "num_key_value_heads": 4}
+            model = tiny(**shape, vocab_size=32_000, initializer_range=0.02, dtype="bfloat16")
+            save(model, folder, max_shard_size=shard_size)
+
+        return self.kept(f"large-{shard_size}", make)
 
     def classifier(self, tokens: int) -> Path:
         """An artifact of GPT-2 with an untrained head, which reads a text's last `tokens`."""

@@ -12,6 +12,8 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from audition import Client
+from tests.support.models import edit_tensors, save, tiny
 from tests.support.stack import eventually
 
 NOTEBOOK = """
@@ -107,3 +109,21 @@ def test_a_run_is_created_in_its_turn_while_another_writes(stack):
         answer = stack.http.post(path, json={})
         other_writer.join()
     assert answer.status_code == 201
+
+
+CHECK = """
+import sys
+from audition import Client
+print(Client(home=sys.argv[1]).check(sys.argv[2]).model_dump_json(), "torch" in sys.modules)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the runner forks only on Linux")
+def test_check_gets_the_same_verdict_from_the_runner_without_importing_torch(stack, tmp_path):
+    repo = save(tiny(), tmp_path / "repo")
+    edit_tensors(repo, lambda tensors: tensors.pop("model.norm.weight"))
+    command = [sys.executable, "-c", CHECK, stack.home, repo]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    alone = Client(home=tmp_path / "no-stack").check(repo)
+    assert [problem.code for problem in alone.problems] == ["tensor_missing"]
+    assert done.stdout == f"{alone.model_dump_json()} False\n"

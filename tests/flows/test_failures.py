@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from audition.storage.folder import folder_of
-from tests.support.models import edit_tensors
+from tests.support.models import edit_tensors, save, tiny
 from tests.support.stack import eventually
 
 pytestmark = pytest.mark.usefixtures("leaves_nothing")
@@ -24,8 +24,8 @@ def stall(hub):
     """Holds a repo's weights back until the event is set."""
     event = threading.Event()
 
-    def stall(repo):
-        hub.faults[repo, WEIGHTS] = [event]
+    def stall(repo, name=WEIGHTS):
+        hub.faults[repo, name] = [event]
         return event
 
     yield stall
@@ -74,6 +74,26 @@ def test_a_dropped_connection_or_a_corrupt_shard_costs_only_that_shard(stack, hu
     assert hub.downloaded("flaky/shards") == dict.fromkeys(shards, 1) | {shards[1]: 8, shards[2]: 2}
     retried = {name: count for name, count in attempts(record).items() if count > 1}
     assert retried == {"preflight": 2, "download": 2}
+
+
+def test_a_conversion_keeps_only_the_shards_in_hand_and_all_of_a_folder(
+    stack, hub, stall, tmp_path
+):
+    repo = save(tiny(num_hidden_layers=12, seed=23), tmp_path / "repo", max_shard_size="200KB")
+    shards = sorted(path.name for path in repo.glob("*.safetensors"))
+    hub.publish("many/shards", repo)
+    held = stall("many/shards", shards[-1])
+    record = stack.client.deploy("many/shards", **QUICK)
+    eventually(lambda: shards[-1] in hub.downloaded("many/shards"))
+    on_disk = {path.name for path in stack.home.glob("scratch/*/source/*/*.safetensors")}
+    held.set()
+    assert on_disk <= set(shards[-5:])
+    assert len(shards) > 8
+    assert stack.client.wait(record).status == "deployed"
+
+    before = {path: path.read_bytes() for path in repo.iterdir()}
+    assert stack.client.wait(stack.client.deploy(repo, quantization="none", **QUICK)).endpoint
+    assert {path: path.read_bytes() for path in repo.iterdir()} == before
 
 
 def test_bad_numbers_fail_after_one_attempt_and_leave_nothing(stack, hub, publish):

@@ -36,7 +36,7 @@ def ended(stack, record, flow):
 
 def profilers(stack, record):
     services = stack.services(record.submission_id)
-    return [process for process in services if "-profiler/" in " ".join(process.cmdline())]
+    return [each for each in services if "-profiler" in (each.as_dict(["cwd"])["cwd"] or "")]
 
 
 def test_a_deploy_leads_to_scores_and_a_profile_and_a_floor_deactivates(stack, publish, judge):

@@ -49,7 +49,7 @@ def eventually(condition, seconds=90, pause=0.1):
 
 
 def service_name_of(process):
-    found = re.search("/services/([^/]+)/", " ".join(process.as_dict(["cmdline"])["cmdline"] or ()))
+    found = re.search("/services/([^/]+)/", process.as_dict(["cwd"])["cwd"] or "")
     return found and found[1]
 
 

@@ -72,7 +72,7 @@ class StreamedModel:
             _assign(model, name, torch.nn.Parameter(blank.expand(weight.shape), False))
         for layer in model.modules():
             if type(layer) is torch.nn.Linear:
-                layer.forward = partial(_multiply, layer)
+                vars(layer)["forward"] = partial(_multiply, layer)
         units = dict(_units(model, "", block_class_names(model)))
         self._read_once = self._tensors_read_once(units)
         for name, unit in units.items():

@@ -31,6 +31,7 @@ def convert(output: str, source: str, profile: str) -> dict[str, float]:
         "preflight": checked - began,
         "writing": written - checked,
         "quality gate": time.perf_counter() - written,
+        "peak_mb": megabytes("VmHWM"),
     }
 
 
