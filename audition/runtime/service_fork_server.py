@@ -20,6 +20,8 @@ from audition.base.processes import lasting_objects
 # It ends after this long with no request and no service.
 IDLE_SECONDS = 1800
 
+# torch sets it in any process that imports it, so a caller may have it or not.
+_IGNORED = {"TORCHINDUCTOR_CACHE_DIR": ""}
 _PRELOADED = (
     "audition.serving.__main__",
     "audition.serving.models",
@@ -44,7 +46,7 @@ def _serve(listener: socket.socket) -> None:
                     (descriptor,) = socket.recv_fds(caller, 1, 1)[1]
                     with socket.socket(fileno=descriptor) as port, caller.makefile() as lines:
                         request = json.loads(lines.readline())
-                        if request["env"] != env:
+                        if request["env"] | _IGNORED != env | _IGNORED:
                             return
                         if not os.fork():
                             listener.close()
