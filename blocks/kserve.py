@@ -15,7 +15,7 @@ from audition.runtime.kubernetes_jobs import KubernetesJobs
 from audition.runtime.launchers.kubernetes import KubernetesLauncher
 from audition.runtime.launchers.protocol import unavailable
 from audition.runtime.parking_settings import ParkingSettings
-from audition.runtime.settings import CLUSTER_BLOCK, ClusterSettings
+from audition.runtime.settings import CLUSTER_BLOCK, START_SETTINGS, ClusterSettings
 from audition.serving.spec import EngineOptions
 
 
@@ -55,6 +55,10 @@ class KServeServices(Settings, Block, ClusterSettings):
         return placement.gpu_count * self.services.max_replicas if placement else 0
 
     @property
+    def gives_head_start(self) -> bool:
+        return self.services.head_start
+
+    @property
     def parking(self) -> ParkingSettings:
         return self.services
 
@@ -62,7 +66,9 @@ class KServeServices(Settings, Block, ClusterSettings):
         """Return what a service is started with, beside its spec. A change needs a new service."""
         card = placement and self.gpu_class(placement.gpu_class).model_dump_json()
         of_pods = {"namespace", "image_pull_secrets", "runtime_class_name", "simulated_gpus"}
-        own = self.services.model_dump_json(exclude=set(ParkingSettings.model_fields))
+        own = self.services.model_dump_json(
+            exclude={*ParkingSettings.model_fields, *START_SETTINGS}
+        )
         return own, card, [getattr(self, name) for name in sorted(of_pods)], self.cluster_domain
 
     def spec_fields(self) -> dict[str, Any]:

@@ -19,10 +19,13 @@ from audition.runtime.local_settings import LOCAL_BLOCK, LocalSettings
 from audition.runtime.parking_settings import ParkingSettings
 from audition.runtime.settings import CLUSTER_BLOCK
 from audition.serving.spec import EngineOptions
+from audition.storage.node_cache import CacheSpec
 from audition.submission import Submission
 
 if TYPE_CHECKING:
     from audition.blocks.kserve import KServeServices
+
+_FREE_SHARE = 0.05
 
 
 class LocalServices(Settings, Block, LocalSettings):
@@ -33,6 +36,7 @@ class LocalServices(Settings, Block, LocalSettings):
 
     on_cluster: ClassVar[bool] = False
     """The one answer, inside a flow, to whether it runs on Kubernetes."""
+    gives_head_start: ClassVar[bool] = False
     gpu_budget: ClassVar[None] = None
     namespace: ClassVar[str] = ""
 
@@ -42,7 +46,14 @@ class LocalServices(Settings, Block, LocalSettings):
         return FileLock(Home.locate().root / "measuring.lock")
 
     def runtime(self) -> LocalRuntime:
-        return LocalRuntime(Home.locate(), self.threads, lambda: current_storage().key_variables())
+        cache = self.node_cache() if self.node_cache_gb else None
+        return LocalRuntime(
+            Home.locate(), self.threads, lambda: current_storage().key_variables(), cache
+        )
+
+    def node_cache(self) -> CacheSpec:
+        folder, limit = Home.locate().node_cache, int(self.node_cache_gb * 1e9)
+        return CacheSpec(folder=folder, limit_bytes=limit, free_share=_FREE_SHARE)
 
     def jobs(self) -> Jobs:
         return LocalJobs(Home.locate())

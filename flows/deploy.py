@@ -8,6 +8,7 @@ from audition.submission import Submission
 from audition.tasks.abandon import abandon, abandon_interrupted
 from audition.tasks.follow_ups import trigger_follow_ups
 from audition.tasks.gpus import wait_for_gpus
+from audition.tasks.head_start import head_start
 from audition.tasks.obtain import obtain_artifacts
 from audition.tasks.preflight import preflight
 from audition.tasks.quality import quality_gate
@@ -48,7 +49,8 @@ def bring_up(ticket: Ticket) -> None:
             warm_up(return_state=True)
             roles = preflight(ticket)
             try:
-                endpoint = serve(ticket, roles)
+                with head_start(ticket, roles):
+                    endpoint = serve(ticket, roles)
             except PermanentError as error:
                 if error.code != "artifact_corrupt":
                     raise

@@ -1,5 +1,6 @@
 from prefect import flow
 
+from audition.tasks.node_cache import sweep_node_cache
 from audition.tasks.repairs import carry_out_all, publish_reconciliation, take_stock
 
 
@@ -13,5 +14,7 @@ def reconcile(dry_run: bool = False) -> None:
     planned = take_stock()
     outcome = planned.plan if dry_run else carry_out_all(planned)
     publish_reconciliation(outcome, dry_run)
+    if not dry_run:
+        sweep_node_cache()
     if outcome.failed and outcome.failed[0].error:
         raise outcome.failed[0].error.exception()

@@ -1,6 +1,7 @@
 from prefect import flow, get_run_logger
 
 from audition.records import Status
+from audition.tasks.node_cache import sweep_node_cache
 from audition.tasks.release import release_artifacts
 from audition.tasks.report import reporting
 from audition.tasks.service import delete_service
@@ -23,4 +24,5 @@ def teardown(submission_id: str, reason: str = "teardown", actor: str | None = N
     with reporting(submission_id):
         delete_service(ticket)
         outcome = release_artifacts(ticket)
+        sweep_node_cache(return_state=True)  # If it fails, `reconcile` tries again.
         mark(submission_id, Status.TORNDOWN, outcome)

@@ -27,7 +27,7 @@ HEADER = "audition-backup.json"
 REGISTRY = "registry.db"
 PREFECT = "prefect/prefect.db"
 # They name the original's processes, which `down` in the copy would then end.
-NEVER_CARRIED = ("stack", "services")
+NEVER_CARRIED = ("stack", "services", "node-cache")
 
 _CHUNK = 1 << 20
 _SEAL_BYTES = len("sha256:\n") + 64

@@ -85,5 +85,9 @@ class Home:
         return self.root / "services"
 
     @property
+    def node_cache(self) -> Path:
+        return self.root / "node-cache"
+
+    @property
     def stack(self) -> Path:
         return self.root / "stack"

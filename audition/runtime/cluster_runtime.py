@@ -4,8 +4,8 @@ All epochs of a service share one name, and a label tells which.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
 from typing import ClassVar
@@ -15,9 +15,11 @@ from pydantic import TypeAdapter
 from audition.base.errors import Failure, PlatformError, SupersededError, TransientError
 from audition.base.naming import ServiceId
 from audition.base.polling import wait_until
-from audition.runtime import pods
+from audition.runtime import node_choice, pods
 from audition.runtime.cluster import Cluster, Kind, Object
-from audition.runtime.protocol import ListedService, ServiceFault
+from audition.runtime.head_start import render_head_start
+from audition.runtime.kubernetes_jobs import FLOW_RUN_LABEL
+from audition.runtime.protocol import HeadStart, ListedService, ServiceFault
 from audition.runtime.service_pod import (
     CONTAINER,
     EPOCH_LABEL,
@@ -49,14 +51,29 @@ class ClusterRuntime(ABC):
         )
 
     @abstractmethod
-    def render(self, spec: ServiceSpec) -> Object: ...
+    def render(self, spec: ServiceSpec, nodes: Collection[str] = ()) -> Object:
+        """Render the object, whose pods prefer these `nodes`."""
 
     @abstractmethod
     def _expose(self, found: Object) -> str:
         """See that the object has a Service in front of its pods, and return that one's name."""
 
+    @contextmanager
+    def head_start(self, plan: HeadStart) -> Iterator[None]:
+        cluster, card = self._cluster, self._settings.gpu_class(plan.placement.gpu_class)
+        full = node_choice.nodes_with_gpus_taken(cluster, card.per_node - plan.placement.gpu_count)
+        affinity = node_choice.affinity(self._nodes_ready_for(plan.model.uri), avoid=full)
+        run_pod = pods.newest(cluster.find("pods", labels=f"{FLOW_RUN_LABEL}={plan.run_id}"))
+        job = render_head_start(plan, self._settings, affinity, run_pod)
+        try:
+            cluster.create("jobs", job)
+            yield
+        finally:
+            if found := cluster.get("jobs", job["metadata"]["name"]):
+                cluster.delete("jobs", found)
+
     def create(self, spec: ServiceSpec) -> str:
-        manifest, service = self.render(spec), spec.id
+        manifest, service = self.render(spec, self._nodes_ready_for(spec.model_uri)), spec.id
         found = self._any_epoch(service)
         if found and _epoch(found) > service.epoch:
             raise SupersededError.of(service.name)
@@ -120,6 +137,12 @@ class ClusterRuntime(ABC):
         self._cluster.delete(self.kind, found)
         self._wait(found, self._is_gone)
         return True
+
+    def _nodes_ready_for(self, uri: str) -> set[str]:
+        nodes = node_choice.nodes_with_a_head_start(self._cluster, uri)
+        if self._settings.services.node_cache_claim:
+            nodes |= node_choice.nodes_with_a_copy(self._cluster, uri)
+        return nodes
 
     def _any_epoch(self, service: ServiceId) -> Object | None:
         """Return the object of this name, unless someone else has made it."""

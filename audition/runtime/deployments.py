@@ -1,5 +1,7 @@
 """Runs each service as a plain Deployment with a Service, on a cluster without KServe."""
 
+from collections.abc import Collection
+
 from audition.runtime import service_pod
 from audition.runtime.cluster import Object
 from audition.runtime.cluster_runtime import ClusterRuntime
@@ -10,7 +12,7 @@ class DeploymentRuntime(ClusterRuntime):
     kind, noun = "deployments", "Deployment"
     pod_label = "audition/service"
 
-    def render(self, spec: ServiceSpec) -> Object:
+    def render(self, spec: ServiceSpec, nodes: Collection[str] = ()) -> Object:
         metadata = service_pod.metadata(spec, self._settings)
         selector = {self.pod_label: metadata["name"]}
         about_pod = {
@@ -28,7 +30,7 @@ class DeploymentRuntime(ClusterRuntime):
                 "selector": {"matchLabels": selector},
                 "template": {
                     "metadata": about_pod,
-                    "spec": service_pod.pod_spec(spec, self._settings),
+                    "spec": service_pod.pod_spec(spec, self._settings, nodes),
                 },
             },
         }

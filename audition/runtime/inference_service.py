@@ -1,6 +1,7 @@
 """Renders a service as KServe's InferenceService."""
 
 import math
+from collections.abc import Collection
 
 from audition.runtime import service_pod
 from audition.runtime.cluster import Object
@@ -13,7 +14,7 @@ _AUTOSCALER = "serving.kserve.io/autoscalerClass"
 _SCALE_UP_AT = 0.7
 
 
-def render(spec: ServiceSpec, settings: ClusterSettings) -> Object:
+def render(spec: ServiceSpec, settings: ClusterSettings, nodes: Collection[str] = ()) -> Object:
     services, metadata = settings.services, service_pod.metadata(spec, settings)
     metadata["annotations"] = {}
     fewest, most = service_pod.replicas(spec, settings)
@@ -22,6 +23,8 @@ def render(spec: ServiceSpec, settings: ClusterSettings) -> Object:
         predictor["annotations"] = services.annotations
     if services.mode == "Knative":
         predictor |= {"scaleMetric": "concurrency", "scaleTarget": spec.usual_requests}
+        if not services.node_cache_claim:  # Knative refuses an affinity until that is switched on.
+            nodes = ()
     else:
         # A rolling update would wait for ever for a second set of GPUs.
         predictor["deploymentStrategy"] = {"type": "Recreate"}
@@ -38,7 +41,7 @@ def render(spec: ServiceSpec, settings: ClusterSettings) -> Object:
         "apiVersion": "serving.kserve.io/v1beta1",
         "kind": "InferenceService",
         "metadata": metadata,
-        "spec": {"predictor": predictor | service_pod.pod_spec(spec, settings)},
+        "spec": {"predictor": predictor | service_pod.pod_spec(spec, settings, nodes)},
     }
 
 

@@ -1,5 +1,7 @@
 """Runs each service as an InferenceService, of which KServe makes the pods."""
 
+from collections.abc import Collection
+
 from audition.base.errors import PlatformError
 from audition.runtime import pods
 from audition.runtime.cluster import Object
@@ -15,8 +17,8 @@ class KServeRuntime(ClusterRuntime):
     kind, noun = "inferenceservices", "InferenceService"
     pod_label = "serving.kserve.io/inferenceservice"
 
-    def render(self, spec: ServiceSpec) -> Object:
-        return render(spec, self._settings)
+    def render(self, spec: ServiceSpec, nodes: Collection[str] = ()) -> Object:
+        return render(spec, self._settings, nodes)
 
     def _expose(self, found: Object) -> str:
         return f"{found['metadata']['name']}-predictor"  # KServe makes it.

@@ -25,7 +25,7 @@ _SPARE_SCRATCH_BYTES = 2_000_000_000
 _STATUS_SECONDS = 10
 # For a worker that has taken a run up to make its Job.
 _JOB_SECONDS = 300
-_FLOW_RUN_LABEL = "prefect.io/flow-run-id"
+FLOW_RUN_LABEL = "prefect.io/flow-run-id"
 
 
 def job_variables(recipe: Recipe, settings: ClusterSettings) -> dict[str, Any]:
@@ -119,12 +119,12 @@ class KubernetesJobs:
 
     def _by_run(self, kind: Kind) -> defaultdict[str, list[Object]]:
         grouped = defaultdict(list)
-        for found in self._cluster.find(kind, labels=_FLOW_RUN_LABEL):
-            grouped[found["metadata"]["labels"][_FLOW_RUN_LABEL]].append(found)
+        for found in self._cluster.find(kind, labels=FLOW_RUN_LABEL):
+            grouped[found["metadata"]["labels"][FLOW_RUN_LABEL]].append(found)
         return grouped
 
     def _find(self, kind: Kind, run_id: str) -> list[Object]:
-        return self._cluster.find(kind, labels=f"{_FLOW_RUN_LABEL}={run_id}")
+        return self._cluster.find(kind, labels=f"{FLOW_RUN_LABEL}={run_id}")
 
 
 def _is_active(job: Object) -> bool:

@@ -20,9 +20,10 @@ from audition.base.home import OWNER_VARIABLE, Home
 from audition.base.naming import Purpose, ServiceId
 from audition.base.processes import Detached, bind_loopback, log_tail, marked, stop_all, url_of
 from audition.runtime import service_forks
-from audition.runtime.protocol import ListedService, ServiceFault, not_started
+from audition.runtime.protocol import HeadStart, ListedService, ServiceFault, not_started
 from audition.serving.spec import ServiceSpec
 from audition.storage.folder import remove_folder
+from audition.storage.node_cache import CacheSpec
 
 # How long a thread of torch's spins for its next piece of work before it sleeps. This spans the
 # gaps within a forward pass. OpenMP's own 300,000 makes a reply crawl on a machine that is busy.
@@ -37,15 +38,20 @@ class LocalRuntime:
         home: Home,
         threads: int | None = None,
         store_keys: Callable[[], Mapping[str, str]] = dict,
+        node_cache: CacheSpec | None = None,
     ) -> None:
         """`store_keys` gives the variables with which a service can read the store."""
         self._home, self._root = home, home.services
-        self._threads, self._store_keys = threads, store_keys
+        self._threads, self._store_keys, self._node_cache = threads, store_keys, node_cache
 
     def render(self, spec: ServiceSpec) -> dict[str, Any]:
         return spec.model_dump(mode="json")
 
+    def head_start(self, plan: HeadStart) -> contextlib.nullcontext[None]:
+        return contextlib.nullcontext()
+
     def create(self, spec: ServiceSpec) -> str:
+        spec = spec.model_copy(update={"node_cache": self._node_cache})
         folder = self._folder(spec.id)
         self.delete(replace(spec.id, epoch=spec.id.epoch - 1))
         with self._lock():

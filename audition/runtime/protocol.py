@@ -1,6 +1,7 @@
 """What this machine and a cluster both offer: a place to run services and flow runs."""
 
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -9,7 +10,9 @@ from typing import Any, Protocol
 from audition.base.errors import Failure, TransientError
 from audition.base.naming import ServiceId
 from audition.checkpoint.recipe import Recipe
+from audition.records import Placement
 from audition.serving.spec import ServiceSpec
+from audition.storage.prefetching import ComingArtifact
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,26 @@ class ActiveRun:
     pooled: bool
 
 
+@dataclass(frozen=True)
+class HeadStart:
+    """What is known of a service while its deploy's run still waits for a conversion."""
+
+    run_id: str
+    placement: Placement
+    model: ComingArtifact
+    reward: ComingArtifact | None
+    seconds: float
+    """After this long it ends by itself."""
+
+
 class Runtime(Protocol):
     """Starts, watches and removes services."""
 
     def render(self, spec: ServiceSpec) -> dict[str, Any]:
         """Return what `create` will make, for people to read. It holds no secret."""
+
+    def head_start(self, plan: HeadStart) -> AbstractContextManager[None]:
+        """Ready a node for the service, without GPUs. `create` prefers it until the exit."""
 
     def create(self, spec: ServiceSpec) -> str:
         """Start the service in place of earlier epochs', unless it runs. Returns its address."""

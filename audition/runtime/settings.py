@@ -18,6 +18,8 @@ from audition.submission.generation import BEST_OF_WITH_REWARD
 GPU_RESOURCE = "nvidia.com/gpu"
 CLUSTER_BLOCK = "audition-kserve-services"
 READ_ONLY_SECRET = "audition-storage-read"
+START_SETTINGS = ("head_start", "node_cache_claim", "node_cache_gb")
+"""Those of `services` that only speed a start up, and so never call for another service."""
 
 _VLLM_MAX_TEMPERATURE = 2
 _GIGABYTES = {
@@ -204,6 +206,19 @@ class ServicePods(Typed, ParkingSettings):
     )
     storage_secret: _Name = Field(
         READ_ONLY_SECRET, description="The Secret with keys that can only read the store."
+    )
+    head_start: bool = Field(
+        True,
+        description="While a model is converted, a pod without GPUs pulls the serving image to a "
+        "node that fits the service, and fills that node's cache.",
+    )
+    node_cache_claim: _Name | None = Field(
+        None,
+        description="`audition-node-cache`, once the component node-cache is applied. Left out: "
+        "nodes keep no artifacts.",
+    )
+    node_cache_gb: Annotated[float, _in_units(_GIGABYTES)] = Field(
+        200, gt=0, le=100_000, description="Disk that each node's cache of artifacts may take."
     )
 
     @model_validator(mode="after")

@@ -15,11 +15,12 @@ from audition.serving.engine import TorchEngine
 from audition.serving.loading import end_of_text_ids, load_model
 from audition.serving.responder import Responder
 from audition.serving.reward import RewardModel
-from audition.serving.spec import EngineSpec, Variant
+from audition.serving.spec import EngineSpec, ServiceSpec, Variant
 from audition.serving.vllm import VllmEngine
 from audition.serving.vllm_artifact import VllmArtifact
 from audition.serving.watchdog import HUNG_SECONDS, until_hung
 from audition.storage.fetching import verified_folder
+from audition.storage.node_cache import NodeCache
 from audition.submission import GenerationParams
 
 _PROBE = CompletionRequest(
@@ -28,16 +29,17 @@ _PROBE = CompletionRequest(
 
 
 class LoadedModels:
-    def __init__(self, spec: EngineSpec, work: Path, cores_lock: Path | None = None) -> None:
-        """Load the models. Artifacts that are not on this disk are copied into `work`.
+    def __init__(self, spec: ServiceSpec, work: Path, cores_lock: Path | None = None) -> None:
+        """Load the models. Those that the node's cache cannot take are copied into `work`.
 
         Services with the same `cores_lock` take turns at the CPU.
         """
-        folder = verified_folder(spec.model_uri, spec.store, work / "model")
+        self._cache = NodeCache(spec.node_cache) if spec.node_cache else None
+        folder = verified_folder(spec.model_uri, spec.store, work / "model", self._cache)
         self.vocabulary = Vocabulary.load(folder)
         self.end_of_text, self.known_ids = end_of_text_ids(folder), _ids_with_embeddings(folder)
         # First, since vLLM takes memory that appears on its card while it starts for its own.
-        self.reward = _reward_model(spec, work) if spec.reward_uri else None
+        self.reward = _reward_model(spec, work, self._cache) if spec.reward_uri else None
         self.engine = _engine(spec, folder, cores_lock)
         self._is_hung = False
         release_freed_memory()  # The weights as they were before they were packed.
@@ -62,6 +64,8 @@ class LoadedModels:
 
     def close(self) -> None:
         self.engine.close()
+        if self._cache:
+            self._cache.close()
 
     async def _probe(self) -> None:
         """Go the way of a request: through the thread that ranks, and through the engine."""
@@ -88,8 +92,8 @@ def _engine(spec: EngineSpec, folder: Path, cores_lock: Path | None) -> Engine:
             assert_never(spec.engine)
 
 
-def _reward_model(spec: EngineSpec, work: Path) -> RewardModel:
+def _reward_model(spec: EngineSpec, work: Path, cache: NodeCache | None) -> RewardModel:
     assert spec.reward_uri
-    folder = verified_folder(spec.reward_uri, spec.store, work / "reward")
+    folder = verified_folder(spec.reward_uri, spec.store, work / "reward", cache)
     model = load_model(folder, "reward")
     return RewardModel(model, Vocabulary.load(folder), cache_bytes=spec.prefix_cache_bytes)

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from audition.base.naming import ServiceId
 from audition.records import Placement
 from audition.storage.address import StoreAddress
+from audition.storage.node_cache import CacheSpec
 from audition.submission import FormatterChoice, GenerationParams
 
 SUBMISSION_HEADER = "Audition-Submission"
@@ -101,6 +102,8 @@ class ServiceSpec(EngineSpec):
     """The label by which `reconcile` tells this installation's services from another's."""
     variants_uri: str
     """The folder in the store that holds its `Variants`."""
+    node_cache: CacheSpec | None = None
+    """Where its node keeps artifacts. The runtime fills it in."""
 
 
 class Variant(BaseModel):

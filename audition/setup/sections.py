@@ -15,7 +15,7 @@ from audition.reconciling.policy import RECONCILE_BLOCK, Reconciling
 from audition.runtime.launchers.slurm_request import SLURM_BLOCK, SlurmSettings
 from audition.runtime.local_settings import LOCAL_BLOCK, LocalSettings
 from audition.runtime.parking_settings import ParkingSettings
-from audition.runtime.settings import CLUSTER_BLOCK
+from audition.runtime.settings import CLUSTER_BLOCK, START_SETTINGS
 from audition.scoring.embedded import Classifiers
 from audition.scoring.endpoint import KeyedEndpoint
 from audition.scoring.settings import EVALUATION_BLOCK, Evaluation, Profiling
@@ -32,6 +32,7 @@ REGION = "credentials.region_name"
 _DEPLOY = "at the next deploy"
 _SERVICE = "at the next deploy; a running service keeps its settings until `audition redeploy`"
 _PARKING = dict.fromkeys(ParkingSettings.model_fields, "now, as services end their stay")
+_STARTS = dict.fromkeys(START_SETTINGS, "to services that start from here on")
 _RUN = "at the next run"
 _EVALUATION = "at the next run of evaluate"
 _FINETUNE = "at the next run of finetune"
@@ -69,7 +70,7 @@ class Section:
         return KUBERNETES.name if self.within else self.name
 
     def when_applied(self, path: FieldPath) -> str:
-        return _PARKING.get(path[-1]) or self.applies_to.get(path[0], self.applies)
+        return (_PARKING | _STARTS).get(path[-1]) or self.applies_to.get(path[0], self.applies)
 
 
 class _Bucket(BucketSettings):

@@ -66,7 +66,11 @@ def verify(folder: Path, uri: str | None = None) -> None:
 def listed_files(folder: Path) -> list[StoredFile]:
     """Return the files in the folder's manifest, or none if it has no readable manifest."""
     path = folder / MANIFEST
-    manifest = _parsed(path.read_bytes() if path.is_file() else None)
+    return files_listed_in(path.read_bytes() if path.is_file() else None)
+
+
+def files_listed_in(data: bytes | None) -> list[StoredFile]:
+    manifest = _parsed(data)
     return manifest.files if manifest else []
 
 

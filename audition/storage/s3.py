@@ -138,21 +138,28 @@ class S3Store:
         root = f"{self.root_uri}/"
         return uri.removeprefix(root) if uri.startswith(root) else None
 
-    def fetch(self, prefix: str, folder: Path) -> None:
-        """Copy an artifact into `folder`, and verify it. Files that are there intact are kept."""
+    def fetch(self, prefix: str, folder: Path) -> int:
+        """Copy an artifact into `folder`, and verify it. Returns the bytes that it downloaded.
+
+        Files that are there intact are kept.
+        """
         folder.mkdir(parents=True, exist_ok=True)
         (folder / MANIFEST).write_bytes(self.read(prefix, MANIFEST) or b"")
+        downloaded = []
 
         def fetched(file: StoredFile) -> bool:
             if file.is_in(folder):
                 return True
+            (folder / file.name).unlink(missing_ok=True)  # Or it takes its room twice over.
             self.download(prefix, file.name, folder / file.name)
+            downloaded.append(file.size)
             return file.is_in(folder)
 
         with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
             intact = list(pool.map(fetched, listed_files(folder)))
         if not (intact and all(intact)):
             verify(folder, self.uri(prefix))
+        return sum(downloaded)
 
     def create_bucket(self) -> bool:
         """Create the bucket unless it exists. Returns whether it was missing."""

@@ -1,6 +1,7 @@
 """Real workers, pods, PostgreSQL and MinIO, under the shipped manifests and roles."""
 
 import json
+import re
 import threading
 
 import httpx
@@ -10,7 +11,7 @@ from prefect.deployments import run_deployment
 
 from audition import Client
 from tests.support.cluster import NAMESPACE
-from tests.support.installation import BUCKET, METRICS_TOKEN, PASSWORD, volume
+from tests.support.installation import BUCKET, METRICS_TOKEN, NODE_CACHE, PASSWORD, volume
 from tests.support.models import save, tiny
 from tests.support.network import Pod, admitted
 from tests.support.servers import Minio
@@ -19,6 +20,7 @@ from tests.support.stack import eventually, run_cli
 pytestmark = pytest.mark.cluster
 
 PATIENCE = 300
+HEAD_STARTS = "audition/head-start"
 
 
 def publish(installation, folder, repo, model, **options):
@@ -49,10 +51,42 @@ def nothing_is_left(installation):
     assert apps("services") == ["audition-gateway", "prefect"]
     own = ["audition-gateway", "audition-workers", "prefect"]
     assert apps("deployments") == apps("replicasets") == own
-    eventually(lambda: apps("pods") == own)
+    eventually(lambda: apps("pods") == sorted([*own, NODE_CACHE]))
+    eventually(lambda: not copies_on_the_node(kubernetes))
     # Prefect's own results stay: its cache of checks, and one for each deploy that has failed.
     assert [key for key in installation.minio.keys_in(BUCKET) if key[:8] != "results/"] == []
     assert installation.registry.slots.gpus_in_use() == 0
+
+
+def copies_on_the_node(kubernetes):
+    listed = kubernetes.kubectl("exec", f"daemonset/{NODE_CACHE}", "--", "ls", "/cache")
+    return set(listed.split()) - {"lock"}
+
+
+def has_a_head_start(kubernetes, run_pod):
+    """Returns its Job's id, once it has fetched the reward model's shards."""
+
+    def fetching():
+        for pod in kubernetes.find("pods", HEAD_STARTS):
+            if "Fetched the" in kubernetes.kubectl("logs", pod["metadata"]["name"], check=False):
+                return pod
+        return None
+
+    (container,) = eventually(fetching, PATIENCE)["spec"]["containers"]
+    assert "serving" in container["image"]
+    assert "nvidia.com/gpu" not in container["resources"]["limits"]
+    (job,) = (each["metadata"] for each in kubernetes.find("jobs", HEAD_STARTS))
+    assert [owner["uid"] for owner in job["ownerReferences"]] == [run_pod["metadata"]["uid"]]
+    return job["uid"]
+
+
+def fetched_on_its_preferred_node(kubernetes, pod):
+    """Returns the bytes that the service's pod has downloaded of each artifact."""
+    affinity = pod["spec"]["affinity"]["nodeAffinity"]
+    (term,) = affinity["preferredDuringSchedulingIgnoredDuringExecution"]
+    assert term["preference"]["matchFields"][0]["values"] == [pod["spec"]["nodeName"]]
+    log = kubernetes.kubectl("logs", pod["metadata"]["name"])
+    return [int(size) for size in re.findall(r"after fetching (\d+) bytes", log)]
 
 
 def cannot_write_to_the_store(kubernetes, service, minio):
@@ -104,10 +138,13 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
         assert secret not in manifests
 
     (doomed,) = kubernetes.pods_of_run(run.id)
+    head_start = has_a_head_start(kubernetes, doomed)
     kubernetes.delete("pods", doomed["metadata"]["name"])
     eventually(
         lambda: installation.api.call("GET", f"/flow_runs/{run.id}")["run_count"] == 2, PATIENCE
     )
+    eventually(lambda: head_start not in json.dumps(kubernetes.find("pods", HEAD_STARTS)))
+    assert has_a_head_start(kubernetes, *kubernetes.pods_of_run(run.id)) != head_start
     gate.set()
     record = installation.settled(first)
     assert (record.status, record.error) == ("deployed", None)
@@ -125,6 +162,15 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     service = kubernetes.pod(its_pods)
     cannot_write_to_the_store(kubernetes, service, installation.minio)
     only_its_callers_are_admitted(kubernetes, service, doomed)
+    eventually(lambda: not kubernetes.find("jobs", HEAD_STARTS))
+    _, of_reward = fetched_on_its_preferred_node(kubernetes, service)
+    files = installation.minio.client().list_objects_v2(
+        Bucket=BUCKET, Prefix=record.reward_artifact_uri.removeprefix(f"s3://{BUCKET}/")
+    )
+    small = [
+        f for f in files["Contents"] if not f["Key"].endswith((".safetensors", "manifest.json"))
+    ]
+    assert of_reward == sum(file["Size"] for file in small)
 
     unaware = installation.environment | {"AUDITION_DATABASE_URL": ""}
     assert "cannot see a registry here" in run_cli("list", home=tmp_path, env=unaware).stderr
@@ -172,6 +218,9 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
 
     assert installation.cli("redeploy", first)["status"] == "deployed"
     assert remote.chat(first, "Hi").model_input == reply["model_input"]
+    assert fetched_on_its_preferred_node(kubernetes, kubernetes.pod(its_pods)) == [0, 0]
+    assert len(copies_on_the_node(kubernetes)) == 2
+    assert "Readying a node" not in json.dumps(installation.cli("logs", second))
 
     for submission_id in (first, second):
         assert installation.cli("teardown", submission_id)["status"] == "torndown"
@@ -320,6 +369,8 @@ def test_without_kserve_a_models_whole_life_leaves_nothing(installation, tmp_pat
         assert installation.cli(*start)["status"] == "deployed"
         assert json.loads(kubernetes.kubectl(*chat))["candidates"]
         assert kubernetes.find("inferenceservices") == []
+        pod = kubernetes.pod("audition/service")
+        assert (fetched_on_its_preferred_node(kubernetes, pod) == [0]) == (start[0] == "redeploy")
         assert f"have services: {name}" in installation.set_up(status=2)["error"]["message"]
         assert installation.cli("deactivate", name)["status"] == "inactive"
         assert kubernetes.find("pods", "audition/service") == []

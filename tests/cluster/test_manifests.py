@@ -94,7 +94,8 @@ def test_a_service_that_can_never_start_fails_without_waiting_for_its_deadline(
     [
         ("flow", "create inferenceservices", True),
         ("flow", "create inferenceservices --namespace=default", False),
-        ("flow", "create jobs", False),
+        ("flow", "create jobs", True),
+        ("flow", "create jobs --namespace=default", False),
         ("flow", "get secrets", False),
         ("finetune", "create jobs", True),
         ("finetune", "create inferenceservices", False),

@@ -41,7 +41,15 @@ def test_a_model_is_served_here_from_a_bucket(postgres, minio, tmp_path):
         assert cli("check", record["artifact_uri"])["ok"]
         assert cli("chat", record["submission_id"], "Hi")["candidates"]
         assert cli("status")["stored_bytes"] == record["stored_bytes"]
+        (weights,) = tmp_path.glob("home/node-cache/*/files/*.safetensors")
+        fetched = weights.stat().st_mtime_ns
+        cli("deactivate", record["submission_id"])
+        cli("reconcile")
+        assert cli("redeploy", record["submission_id"])["status"] == "deployed"
+        assert weights.stat().st_mtime_ns == fetched
+        assert list(tmp_path.glob("home/services/**/*.safetensors")) == []
         cli("teardown", record["submission_id"])
+        assert not weights.parents[1].exists()
         assert minio.keys_in("on-one-machine") == []
         assert list((tmp_path / "home/services").iterdir()) == []
 

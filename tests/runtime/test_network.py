@@ -21,7 +21,7 @@ ITS_CALLERS = {"audition-gateway", "audition-workers", "flow", "scraper"}
 
 
 def shipped(kind):
-    for folder in (MANIFESTS / "base", MANIFESTS / "prefect-server"):
+    for folder in (MANIFESTS / name for name in ("base", "prefect-server", "node-cache")):
         for name in yaml.safe_load((folder / "kustomization.yaml").read_text())["resources"]:
             documents = yaml.safe_load_all((folder / name).read_text())
             yield from (each for each in documents if each["kind"] == kind)
@@ -34,6 +34,7 @@ def pods(tmp_path):
     flow = {"prefect.io/flow-run-id": str(uuid.uuid4())}
     return {
         **{d["metadata"]["name"]: Pod.of(d["spec"]["template"]) for d in shipped("Deployment")},
+        "keeper": Pod.of(next(shipped("DaemonSet"))["spec"]["template"]),
         **{
             purpose: Pod.of(
                 render(service_spec(placement=placement, id=ServiceId("m", 1, purpose)), settings)
@@ -70,6 +71,10 @@ def test_training_pods_admit_only_each_other(policies, pods):
     assert admitted(policies, pods["training"], pods) == {"training"}
 
 
+def test_a_caches_keeper_admits_only_flows(policies, pods):
+    assert admitted(policies, pods["keeper"], pods) == {"flow"}
+
+
 def test_prefect_admits_no_pod_that_runs_a_submitters_model(policies, pods):
     refused = pods.keys() - admitted(policies, pods["prefect"], pods)
-    assert refused == {"chat", "profiler", "training"}
+    assert refused == {"chat", "profiler", "training", "keeper"}

@@ -10,6 +10,7 @@ from tests.support.installation import (
     BUCKET,
     MANIFESTS,
     METRICS_TOKEN,
+    NODE_CACHE,
     Installation,
     secret,
     services_policy,
@@ -77,6 +78,8 @@ def kubernetes(cluster_options, node_minio, read_only_keys, tmp_path_factory):
         finally:
             kubernetes.kubectl("delete", "namespace", cluster.NAMESPACE, "--wait=false")
             kubernetes.kubectl("delete", "pv", "-l", "audition/test", "--wait=false")
+            caches = (NODE_CACHE, f"{NODE_CACHE}-owner")
+            kubernetes.kubectl("delete", "pv", *caches, "--ignore-not-found", "--wait=false")
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,7 @@ MANIFESTS = Path(__file__).parents[2] / "docker/kubernetes"
 PASSWORD = "operator:not-in-any-manifest"
 METRICS_TOKEN = "for-the-scraper"
 BUCKET = "audition-models"
+NODE_CACHE = "audition-node-cache"
 
 
 def secret(name, values):
@@ -67,6 +68,7 @@ class Installation:
             "judge": {"base_url": f"{judge_url}/v1", "model": "scripted"},
             "hub": {"endpoint": hub.url},
         }
+        self.settings["kubernetes"]["services"]["node_cache_claim"] = NODE_CACHE
         self.environment = {
             "PREFECT_API_URL": f"http://prefect.{NAMESPACE}.svc.cluster.local:4200/api",
             "PREFECT_API_AUTH_STRING": PASSWORD,
@@ -140,7 +142,11 @@ class Installation:
         kustomization = yaml.safe_load((overlay / "kustomization.yaml").read_text())
         name, _, tag = image.format("flows").rpartition(":")
         kustomization["images"][0] |= {"newName": name, "newTag": tag}
-        kustomization["components"].append("../without-kserve")
+        kustomization["components"] += ["../without-kserve", "../node-cache"]
+        # Often, and whatever else fills this machine's disk.
+        sweeps = ["--every=1", "--free-share=0"]
+        patch = [{"op": "add", "path": "/spec/template/spec/containers/0/args", "value": sweeps}]
+        kustomization["patches"] = [{"target": {"kind": "DaemonSet"}, "patch": json.dumps(patch)}]
         (overlay / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
         self.kubernetes.apply(
             volume("prefect", self.folder / "prefect", "ReadWriteOnce"),
@@ -148,6 +154,6 @@ class Installation:
             secret("audition-prefect", {"auth-string": PASSWORD, "database-url": prefect_database}),
         )
         self.kubernetes.kubectl("apply", "-k", overlay)
-        rollout = ("rollout", "status", "deployment/audition-workers", "--timeout=400s")
-        done = self.kubernetes.kubectl(*rollout, check=False)
-        assert "successfully" in done, self.kubernetes.describe()
+        for name in ("deployment/audition-workers", f"daemonset/{NODE_CACHE}"):
+            done = self.kubernetes.kubectl("rollout", "status", name, "--timeout=400s", check=False)
+            assert "successfully" in done, self.kubernetes.describe()

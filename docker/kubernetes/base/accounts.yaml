@@ -29,7 +29,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: audition-worker
 subjects:
   - {kind: ServiceAccount, name: audition-worker}
 ---
-# Flows manage services, find out why a pod is not running, and delete a Job that never will.
+# Flows manage services and their head starts, find out why a pod is not running, and delete a Job
+# that never will.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -45,7 +46,7 @@ rules:
     verbs: [create, get, list, delete]
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [get, list, delete]
+    verbs: [create, get, list, delete]
   # A training job's, when its own flow has died.
   - apiGroups: [""]
     resources: [services]
@@ -65,7 +66,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: audition-flow}
 subjects:
   - {kind: ServiceAccount, name: audition-flow}
 ---
-# The finetune flow alone starts a Job, with the Service through which its pods find each other.
+# The finetune flow starts a Job, with the Service through which its pods find each other.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
