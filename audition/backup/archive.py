@@ -26,7 +26,7 @@ FORMAT_VERSION = 1
 HEADER = "audition-backup.json"
 REGISTRY = "registry.db"
 PREFECT = "prefect/prefect.db"
-# They name the original's processes, which `down` in the copy would then end.
+# Two name the original's processes, which `down` in the copy would then end. One is only copies.
 NEVER_CARRIED = ("stack", "services", "node-cache")
 
 _CHUNK = 1 << 20

@@ -28,6 +28,9 @@ PARTS = {
     "scale": "quantizing",
     "pipeline": "pipeline",
     "waits": "waits",
+    "gateway": "gateway",
+    "crowd": "crowd",
+    "node-cache": "node_cache",
 }
 
 
@@ -71,8 +74,9 @@ def _arguments() -> argparse.Namespace:
         parser.error("--rounds must be 1 or more")
     if sys.platform != "linux":
         parser.error("it reads memory from /proc, so it needs Linux")
-    if "pipeline" in (arguments.parts or PARTS) and not shutil.which("minio"):
-        parser.error("`pipeline` needs `minio` on the PATH; install it, or name the other parts")
+    for part in ("pipeline", "node-cache"):
+        if part in (arguments.parts or PARTS) and not shutil.which("minio"):
+            parser.error(f"`{part}` needs `minio` on the PATH; install it, or name the other parts")
     try:
         arguments.work.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -80,6 +80,7 @@ def test_tar_lists_all_of_the_home_but_what_is_passing_or_names_processes(origin
     kept = ["chats.jsonl", "artifacts/finetunes/models/m/x", "artifacts/finetunes/runs/r/x"]
     passing = ["stack/x.json", "services/s/process.json", "scratch/x", "cores.lock", "prefect/ui/x"]
     passing += [f"artifacts/{'f' * 32}/{'0' * 16}/x", "artifacts/finetunes/runs/r/data/x"]
+    passing += ["node-cache/x/files/x"]
     for name in kept + passing:
         original.write(name)
     (original.home / "circle").symlink_to(original.home)
