@@ -15,7 +15,7 @@ HEAD_START_LABEL = "audition/head-start"
 """On a head start's pod. Its value is the `cache_name` of the model."""
 
 _KEEPERS = "app.kubernetes.io/name=audition-node-cache"
-_ASK_SECONDS, _ASKED_AT_ONCE = 1, 64
+_ASK_SECONDS, _ASKED_AT_ONCE = 3, 64
 
 
 def nodes_with_a_head_start(cluster: Cluster, uri: str) -> set[str]:
@@ -25,7 +25,7 @@ def nodes_with_a_head_start(cluster: Cluster, uri: str) -> set[str]:
 
 def nodes_with_a_copy(cluster: Cluster, uri: str) -> set[str]:
     """Ask each node's keeper whether its cache has the artifact. A silent one has not."""
-    keepers = [pod for pod in cluster.find("pods", labels=_KEEPERS) if pod["status"].get("podIP")]
+    keepers = list(filter(_is_ready, cluster.find("pods", labels=_KEEPERS)))
 
     def has_it(pod: Object) -> bool:
         port = pod["spec"]["containers"][0]["ports"][0]["containerPort"]
@@ -70,3 +70,8 @@ def affinity(prefer: Collection[str], avoid: Collection[str] = ()) -> Object:
         terms.append(term(100, "NotIn", avoid))
     preferred = {"preferredDuringSchedulingIgnoredDuringExecution": terms}
     return {"affinity": {"nodeAffinity": preferred}} if terms else {}
+
+
+def _is_ready(pod: Object) -> bool:
+    conditions = pod["status"].get("conditions") or ()
+    return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)

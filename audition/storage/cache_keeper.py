@@ -62,7 +62,8 @@ def main() -> None:
     parser.add_argument("--every", type=float, default=300, help="seconds between sweeps")
     parser.add_argument("--free-share", type=float, default=NODE_FREE_SHARE, help="of the disk")
     arguments = parser.parse_args()
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    _logger.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # A container's first process ignores it.
     # Services hold the cache to its size, as they add to it.
     whole_disk = shutil.disk_usage(arguments.folder).total

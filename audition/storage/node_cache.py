@@ -109,7 +109,7 @@ class NodeCache:
         if not self._folders():
             return []
         with _locked(self._root / _LOCK):
-            before = self._copies()
+            before = [each for each in self._copies() if not _is_used(each.folder)]
         # Outside the lock, since the answer may have to come from the store.
         unwanted = [each.folder for each in before if not is_wanted(each)]
         with _locked(self._root / _LOCK):

@@ -51,7 +51,8 @@ def fetch_stored_shards(artifact: ComingArtifact, cache: NodeCache) -> bool:
 
 
 def main() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    _logger.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # A container's first process ignores it.
     prefetch = Prefetch.model_validate_json(os.environ[PREFETCH_VARIABLE])
     if prefetch.cache:

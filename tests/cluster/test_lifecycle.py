@@ -10,6 +10,7 @@ from botocore.exceptions import ClientError
 from prefect.deployments import run_deployment
 
 from audition import Client
+from audition.runtime.pods import newest
 from tests.support.cluster import NAMESPACE
 from tests.support.installation import BUCKET, METRICS_TOKEN, NODE_CACHE, PASSWORD, volume
 from tests.support.models import save, tiny
@@ -29,9 +30,9 @@ def publish(installation, folder, repo, model, **options):
     return sorted(path.name for path in (folder / repo).glob("*.safetensors"))
 
 
-def held_back(installation, repo, name):
-    """The file's first download hangs until the event is set."""
-    installation.hub.faults[repo, name] = [gate := threading.Event()]
+def held_back(installation, repo, name, requests=1):
+    """The file's first downloads hang until the event is set. A client gives each 10 s."""
+    installation.hub.faults[repo, name] = [gate := threading.Event()] * requests
     return gate
 
 
@@ -115,7 +116,7 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
     kubernetes, repo, first, second = installation.kubernetes, "a/chat", "a-chat_v1", "a-chat_v2"
     (weights,) = publish(installation, tmp_path, repo, tiny(seed=1))
     publish(installation, tmp_path, "a/reward", tiny("gpt2", labels=1))
-    gate = held_back(installation, repo, weights)
+    gate = held_back(installation, repo, weights, requests=30)
     formatter = {"response_template": "$(AWS_SECRET_ACCESS_KEY) {{.Name}} {bot_name}:"}
     submission = {"model_repo": repo, "reward_repo": "a/reward", "formatter": formatter}
     with installation.as_prefect_user():
@@ -144,7 +145,7 @@ def test_a_deploy_outlives_its_pod_and_the_next_waits_for_its_gpu(installation, 
         lambda: installation.api.call("GET", f"/flow_runs/{run.id}")["run_count"] == 2, PATIENCE
     )
     eventually(lambda: head_start not in json.dumps(kubernetes.find("pods", HEAD_STARTS)))
-    assert has_a_head_start(kubernetes, *kubernetes.pods_of_run(run.id)) != head_start
+    assert has_a_head_start(kubernetes, newest(kubernetes.pods_of_run(run.id))) != head_start
     gate.set()
     record = installation.settled(first)
     assert (record.status, record.error) == ("deployed", None)

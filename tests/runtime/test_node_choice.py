@@ -35,7 +35,8 @@ class ClusterInMemory:
     def add_pod(self, node, labels, phase="Running", **container):
         metadata = {"name": "pod", "uid": "u", "creationTimestamp": "2026-01-01T00:00:00Z"}
         spec = {"nodeName": node, "containers": [{"resources": {}, **container}]}
-        status = {"phase": phase, "podIP": "127.0.0.1"}
+        ready = {"type": "Ready", "status": str(phase == "Running")}
+        status = {"phase": phase, "podIP": "127.0.0.1", "conditions": [ready]}
         self.pods.append(
             {"metadata": metadata | {"labels": labels}, "spec": spec, "status": status}
         )
@@ -95,6 +96,7 @@ def test_a_service_prefers_the_node_whose_keeper_has_its_model(cluster, mode, tm
         for node, port in {"warm": keeper.server_port, "down": free_port("127.0.0.1")}.items():
             labels = {"app.kubernetes.io/name": "audition-node-cache"}
             cluster.add_pod(node, labels, ports=[{"containerPort": port}])
+        cluster.add_pod("lost", labels, "Unknown", ports=[{"containerPort": keeper.server_port}])
         start = partial(started, cluster, mode=mode, **CACHED)
         assert wishes(start()) == [("In", "warm")]
         assert wishes(start("s3://bucket/key/other")) == []

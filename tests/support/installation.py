@@ -144,7 +144,7 @@ class Installation:
         kustomization["images"][0] |= {"newName": name, "newTag": tag}
         kustomization["components"] += ["../without-kserve", "../node-cache"]
         # Often, and whatever else fills this machine's disk.
-        sweeps = ["--every=1", "--free-share=0"]
+        sweeps = ["--every=2", "--free-share=0"]
         patch = [{"op": "add", "path": "/spec/template/spec/containers/0/args", "value": sweeps}]
         kustomization["patches"] = [{"target": {"kind": "DaemonSet"}, "patch": json.dumps(patch)}]
         (overlay / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
