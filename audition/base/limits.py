@@ -12,6 +12,12 @@ class Limits(BaseModel):
         le=1 << 20,
         description="The largest body of a request. It must arrive within 30 s.",
     )
+    max_open_requests: int = Field(
+        default=512,
+        ge=1,
+        description="The most requests that one gateway process works on or waits for, streams "
+        "included. One more is answered 503 at once. Probes and `/metrics` are not counted.",
+    )
     requests_per_minute: int = Field(
         default=600,
         ge=1,

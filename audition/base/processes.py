@@ -5,6 +5,7 @@ import ctypes
 import gc
 import json
 import os
+import resource
 import socket
 import subprocess
 import sys
@@ -186,6 +187,13 @@ def bind_loopback(*preferred_ports: int) -> socket.socket:
     # asyncio does not set it on a socket made this way, and each answer would wait 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def allow_many_open_files() -> None:
+    """Raise this process's limit on open files as far as it may. The usual one is 1,024."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with contextlib.suppress(ValueError):  # macOS names a limit that it does not grant.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def url_of(listener: socket.socket) -> str:

@@ -21,10 +21,13 @@ def _response(tries: RetryCallState) -> httpx.Response:
     return response
 
 
-# A request over the rate was not carried out, so even a POST can be sent again.
+# A request that met either limit was not carried out, so even a POST can be sent again.
 _while_limited = Retrying(
     retry=retry_if_result(
-        lambda answer: answer.status_code == 429 and "rate_limited" in answer.text
+        lambda answer: (
+            (answer.status_code == 429 and "rate_limited" in answer.text)
+            or (answer.status_code == 503 and "gateway_busy" in answer.text)
+        )
     ),
     wait=lambda tries: min(60, int(_response(tries).headers.get("Retry-After", "1"))),
     stop=stop_after_attempt(3),

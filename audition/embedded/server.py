@@ -110,7 +110,7 @@ def main() -> None:
     with lasting_objects():
         api = PasswordInUrl(create_app(final=True), os.environ["PREFECT_SERVER_API_AUTH_STRING"])
     app = LocalOnly(CauseOf503(HeldPolls(locking_first(api))))
-    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
+    config = uvicorn.Config(app, http="h11", log_level="warning", timeout_graceful_shutdown=2)
     uvicorn.Server(config).run([listener])
 
 

@@ -50,6 +50,8 @@ Url = Annotated[
 
 
 def _encodable(text: str) -> str:
+    if text.isascii():
+        return text
     # JSON and YAML both let "\ud83d\ude00" through as two halves; a lone half is not text.
     try:
         return text.encode("utf-16", "surrogatepass").decode("utf-16")
@@ -78,6 +80,8 @@ class Typed(BaseModel):
     @classmethod
     def _drop_blanks(cls, data: Any) -> Any:
         if not isinstance(data, dict):
+            return data
+        if not cls.blank_texts and NoneType not in map(type, data.values()):
             return data
         blank = {k for k, v in data.items() if v in cls.blank_texts or v is None}
         return {k: v for k, v in data.items() if k not in blank or k not in cls.model_fields}

@@ -47,7 +47,12 @@ def main() -> int:
     place = StorePlace.at(spec.variants_uri, spec.store)
     app = ChatApp(spec, ServedVariants(partial(place.read, VARIANTS_FILE)))
     config = uvicorn.Config(
-        app.asgi, arguments.host, arguments.port, access_log=False, timeout_graceful_shutdown=5
+        app.asgi,
+        arguments.host,
+        arguments.port,
+        http="h11",  # httptools, which it would prefer, sets no limit on headers.
+        access_log=False,
+        timeout_graceful_shutdown=5,
     )
     server, failed = uvicorn.Server(config), threading.Event()
 

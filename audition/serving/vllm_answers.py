@@ -50,7 +50,7 @@ async def read_stream(
     ids: list[int] = []
     logprobs: list[float] = []
     is_over = False
-    async for line in lines_of(response):
+    async for line in lines_of(response.aiter_bytes()):
         event = line.removeprefix(b"data: ")
         if event.startswith(b'{"error"'):
             raise _reported(response.status_code, event)

@@ -1,6 +1,7 @@
 """Runs the gateway: `python -m audition.web [--host ADDRESS] [--port N]`."""
 
 import argparse
+import gc
 import logging
 import os
 import socket
@@ -10,13 +11,14 @@ import uvicorn
 
 from audition.base.errors import AuditionError
 from audition.base.home import Home
-from audition.base.processes import LOOPBACK, is_in_a_pod
+from audition.base.processes import LOOPBACK, allow_many_open_files, is_in_a_pod
 from audition.base.redaction import redact_logs
 from audition.embedded.service_watch import ServiceWatch
 from audition.prefect_api import PrefectApi
 from audition.registry import Database, Registry
 from audition.web.app import create_app
 from audition.web.gateway import Gateway
+from audition.web.refusing import RefusingProtocol
 
 
 def main() -> None:
@@ -32,6 +34,7 @@ def main() -> None:
         parser.error("set PREFECT_API_URL to `prefect_api_url` from `audition up --json`")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     redact_logs()
+    allow_many_open_files()  # Each open chat has two sockets.
     home = Home.locate()
     api = PrefectApi(api_url)
     try:
@@ -46,9 +49,15 @@ def main() -> None:
         port=arguments.port,
         log_level="warning",
         server_header=False,
+        http=RefusingProtocol,
+        # uvloop accepts one connection in each turn, so under load a probe would wait for seconds.
+        loop="asyncio",
         ws="none",
         timeout_graceful_shutdown=20 if arguments.fd is None else 2,
     )
+    # Collections took a fifth of a busy gateway's time, mostly on what lives as long as it does.
+    gc.freeze()
+    gc.set_threshold(20_000)
     inherited = None if arguments.fd is None else [socket.socket(fileno=arguments.fd)]
     uvicorn.Server(config).run(inherited)
 

@@ -1,7 +1,7 @@
 """Who is calling, and what they may reach."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -16,16 +16,14 @@ from audition.base.metrics_token import is_scraper
 from audition.operations.context import Actor, Context, forbidden
 from audition.records import Record
 from audition.records.keys import Key, KeyRole
-from audition.web.gateway import Gateway, TheGateway
+from audition.web.gateway import Gateway, TheGateway, gateway_of
 from audition.web.rates import Allowance
 
 # Another site's page cannot send a header of its own without a CORS grant, and none is given.
 PAGE_HEADER = "Audition-Page"
 
-_Bearer = Annotated[
-    HTTPAuthorizationCredentials | None,
-    Depends(HTTPBearer(auto_error=False, description="A key from `audition keys create`.")),
-]
+BEARER = HTTPBearer(auto_error=False, description="A key from `audition keys create`.")
+_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(BEARER)]
 
 
 @dataclass(frozen=True)
@@ -80,10 +78,22 @@ def own_address(request: Request) -> str:
 
 
 async def _identified(request: Request, gateway: TheGateway, bearer: _Bearer) -> Caller:
+    async def identify(secret: str) -> Key | None:
+        return await run_in_threadpool(gateway.registry.keys.identify, secret)
+
+    return await _caller(request, gateway, bearer, identify)
+
+
+async def _caller(
+    request: Request,
+    gateway: Gateway,
+    bearer: HTTPAuthorizationCredentials | None,
+    identify: Callable[[str], Awaitable[Key | None]],
+) -> Caller:
     keys, limits = gateway.registry.keys, await gateway.limits.get()
     session = None if bearer else request.cookies.get(cookie_name(request))
     if bearer:
-        key = await run_in_threadpool(keys.identify, bearer.credentials.strip())
+        key = await identify(bearer.credentials.strip())
     elif session:
         refuse_other_sites(request)
         key = await run_in_threadpool(keys.of_session, session)
@@ -126,15 +136,25 @@ def _holding(*roles: KeyRole) -> Callable[[Caller], Awaitable[Caller]]:
     """Make a dependency that admits these roles, and an admin."""
 
     async def admitted(caller: Annotated[Caller, Depends(_identified)]) -> Caller:
-        if not (caller.is_admin or caller.key.role in roles):
-            wanted = (*roles, KeyRole.ADMIN)
-            raise forbidden(
-                f"This takes the role {' or '.join(wanted)}, and your key's is {caller.key.role}.",
-                f"Ask the operator for a key: `audition keys create NAME --role {wanted[0]}`.",
-            )
-        return caller
+        return _admitted(caller, roles)
 
     return admitted
+
+
+async def chat_caller(request: Request, *roles: KeyRole) -> Caller:
+    """Admit these roles, and an admin, to a chat. An API key is read at most once a second."""
+    gateway, bearer = await gateway_of(request), await BEARER(request)
+    return _admitted(await _caller(request, gateway, bearer, gateway.recent_key), roles)
+
+
+def _admitted(caller: Caller, roles: Sequence[KeyRole]) -> Caller:
+    if not (caller.is_admin or caller.key.role in roles):
+        wanted = (*roles, KeyRole.ADMIN)
+        raise forbidden(
+            f"This takes the role {' or '.join(wanted)}, and your key's is {caller.key.role}.",
+            f"Ask the operator for a key: `audition keys create NAME --role {wanted[0]}`.",
+        )
+    return caller
 
 
 # A person's key, and not an app's.

@@ -15,6 +15,7 @@ from audition.web import (
     battles,
     channels,
     characters,
+    chats,
     completions,
     keys,
     markdown,
@@ -49,8 +50,8 @@ def ready(gateway: TheGateway) -> dict[str, bool]:
 
 def create_app(gateway: Gateway) -> FastAPI:
     @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        yield
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Gateway]]:
+        yield {"gateway": gateway}
         await gateway.attempts.flush()
         await gateway.services.close()
 
@@ -62,19 +63,22 @@ def create_app(gateway: Gateway) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         lifespan=lifespan,
+        # Nothing collects it, and every request would look for a collector.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers={HTTPException: respond, RequestValidationError: respond},
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.gateway = gateway
     app.add_middleware(Edge)
     app.add_middleware(MetricsMiddleware, metrics=gateway.metrics)
     gateway.metrics.registry.register(metrics.RegistryCollector(gateway.registry))
     errors: dict[int | str, dict[str, Any]] = {"default": {"model": ErrorBody}}
+    # Routes are tried in turn, so the busiest come first. Those of an included router match twice.
+    app.router.routes[:0] = [*chats.router.routes, *completions.chats.routes]
     for module in (models, channels, battles, standings, voters, keys, sessions, status, metrics):
         app.include_router(module.router, responses=errors)
     app.include_router(characters.router, responses=errors)
     app.include_router(probes, responses=errors)
-    app.include_router(completions.router, responses={"default": {"description": "OpenAI's error"}})
+    app.include_router(completions.router)
     app.include_router(markdown.router, responses=errors)
     for router in pages.ROUTERS:
         app.include_router(router, include_in_schema=False)

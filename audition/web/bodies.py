@@ -14,9 +14,10 @@ from audition.base.errors import RefusedError
 from audition.inputs.document import MAX_CHAT_VALUES, MAX_DEPTH, MAX_VALUES, bounded
 
 
-async def _fields(request: Request) -> dict[str, Any]:
+async def fields_of(request: Request) -> dict[str, Any]:
+    """Parse the body that `Edge` has read."""
     try:
-        document = json.loads((await request.body()).strip() or b"{}")
+        document = json.loads(request.scope["state"]["body"].strip() or b"{}")
     except json.JSONDecodeError as error:
         raise _malformed(f"is not JSON: {error}") from None
     except (ValueError, RecursionError):
@@ -31,7 +32,7 @@ async def _fields(request: Request) -> dict[str, Any]:
         raise _malformed(limits) from None
 
 
-Fields = Annotated[dict[str, Any], Depends(_fields)]
+Fields = Annotated[dict[str, Any], Depends(fields_of)]
 
 
 def takes(model: type[BaseModel]) -> dict[str, Any]:

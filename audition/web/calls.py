@@ -4,12 +4,12 @@ import asyncio
 import secrets
 from collections.abc import Callable
 
-from audition.base.disconnects import interruptible
 from audition.base.errors import AuditionError, TransientError
 from audition.channels.routing import Failover, Routing, obstacle_of
 from audition.prompting.chat import ChatRequest, OnText, Reply
 from audition.prompting.service_request import ServiceRequest
 from audition.records import Record
+from audition.registry.channels import channel_not_found
 from audition.submission import Submission
 from audition.web.access import Caller
 from audition.web.gateway import Gateway
@@ -30,7 +30,7 @@ class DirectCall:
 
     async def reply(self, order_for: OrderFor, on_text: OnText | None = None) -> Reply:
         order = order_for(self.record.submission)
-        return await self._gateway.chat(self.record, order, self._salt, on_text)
+        return await self._gateway.chat_by_name(self.record, order, self._salt, on_text)
 
 
 class ChannelCall:
@@ -80,31 +80,53 @@ class ChannelCall:
     async def _choose_next(self) -> bool:
         """Before giving up, read the channel again: it may just have got other members."""
         record = self._failover.next_member(self._routing)
-        if not record or obstacle_of(record):
+        if record is None or obstacle_of(record):
             latest = await self._gateway.routing(self._failover.channel, afresh=True)
             self._routing = latest or self._routing
             record = self._failover.next_member(self._routing)
-        if record:
+        if record is not None:
             self.record = record
         return record is not None
 
     async def _ask(self, order: ServiceRequest, on_text: OnText | None) -> Reply:
-        replying = self._gateway.chat(self.record, order, self._salt, on_text)
-        hung = TransientError("service_unreachable", "The model has hung.", "Try again shortly.")
-        return await interruptible(replying, self._until_it_has_hung(), hung)
+        """Ask the member, and give it up if it has hung. Looking starts after a second."""
+        watch: asyncio.TimerHandle | asyncio.Task[None]
 
-    async def _until_it_has_hung(self) -> None:
-        """Return once the member is found unhealthy, and there is another to ask."""
+        def start_looking() -> None:
+            nonlocal watch
+            watch = asyncio.create_task(self._expire_once_hung(deadline))
+
+        watch = asyncio.get_running_loop().call_later(_LOOK_SECONDS, start_looking)
+        try:
+            async with asyncio.timeout(None) as deadline:
+                return await self._gateway.chat(self.record, order, self._salt, on_text)
+        except TimeoutError:
+            raise TransientError(
+                "service_unreachable", "The model has hung.", "Try again shortly."
+            ) from None
+        finally:
+            watch.cancel()
+
+    async def _expire_once_hung(self, deadline: asyncio.Timeout) -> None:
+        """End the wait once the member is found unhealthy, and there is another to ask."""
         name = self.record.submission_id
         while True:
-            await asyncio.sleep(_LOOK_SECONDS)
             routing = (await self._gateway.routings.get()).get(self._failover.channel)
             now = routing and routing.records.get(name)
             is_unhealthy = now and now.service and now.service.state == "unhealthy"
             if routing and is_unhealthy and self._failover.has_another(routing):
                 self._routing = routing
-                return
+                return deadline.reschedule(0)
+            await asyncio.sleep(_LOOK_SECONDS)
 
     def _to_keep(self, order: ServiceRequest) -> ChatRequest | None:
         is_kept = self._routing.lineup.keep_chats and order.raw_prompt is None
         return order if is_kept else None
+
+
+async def call_to_channel(
+    gateway: Gateway, caller: Caller, name: str, user_id: str | None
+) -> ChannelCall:
+    if routing := await gateway.routing(name):
+        return ChannelCall(gateway, caller, name, routing, user_id)
+    raise channel_not_found(name, list(await gateway.routings.get()))

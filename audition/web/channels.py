@@ -1,53 +1,29 @@
-"""The routes of channels: an app's chat and feedback, and an admin's commands."""
+"""The routes of channels: an app's feedback, and an admin's commands."""
 
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Depends
 from starlette.concurrency import run_in_threadpool
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_fixed
 
-from audition.base.disconnects import while_connected
 from audition.base.errors import RefusedError
 from audition.channels.routing import age_of
 from audition.client.routes import ROUTES
 from audition.inputs.fields import validated
 from audition.operations import channel_chats
-from audition.operations.channel_chats import ChannelChat, ChannelReply
 from audition.operations.context import Context
-from audition.prompting.service_request import ServiceRequest
 from audition.records.channels import Feedback
-from audition.registry.channels import channel_not_found
-from audition.web.access import Admin, App, Caller
+from audition.web.access import Admin, App
 from audition.web.attempt_log import WRITE_SECONDS
 from audition.web.bodies import Fields, takes
-from audition.web.calls import ChannelCall
 from audition.web.endpoints import add_route, body_of, endpoint_for
-from audition.web.gateway import Gateway, TheGateway
+from audition.web.gateway import TheGateway
 
 router = APIRouter(tags=["channels"])
 
 _Feedback: Any = body_of(channel_chats.send_feedback)
 _LOOKS_FOR_A_NEW_REPLY = 5
-
-
-async def chat(
-    request: Request, gateway: TheGateway, caller: App, name: str, fields: Fields
-) -> ChannelReply:
-    """Written by hand, so that a chat holds no thread, and stops when its caller hangs up."""
-    body = ChannelChat.checked(fields)
-    call = await call_to_channel(gateway, caller, name, body.user_id)
-    order = ServiceRequest.model_validate(body.model_dump(exclude={"user_id"}))
-    reply = await while_connected(request, call.reply(lambda _: order))
-    return ChannelReply(**vars(reply), reply_id=call.id, submission_id=call.model)
-
-
-async def call_to_channel(
-    gateway: Gateway, caller: Caller, name: str, user_id: str | None
-) -> ChannelCall:
-    if routing := await gateway.routing(name):
-        return ChannelCall(gateway, caller, name, routing, user_id)
-    raise channel_not_found(name, list(await gateway.routings.get()))
 
 
 async def feedback(gateway: TheGateway, caller: App, fields: Fields) -> Feedback:
@@ -77,7 +53,6 @@ async def _up_to_date(gateway: TheGateway, caller: Admin) -> AsyncIterator[Conte
     gateway.routings.outdate()
 
 
-add_route(router, channel_chats.chat_with_channel, chat, takes(ChannelChat))
 add_route(router, channel_chats.send_feedback, feedback, takes(_Feedback))
 _AdminsContext = Annotated[Context, Depends(_up_to_date, scope="function")]
 for operation, route in ROUTES.items():

@@ -12,11 +12,11 @@ from audition.operations.context import forbidden
 from audition.operations.reading import list_models
 from audition.records import Record, Status
 from audition.records.keys import KeyRole
-from audition.web.access import Caller, DeveloperOrApp
-from audition.web.bodies import Fields, takes
-from audition.web.calls import ChannelCall, DirectCall
-from audition.web.channels import call_to_channel
-from audition.web.gateway import Gateway, TheGateway
+from audition.web.access import Caller, DeveloperOrApp, chat_caller
+from audition.web.bodies import fields_of, takes
+from audition.web.calls import ChannelCall, DirectCall, call_to_channel
+from audition.web.chat_routes import chat_router
+from audition.web.gateway import Gateway, TheGateway, gateway_of
 from audition.web.openai_answers import CHAT, TEXT, AnswerForm, answer
 from audition.web.openai_requests import (
     ChatCompletionRequest,
@@ -25,7 +25,9 @@ from audition.web.openai_requests import (
     read_request,
 )
 
-router = APIRouter(prefix="/v1", tags=["openai"])
+_ERROR = {"description": "OpenAI's error"}
+router = APIRouter(prefix="/v1", tags=["openai"], responses={"default": _ERROR})
+chats = chat_router(_ERROR)
 
 
 @router.get("/models")
@@ -50,22 +52,23 @@ async def describe(
     return _submission(await run_in_threadpool(gateway.context(caller.actor).record, submission_id))
 
 
-@router.post("/chat/completions", openapi_extra=takes(ChatCompletionRequest))
-async def complete(
-    request: Request, gateway: TheGateway, caller: DeveloperOrApp, fields: Fields
-) -> Response:
+@chats.post("/v1/chat/completions", tags=["openai"], openapi_extra=takes(ChatCompletionRequest))
+async def complete(request: Request) -> Response:
     """Reply to a chat, in OpenAI's protocol."""
-    body = read_request(ChatCompletionRequest, fields)
-    return await answer(request, body, await _call(gateway, caller, body, CHAT), CHAT)
+    return await _complete(request, ChatCompletionRequest, CHAT)
 
 
-@router.post("/completions", openapi_extra=takes(TextCompletionRequest))
-async def complete_text(
-    request: Request, gateway: TheGateway, caller: DeveloperOrApp, fields: Fields
-) -> Response:
+@chats.post("/v1/completions", tags=["openai"], openapi_extra=takes(TextCompletionRequest))
+async def complete_text(request: Request) -> Response:
     """Continue a prompt as it is written, in OpenAI's protocol."""
-    body = read_request(TextCompletionRequest, fields)
-    return await answer(request, body, await _call(gateway, caller, body, TEXT), TEXT)
+    return await _complete(request, TextCompletionRequest, TEXT)
+
+
+async def _complete(request: Request, kind: type[OpenAIRequest], form: AnswerForm) -> Response:
+    caller = await chat_caller(request, KeyRole.DEVELOPER, KeyRole.APP)
+    body = read_request(kind, await fields_of(request))
+    call = await _call(await gateway_of(request), caller, body, form)
+    return await answer(request, body, call, form)
 
 
 async def _call(
@@ -73,7 +76,7 @@ async def _call(
 ) -> ChannelCall | DirectCall:
     if await _means_a_channel(gateway, caller, body.model):
         return await call_to_channel(gateway, caller, body.model, body.user)
-    record = await run_in_threadpool(gateway.context(caller.actor).record, body.model)
+    record = await gateway.recent_record(caller.actor, body.model)
     if record.status != Status.DEPLOYED:  # OpenAI's client would retry the usual 409.
         raise RefusedError(
             "submission_not_found", f"{body.model} is {record.status}.", "Use one of /v1/models."

@@ -24,7 +24,11 @@ IdempotencyKey = Annotated[
 
 
 def add_route(
-    router: APIRouter, operation: Function, endpoint: Function, extra: dict[str, Any] | None
+    router: APIRouter,
+    operation: Function,
+    endpoint: Function,
+    extra: dict[str, Any] | None,
+    tags: Sequence[str] = (),
 ) -> None:
     """Serve `endpoint` at the operation's route, under the operation's name and docstring."""
     method, path, status = ROUTES[operation]
@@ -33,6 +37,7 @@ def add_route(
         endpoint,
         methods=[method],
         status_code=status,
+        tags=list(tags),
         name=operation.__name__,
         description=inspect.getdoc(operation),
         openapi_extra=extra,

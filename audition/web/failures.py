@@ -53,9 +53,11 @@ STATUS_BY_CODE = {
     "rate_limited": 429,
     "too_many_checks": 429,
     "overloaded": 429,
+    "gateway_busy": 503,
     "waking": 503,
     "chat_timeout": 504,
 }
+OPENAI_PREFIX = "/v1/"
 _WAKING_SECONDS = 5
 # Their messages quote a server's own words, and their fixes are the operator's to apply.
 _OPERATORS_OWN = ("prefect_unavailable", "registry_unavailable", "registry_outdated")
@@ -84,7 +86,13 @@ async def respond(request: Request, cause: Exception) -> Response:
         response = page(request, "error", status, failure=failure, may_pass=may_pass)
         response.headers.update(headers)
         return response
-    if path.startswith("/v1/"):
+    return json_error(failure, status, headers, path.startswith(OPENAI_PREFIX))
+
+
+def json_error(
+    failure: dict[str, Any], status: int, headers: dict[str, str], as_openai: bool
+) -> Response:
+    if as_openai:
         status = 400 if status == 422 else status
         failure = _as_openai(failure, status)
     return Response(json.dumps({"error": failure}), status, headers, "application/json")

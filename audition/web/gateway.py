@@ -10,6 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from audition.arena.policy import RETIREMENT_BLOCK, Retirement
 from audition.base.errors import TransientError
+from audition.base.hashing import secret_digest
 from audition.base.home import Home
 from audition.base.limits import LIMITS_BLOCK, Limits
 from audition.base.metrics import Metrics
@@ -23,18 +24,23 @@ from audition.prefect_api import PrefectApi
 from audition.prompting.chat import ChatRequest, OnText, Reply
 from audition.records import Record
 from audition.records.arena import Standings
+from audition.records.keys import Key
 from audition.registry import Registry
-from audition.runtime.caller import ServiceConnections
+from audition.runtime.connections import ServiceConnections
 from audition.scoring.settings import EVALUATION_BLOCK, Evaluation
 from audition.web.attempt_log import AttemptLog
 from audition.web.boards import Board, read_board
+from audition.web.gate import Gate
 from audition.web.rates import Allowance, Rates
 from audition.web.recent import Recent, RecentSetting
+from audition.web.remembered import Remembered
 from audition.web.renewed import Renewed
 
 T = TypeVar("T", bound=BaseModel)
 
 FRESH_SECONDS = 3
+# How long a chat may go by a key or a record that has changed since. The docs promise it.
+CHAT_FRESH_SECONDS = 1
 
 
 class Gateway:
@@ -46,11 +52,15 @@ class Gateway:
         self.services, self.rates = ServiceConnections(), Rates()
         self.metrics = Metrics("audition_gateway")
 
-        def block(kind: type[T], slug: str, fallback: T | None) -> Recent[T]:
+        def block(kind: type[T], slug: str, fallback: T | None) -> RecentSetting[T]:
             read = partial(run_in_threadpool, api.settings, kind, slug)
             return RecentSetting(read, fresh_seconds, fallback)
 
         self.limits = block(Limits, LIMITS_BLOCK, Limits())
+        self.gate = Gate(self.limits, self.metrics)
+        briefly = min(fresh_seconds, CHAT_FRESH_SECONDS)
+        self.recent_keys = Remembered[Key | None](briefly, lambda key: key is not None)
+        self._records = Remembered[Record](briefly, _is_running)
         self._retirement = block(Retirement, RETIREMENT_BLOCK, Retirement())
         # No fallback: the defaults have no floors, and would let every model meet voters.
         self._evaluation = block(Evaluation, EVALUATION_BLOCK, None)
@@ -67,6 +77,16 @@ class Gateway:
 
     def context(self, actor: Actor) -> Context:
         return Context(self.home, self.registry, self._stack, actor)
+
+    async def recent_key(self, secret: str) -> Key | None:
+        """Identify an API key for a chat. One that was revoked a moment ago may still be found."""
+        read = partial(self.registry.keys.identify, secret)
+        return await self.recent_keys.get(secret_digest(secret), read)
+
+    async def recent_record(self, actor: Actor, submission_id: str) -> Record:
+        """Return the actor's record for a chat. That of a running model may be a moment old."""
+        read = partial(self.context(actor).record, submission_id)
+        return await self._records.get((actor.developer, submission_id), read)
 
     async def board(self, reader: Hashable = None, style_control: bool = False) -> Board:
         """Return the leaderboard as it was lately, or with the `reader`'s own change to it."""
@@ -105,6 +125,18 @@ class Gateway:
                 await run_in_threadpool(lambda: wake_if_parked(self._own, self._own.record(name)))
             raise
 
+    async def chat_by_name(
+        self, record: Record, request: ChatRequest, cache_salt: str, on_text: OnText | None = None
+    ) -> Reply:
+        """As `chat`, with a `recent_record`. If its model has been stopped since, say so."""
+        try:
+            return await self.chat(record, request, cache_salt, on_text)
+        except TransientError as error:
+            if may_be_parked(error):
+                self._records.forget()
+                (await run_in_threadpool(self._own.record, record.submission_id)).require_endpoint()
+            raise
+
     async def battle(self, record: Record, request: ChatRequest, cache_salt: str) -> Reply:
         timeout = (await self.limits.get()).chat_timeout_seconds
         return await self.services.chat(record, request, cache_salt, timeout, battle=True)
@@ -114,8 +146,12 @@ class Gateway:
         return await run_in_threadpool(Roster, self.registry, evaluation, policy)
 
 
+def _is_running(record: Record) -> bool:
+    return record.endpoint is not None and not record.is_asleep
+
+
 async def gateway_of(request: Request) -> Gateway:
-    gateway: Gateway = request.app.state.gateway
+    gateway: Gateway = request.scope["state"]["gateway"]
     return gateway
 
 

@@ -31,8 +31,10 @@ def list_keys(gateway: TheGateway, caller: Admin) -> list[Key]:
     return keys.list_keys(gateway.context(caller.actor))
 
 
-def revoke_key(gateway: TheGateway, caller: Admin, key_id: str) -> Key:
-    return keys.revoke_key(gateway.context(caller.actor), key_id)
+async def revoke_key(gateway: TheGateway, caller: Admin, key_id: str) -> Key:
+    key = await run_in_threadpool(keys.revoke_key, gateway.context(caller.actor), key_id)
+    gateway.recent_keys.forget()
+    return key
 
 
 def create_invite(

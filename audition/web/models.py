@@ -13,11 +13,11 @@ from audition.base.disconnects import while_connected
 from audition.client.routes import ROUTES
 from audition.inputs.fields import validated
 from audition.operations import chatting, check_runs, drafting, ratings, submitting
-from audition.prompting.chat import ChatRequest, ComparedReply, Reply
+from audition.prompting.chat import ComparedReply
 from audition.records import Record
 from audition.records.checks import PastedFields, Preview, StartedCheck
 from audition.submission import Submission, read_source
-from audition.web.access import Developer, DevelopersContext, Owned
+from audition.web.access import Developer, DevelopersContext
 from audition.web.bodies import Fields, takes
 from audition.web.disclosure import disclosed
 from audition.web.endpoints import Function, IdempotencyKey, add_route, body_of, endpoint_for
@@ -90,18 +90,10 @@ def _taken_apart(fields: dict[str, Any], kind: Any) -> tuple[Submission, dict[st
     return read_source(fields, hub_only=True).submission, dict(options)
 
 
-async def chat(
-    request: Request, gateway: TheGateway, caller: Developer, record: Owned, fields: Fields
-) -> Reply:
-    """Written by hand, so that a chat holds no thread, and stops when its caller hangs up."""
-    replying = gateway.chat(record, ChatRequest.checked(fields), caller.cache_salt())
-    return await while_connected(request, replying)
-
-
 async def compare(
     request: Request, gateway: TheGateway, caller: Developer, fields: Fields
 ) -> list[ComparedReply]:
-    """Written by hand, as `chat` is. Each further model that replies counts as a request."""
+    """Written by hand, to hold no thread. Each further model that replies counts as a request."""
     body, context = chatting.Comparison.checked(fields), gateway.context(caller.actor)
     allowance, replies = caller.requests(await gateway.limits.get()), list[ComparedReply]()
 
@@ -124,7 +116,6 @@ _BY_HAND: dict[Function, tuple[Function, type[BaseModel]]] = {
     check_runs.start_check: (start_check, _NewCheck),
     drafting.preview_prompt: (preview, _NewPreview),
     drafting.read_text: (read_text, _Pasted),
-    chatting.chat: (chat, ChatRequest),
     chatting.compare: (compare, chatting.Comparison),
 }
 for operation, (endpoint, body) in _BY_HAND.items():
@@ -133,6 +124,7 @@ for operation, route in ROUTES.items():
     if (
         route.path.startswith(("/models/", "/names", "/services", "/rewards"))
         and operation not in _BY_HAND
+        and operation is not chatting.chat  # `chats` serves it.
         and operation is not ratings.rating_history  # `standings` serves it, from the cached fit.
     ):
         add_route(router, operation, *endpoint_for(operation))

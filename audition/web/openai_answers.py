@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastapi import Request, Response
-from fastapi.responses import JSONResponse
+from pydantic_core import to_json
 
 from audition.base.disconnects import while_connected
 from audition.prompting.chat import OnText, Reply
@@ -82,7 +82,7 @@ class _Writer:
         content = self._form.whole(self._form.tidied(reply.model_output))
         found = {"choices": [_choice(content, reply.finish_reason)], "usage": _usage(reply)}
         head = self._head(self._call.model, self._form.whole_object)
-        return JSONResponse(head | found, headers=self._headers())
+        return Response(to_json(head | found), 200, self._headers(), "application/json")
 
     async def stream(self) -> Response:
         """Start the response with the first piece. An error before that has its own status."""

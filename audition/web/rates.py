@@ -2,11 +2,9 @@
 
 import math
 import time
+from collections import OrderedDict
+from dataclasses import dataclass
 from typing import NamedTuple
-
-from limits import RateLimitItem, RateLimitItemPerMinute
-from limits.storage import MemoryStorage
-from limits.strategies import FixedWindowRateLimiter
 
 from audition.base.errors import TransientError
 
@@ -21,40 +19,44 @@ class Allowance(NamedTuple):
     what: str
     """What is counted, in words for the caller."""
 
-    @property
-    def rate(self) -> RateLimitItem:
-        return RateLimitItemPerMinute(self.per_minute)
+
+@dataclass(slots=True)
+class _Minute:
+    ends_at: float
+    count: int = 0
 
 
 class Rates:
     """The counts. Use them only on the event loop, where nothing comes between a test and a hit."""
 
     def __init__(self) -> None:
-        self._counts = MemoryStorage()
-        # The library's moving window keeps every subject for ever, and user ids can be invented.
-        self._limiter = FixedWindowRateLimiter(self._counts)
+        # Oldest first. With a new limit, a subject starts a new minute.
+        self._minutes = OrderedDict[Allowance, _Minute]()
 
     def count(self, *allowances: Allowance) -> None:
         """Count a request against each allowance. If one is used up, raise and count nothing."""
+        minutes, now = self._minutes, time.monotonic()
+        while minutes and next(iter(minutes.values())).ends_at <= now:
+            minutes.popitem(last=False)
         for each in allowances:
-            if not self._limiter.test(each.rate, each.subject):
-                raise self._refusal(each)
+            minute = minutes.get(each)
+            if minute and minute.count >= each.per_minute:
+                raise _refusal(each, math.ceil(minute.ends_at - now))
         for each in allowances:
-            self._limiter.hit(each.rate, each.subject)
+            minutes.setdefault(each, _Minute(now + 60)).count += 1
 
     def refund(self, allowance: Allowance) -> None:
         """Take back a request that was just counted."""
-        key = allowance.rate.key_for(allowance.subject)
-        if self._counts.get(key):
-            self._counts.decr(key)
+        minute = self._minutes.get(allowance)
+        if minute and minute.count:
+            minute.count -= 1
 
-    def _refusal(self, allowance: Allowance) -> RateError:
-        reset = self._limiter.get_window_stats(allowance.rate, allowance.subject).reset_time
-        seconds = max(1, math.ceil(reset - time.time()))
-        error = RateError(
-            "rate_limited",
-            f"The gateway takes {allowance.per_minute:,} {allowance.what} in a minute.",
-            f"Try again in {seconds} s.",
-        )
-        error.retry_after = seconds
-        return error
+
+def _refusal(allowance: Allowance, seconds: int) -> RateError:
+    error = RateError(
+        "rate_limited",
+        f"The gateway takes {allowance.per_minute:,} {allowance.what} in a minute.",
+        f"Try again in {seconds} s.",
+    )
+    error.retry_after = seconds
+    return error

@@ -17,6 +17,8 @@ T = TypeVar("T")
 _USABLE_SECONDS = 60
 # How long requests wait for a setting that is being read again, and for its first read.
 _WAIT_SECONDS, _FIRST_SECONDS = 2, 10
+# A setting is read again after this share of its time, so that a busy gateway never waits for it.
+_RENEWED_AT = 2 / 3
 
 
 class Recent(Generic[T]):
@@ -72,11 +74,29 @@ class RecentSetting(Recent[T]):
     async def get(self) -> T:
         if self._outcome is None or isinstance(self._outcome, AuditionError):
             return await super().get()
-        if self._serves(self._changes, self._seconds):
+        reading = self.renew()
+        if reading is None or self._serves(self._changes, self._seconds):
             return self._outcome
+        await asyncio.wait([reading], timeout=max(0, self._due - time.monotonic()))
+        return reading.result() if reading.done() else self._outcome
+
+    @property
+    def last(self) -> T:
+        """The values as they were last read, or the fallback, which it must have."""
+        assert self._outcome is not None
+        assert not isinstance(self._outcome, AuditionError)
+        return self._outcome
+
+    def renew(self) -> asyncio.Task[T] | None:
+        """Have the values read again if they are nearly too old. Returns that read."""
+        if self._serves(self._changes, self._seconds * _RENEWED_AT):
+            return None
         if self._reading is None or self._reading.done():
-            self._reading = asyncio.create_task(super().get())
+            self._reading = asyncio.create_task(self._read_again())
             # Before the first read there is only the fallback, which is not the operator's.
             self._due = time.monotonic() + (_WAIT_SECONDS if self._tried_at > 0 else _FIRST_SECONDS)
-        await asyncio.wait([self._reading], timeout=max(0, self._due - time.monotonic()))
-        return self._reading.result() if self._reading.done() else self._outcome
+        return self._reading
+
+    async def _read_again(self) -> T:
+        await self._refresh()
+        return self.last

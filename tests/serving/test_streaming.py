@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from audition.base.errors import AuditionError, TransientError
 from audition.prompting.service_request import ServiceRequest
-from audition.runtime.caller import ServiceConnections
+from audition.runtime.connections import ServiceConnections
 from audition.submission import GenerationParams
 from tests.support.artifacts import responding, stored
 from tests.support.models import save, tiny

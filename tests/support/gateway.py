@@ -15,6 +15,7 @@ from audition.registry.slots import Moves
 from audition.submission import Submission
 from audition.web.app import create_app
 from audition.web.gateway import Gateway
+from audition.web.refusing import RefusingProtocol
 from tests.support.scripted import ScriptedService, served
 from tests.support.services import serve
 
@@ -87,7 +88,8 @@ class Site(ExitStack):
     def _start(self, *port):
         self.gateway = self._new_gateway()
         self.app = create_app(self.gateway)
-        self.url = self._server.enter_context(served(self.app, bind_loopback(*port)))
+        serving = served(self.app, bind_loopback(*port), RefusingProtocol)
+        self.url = self._server.enter_context(serving)
 
     @contextmanager
     def stopped(self):

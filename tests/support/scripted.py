@@ -49,9 +49,9 @@ class _PromptServer(uvicorn.Server):
 
 
 @contextmanager
-def served(asgi, listener=None):
+def served(asgi, listener=None, http="h11"):
     """Yields its address."""
-    config = uvicorn.Config(asgi, log_level="critical", timeout_graceful_shutdown=1)
+    config = uvicorn.Config(asgi, http=http, log_level="critical", timeout_graceful_shutdown=1)
     server = _PromptServer(config)
     with listener or bind_loopback() as listener:
         thread = threading.Thread(target=server.run, args=([listener],))

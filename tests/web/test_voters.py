@@ -11,7 +11,6 @@ from audition.arena import leaderboard
 from audition.base.errors import RefusedError
 from audition.web.rates import Allowance, RateError, Rates
 from tests.support.gateway import Site, refusal
-from tests.support.stack import eventually
 
 PAGE = {"Audition-Page": "1"}
 
@@ -64,15 +63,16 @@ def test_invented_users_are_not_remembered(monkeypatch):
     rates, key = Rates(), Allowance("key", 5, "battles")
 
     def remembered():
-        return len(rates._counts.storage) + len(rates._counts.events)
+        return len(rates._minutes)
 
     for n in range(100):
         with suppress(RateError):
             rates.count(Allowance(f"user {n}", 1, "battles"), key)
     assert remembered() == 6
-    later = SimpleNamespace(time=lambda: time.time() + 61)
-    monkeypatch.setattr("limits.storage.memory.time", later)
-    eventually(lambda: rates.count(key._replace(per_minute=10**6)) or remembered() == 1)
+    later = SimpleNamespace(monotonic=lambda: time.monotonic() + 61)
+    monkeypatch.setattr("audition.web.rates.time", later)
+    rates.count(key)
+    assert remembered() == 1
 
 
 def test_both_leaderboards_are_cached_until_the_votes_change(site, monkeypatch):
