@@ -8,21 +8,26 @@ from pathlib import Path
 from audition.base.home import Home
 from audition.registry import Database, Registry
 from audition.web.gateway import FRESH_SECONDS
-from benchmarks.crowded_registry import fill
+from benchmarks.long_arena import fill
 from tests.support.gateway import Site
+from tests.support.services import serve
 
+MODEL = "team18-model6_v18"
 PAGES = (
     *("/", "/?style_control=true", "/?q=v19", "/?page=20", "/submissions?status=any"),
-    *("/submissions/o-m_v19", "/submissions/o-m_v19/ratings", "/operator/retirement"),
+    *(f"/submissions/{MODEL}", f"/submissions/{MODEL}/ratings", "/operator/retirement"),
 )
 ROUNDS, SECONDS_BETWEEN = 15, 0.3
 
 
 def measure(count: int, folder: Path) -> dict[str, list[float]]:
     """Time each page for an admin. The rounds outlast the cache, so its renewals are among them."""
-    fill(home := Home.locate(folder / str(count)), count, most_rated=count)
+    (home := Home.locate(folder / str(count))).create()
+    registry = Registry(Database.of(home))
+    for name in fill(registry, count):
+        serve(registry, registry.submissions.reopen(name, actor="me"))
     seconds: dict[str, list[float]] = {page: [] for page in PAGES}
-    with Site(Registry(Database.of(home)), home.root, FRESH_SECONDS) as site:
+    with Site(registry, home.root, FRESH_SECONDS) as site:
         admin = site.caller("operator", "admin")
         for page in PAGES:
             for _ in range(1 + ROUNDS):

@@ -6,7 +6,8 @@ from audition.arena import sums
 from audition.arena.counted_votes import AllVotes
 from audition.arena.influence import Influence
 from audition.arena.policy import Retirement
-from audition.arena.sequential import Fitter, assess
+from audition.arena.ratings import Fitter
+from audition.arena.sequential import assess
 from audition.arena.style_control import fit_style
 from audition.arena.tallies import Tallies
 from audition.records.arena import Assessment
@@ -27,6 +28,6 @@ def judged_votes(registry: Registry, policy: Retirement) -> tuple[Tallies, Fitte
     if policy.style_control or not policy.trust_unnamed_votes:
         votes = AllVotes.of(registry).counted()
         influence = Influence.of(votes if policy.trust_unnamed_votes else votes.without(Nameless))
-        tallies, _ = sums.summed(influence)
+        tallies, _ = sums.summed(influence, sums.warm_fitter(registry))
         style = fit_style(influence) if policy.style_control else None
     return tallies, style.of if style else None

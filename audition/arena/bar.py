@@ -50,7 +50,7 @@ def by_neighbours(fit: RatingFit, judged: Places, below: int) -> Floor:
 
     A model that is little known counts as low, so a newcomer's luck cannot lift the bar.
     """
-    variances = fit.covariance.diagonal()
+    variances = fit.variances
     errors = np.sqrt(variances)
     at_least = fit.strengths - _BENEFIT_OF_DOUBT * errors
     ranked = np.argsort(at_least, kind="stable")[: below + 1]
@@ -67,7 +67,7 @@ def by_neighbours(fit: RatingFit, judged: Places, below: int) -> Floor:
 
 def by_spread(fit: RatingFit, judged: Places, below: int) -> Floor:
     """Go down from the others' mean by Cantelli's inequality. This suits nearly equal models."""
-    variances = fit.covariance.diagonal()
+    variances = fit.variances
     is_other = np.arange(len(variances)) != judged[:, None]
     used = is_other & (variances <= _WELL_MEASURED**2 * np.median(variances))
     count, above = np.maximum(used.sum(axis=1), 1), len(variances) - 1 - below
@@ -85,5 +85,4 @@ def by_spread(fit: RatingFit, judged: Places, below: int) -> Floor:
 
 def _noise_within(fit: RatingFit, weights: Floats) -> Floats:
     """Return the weighted variance among the strengths that noise alone would give."""
-    of_mean = ((weights @ fit.covariance) * weights).sum(axis=1)
-    return np.asarray(weights @ fit.covariance.diagonal() - of_mean)
+    return np.asarray(weights @ fit.variances - fit.variances_of(weights))

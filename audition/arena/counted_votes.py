@@ -18,9 +18,13 @@ from audition.arena.imported_votes import (
     single_votes,
 )
 from audition.arena.tallies import Floats
+from audition.base.errors import PlatformError
 from audition.registry import Registry
 from audition.registry.voters import Nameless
 from audition.registry.votes import counted
+
+# A vote numbers its models in 16 bits.
+MAX_RATED = 65_536
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,7 @@ class AllVotes:
         here = cast_here(registry)
         imports = counted(state.imports)
         models = sorted({*here.models, *(model for each in imports for model in each.sums.models)})
+        _refuse_too_many(len(models))
         parts = [single_votes(each, state, models) for each in imports]
         parts.append(renumbered(here.votes, places_in(models, here.models)))
         last_vote = int(here.votes["serial"].max(initial=0))
@@ -74,18 +79,30 @@ class AllVotes:
 def cast_here(registry: Registry, after: int = 0) -> VoteSet:
     """Read the votes that were cast here after a number. Each one's `serial` is its number."""
     places: dict[str, int] = {}
-    pages = [_as_array(rows, places) for rows in registry.votes.cast_here(after)]
+    pages = [_as_array(rows, places) for rows in registry.votes.to_sum(after)]
     return VoteSet(list(places), np.concatenate([np.empty(0, VOTE), *pages]))
 
 
-def _as_array(rows: Sequence[sa.Row[Any]], places: dict[str, int]) -> VoteArray:
-    def placed(models: Iterable[str]) -> list[int]:
-        return [places.setdefault(model, len(places)) for model in models]
+def _refuse_too_many(models: int) -> None:
+    if models > MAX_RATED:
+        raise PlatformError(
+            "too_many_rated",
+            f"The votes name more than {MAX_RATED:,} models, which is the most that can be rated.",
+            "Take an import back with `audition votes unimport`, or start a new installation.",
+        )
 
-    column = dict(zip(rows[0]._fields, zip(*rows, strict=True), strict=True))
+
+def _as_array(rows: Sequence[sa.Row[Any]], places: dict[str, int]) -> VoteArray:
+    def placed(models: Sequence[str]) -> list[int]:
+        for model in dict.fromkeys(models):
+            places.setdefault(model, len(places))
+        _refuse_too_many(len(places))
+        return list(map(places.__getitem__, models))
+
+    numbers, voters, sides_a, sides_b, winners, styles = zip(*rows, strict=True)
     votes = np.zeros(len(rows), VOTE)
-    votes["serial"], votes["voter"] = column["number"], column["voter"]
-    votes["a"], votes["b"] = placed(column["model_a"]), placed(column["model_b"])
-    votes["winner"] = list(map(WINNERS.index, column["winner"]))
-    votes["style"] = np.frombuffer(b"".join(column["style"]), "<u2").reshape(-1, 2, 4)
+    votes["serial"], votes["voter"] = numbers, voters
+    votes["a"], votes["b"] = placed(sides_a), placed(sides_b)
+    votes["winner"] = list(map(WINNERS.index, winners))
+    votes["style"] = np.frombuffer(b"".join(styles), "<u2").reshape(-1, 2, 4)
     return votes

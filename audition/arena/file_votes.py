@@ -20,7 +20,7 @@ from audition.registry import Registry
 from audition.registry.voters import NO_KEY, Nameless, parsed
 from audition.registry.votes import Outcome, Votes
 
-# Rating takes memory by the square of this, and time by its cube.
+# Where any of them may meet any other, rating takes memory by its square, and time by its cube.
 MAX_MODELS = 3000
 
 _ROWS_AT_ONCE = 500

@@ -45,8 +45,7 @@ def points(fit: FittedRatings, model: str, votes: OwnVotes) -> list[RatingPoint]
     met, opponent = np.unique(votes["opponent"], return_inverse=True)
     cells = votes["outcome"].astype(np.int64) * len(met) + opponent
     kept = np.zeros((3, len(met)))
-    kept[WON], kept[LOST] = fit.tallies.wins[place, met], fit.tallies.wins[met, place]
-    kept[TIED] = fit.tallies.ties[place, met]
+    kept[[WON, LOST, TIED]] = fit.tallies.against(place)[:, met]
     weights = _weights(votes, cells, kept.ravel())
     ratings = [fit.rows[fit.tallies.models[n]].rating for n in met]
     strengths = (np.array(ratings, float) - MEAN_RATING) / POINTS_PER_LOGIT

@@ -79,8 +79,6 @@ class Influence:
         size, (a, b) = len(self.votes.models), self.votes.sides
         b_won, tied = (self.votes.votes["winner"] == WINNERS.index(w) for w in ("b", "tie"))
         winner, loser = np.where(b_won, b, a), np.where(b_won, a, b)
-        codes = (tied * size + winner) * size + loser
-        wins, ties = np.bincount(codes, weights, 2 * size**2).astype(float).reshape(2, size, size)
         voter = self.votes.votes["voter"]
         totals = np.ones(size, TOTALS)
         totals["voters"] = self.voters
@@ -92,7 +90,7 @@ class Influence:
             "earlier": self.votes.sides[:, voter == Nameless.EARLIER],
         }.items():
             totals[name] = np.bincount(models.ravel(), minlength=size)
-        return Tallies(self.votes.models, wins, ties + ties.T, totals)
+        return Tallies.summed(self.votes.models, np.stack([winner, loser]), tied, weights, totals)
 
     def by_cell(self, for_a: Floats, for_b: Floats) -> Floats:
         """Sum a figure of each vote's side a, and one of its side b."""

@@ -1,8 +1,9 @@
 """The leaderboard, which lists every rated or deployed model, best first."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -10,7 +11,7 @@ from scipy.special import ndtri
 from audition.arena import sums
 from audition.arena.counted_votes import AllVotes
 from audition.arena.influence import Influence
-from audition.arena.ratings import RatingFit, elo, rate
+from audition.arena.ratings import Fitter, RatingFit, elo, rate
 from audition.arena.style_control import fit_style, styled_votes
 from audition.arena.tallies import Tallies
 from audition.records import Status
@@ -20,6 +21,8 @@ from audition.registry.views import ModelSummary
 from audition.registry.votes import VotesVersion
 
 Z_95 = ndtri(0.975)
+# These are the defaults, which pydantic is slow to copy.
+_UNDESCRIBED: dict[str, Any] = {"scores": {}, "changed_settings": {}}
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,8 @@ class FittedRatings:
         """Return the weight of a model's wins, losses and ties against another."""
         if model not in self.places or opponent not in self.places:
             return 0, 0, 0
-        a, b, wins = self.places[model], self.places[opponent], self.tallies.wins
-        return float(wins[a, b]), float(wins[b, a]), float(self.tallies.ties[a, b])
+        wins, losses, ties = self.tallies.against(self.places[model])[:, self.places[opponent]]
+        return float(wins), float(losses), float(ties)
 
     def standings(self, cards: Mapping[str, ModelSummary]) -> Standings:
         """Describe the rated models, then list the deployed ones that have had no battle."""
@@ -65,45 +68,45 @@ def fit_ratings(registry: Registry, style_control: bool = False) -> FittedRating
     version = registry.votes.version()  # Read first, so that it claims no vote that the fit lacks.
     if not style_control:
         tallies = sums.current(registry)
-        return FittedRatings(version, tallies, ranked(tallies))
+        return FittedRatings(version, tallies, ranked(tallies, sums.warm_fitter(registry)))
     influence = Influence.of(AllVotes.of(registry).counted())
-    (tallies, _), style = sums.summed(influence), fit_style(influence)
+    plain = sums.warm_fitter(registry)
+    (tallies, _), style = sums.summed(influence, plain), fit_style(influence)
     styled = dict(zip(tallies.models, styled_votes(influence.votes).tolist(), strict=True))
     rows = {
         model: each.model_copy(update={"styled_battles": styled[model]})
-        for model, each in ranked(tallies, style.of if style else rate).items()
+        for model, each in ranked(tallies, style.of if style else plain).items()
     }
     return FittedRatings(version, tallies, rows, style_control=True)
 
 
-def ranked(tallies: Tallies, fit: Callable[[Tallies], RatingFit] = rate) -> dict[str, Standing]:
+def ranked(tallies: Tallies, fit: Fitter = rate) -> dict[str, Standing]:
     """Rank each group in turn."""
-    groups = enumerate(tallies.groups(), 1)
+    groups = enumerate(tallies.groups, 1)
     return {e.submission_id: e for n, group in groups for e in _ranked(group, fit(group), n)}
 
 
 def _ranked(group: Tallies, fit: RatingFit, number: int) -> Iterator[Standing]:
     totals = group.totals
-    margins = Z_95 * np.sqrt(fit.covariance.diagonal() * totals["inflation"])
+    margins = Z_95 * np.sqrt(fit.variances * totals["inflation"])
     low, rating, high = (elo(fit.strengths + side * margins).round(2) for side in (-1, 0, 1))
-    wins, losses, ties, battles = totals["wins"], totals["losses"], totals["ties"], group.votes
-    effective, unnamed = group.battles.sum(axis=1).round(2), totals["imported"] + totals["earlier"]
-    for n in np.argsort(-rating, kind="stable").tolist():
+    columns = {
+        "rating": rating,
+        "rating_low": low,
+        "rating_high": high,
+        "num_battles": group.votes,
+        "effective_battles": group.effective_battles.round(2),
+        "unnamed_battles": totals["imported"] + totals["earlier"],
+        "win_ratio": (totals["wins"] + totals["ties"] / 2) / group.votes,
+        **{name: totals[name] for name in ("voters", "wins", "losses", "ties")},
+    }
+    order = np.argsort(-rating, kind="stable")
+    for n, *figures in zip(
+        order.tolist(), *(c[order].tolist() for c in columns.values()), strict=True
+    ):
+        model, fields = group.models[n], dict(zip(columns, figures, strict=True))
         yield Standing(
-            submission_id=group.models[n],
-            model_name=group.models[n],
-            rating=rating[n],
-            rating_low=low[n],
-            rating_high=high[n],
-            num_battles=int(battles[n]),
-            effective_battles=effective[n],
-            voters=int(totals["voters"][n]),
-            unnamed_battles=int(unnamed[n]),
-            win_ratio=(wins[n] + ties[n] / 2) / battles[n],
-            wins=int(wins[n]),
-            losses=int(losses[n]),
-            ties=int(ties[n]),
-            group=number,
+            submission_id=model, model_name=model, group=number, **fields, **_UNDESCRIBED
         )
 
 

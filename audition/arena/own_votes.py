@@ -51,7 +51,7 @@ def _cast(
     registry: Registry, model: str, places: Mapping[str, int], last_vote: int
 ) -> Iterator[OwnVotes]:
     for rows in registry.votes.cast_on(model, last_vote):
-        times, voters, sides_a, sides_b, winners = zip(*rows, strict=True)
+        _, times, voters, sides_a, sides_b, winners = zip(*rows, strict=True)
         opponents = (b if a == model else a for a, b in zip(sides_a, sides_b, strict=True))
         is_a, found = np.array([a == model for a in sides_a]), np.zeros(len(rows), OWN_VOTE)
         found["time"], found["voter"] = [time.timestamp() for time in times], voters

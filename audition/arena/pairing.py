@@ -22,23 +22,26 @@ _MAX_DOUBT = 50
 # Every model goes on meeting every other, and no one service takes all the load.
 _MIN_WEIGHT = 1 / 8
 
+_Gaps = Mapping[str, tuple[float, float]]
+"""How far each rated model is below its group's bar, and its rating's standard error."""
+
 
 class Pairing:
     """The ratings when the votes were last summed, from which battles are drawn with no fit."""
 
     def __init__(self, registry: Registry, policy: Retirement) -> None:
-        self._estimates, self._policy = registry.vote_sums.estimates(), policy
+        self._gaps, self._policy = _gaps_to_the_bar(registry.vote_sums.estimates(), policy), policy
         lineups = (each.lineup for each in registry.channels.all())
         self._champions = {each.champion for each in lineups if each.auto_promote}
 
     def weights(self, candidates: Sequence[str]) -> dict[str, float]:
         """Return how much each candidate's battles would tell, with 1 for the most."""
-        weights = _gaps_and_weights(candidates, self._estimates, self._policy, self._champions)[1]
+        weights = _gaps_and_weights(candidates, self._gaps, self._policy, self._champions)[1]
         return dict(zip(candidates, weights.tolist(), strict=True))
 
     def choose(self, candidates: Sequence[str], rng: random.Random) -> tuple[str, str]:
         """Draw two of the candidates, for side a and side b."""
-        chances = pair_chances(candidates, self._estimates, self._policy, self._champions)
+        chances = _chances(candidates, self._gaps, self._policy, self._champions)
         (pair,) = rng.choices(range(chances.size), chances.ravel().tolist())
         a, b = divmod(pair, len(candidates))
         return candidates[a], candidates[b]
@@ -51,7 +54,13 @@ def pair_chances(
     champions: Collection[str] = (),
 ) -> Floats:
     """Return the symmetric matrix of each pair's chance to battle."""
-    gaps, weights = _gaps_and_weights(candidates, estimates, policy, champions)
+    return _chances(candidates, _gaps_to_the_bar(estimates, policy), policy, champions)
+
+
+def _chances(
+    candidates: Sequence[str], known: _Gaps, policy: Retirement, champions: Collection[str]
+) -> Floats:
+    gaps, weights = _gaps_and_weights(candidates, known, policy, champions)
     # A battle tells most when either side could win.
     wins = expit((gaps[:, None] - gaps) / POINTS_PER_LOGIT)
     chances = np.outer(weights, weights) * np.maximum(4 * wins * (1 - wins), _MIN_WEIGHT)
@@ -60,20 +69,10 @@ def pair_chances(
 
 
 def _gaps_and_weights(
-    candidates: Sequence[str],
-    estimates: Mapping[str, StoredRating],
-    policy: Retirement,
-    champions: Collection[str],
+    candidates: Sequence[str], known: _Gaps, policy: Retirement, champions: Collection[str]
 ) -> tuple[Floats, Floats]:
     """Return how far each model is below the bar, and how much its battles would tell."""
-    bars = _bars(estimates, policy.bar_percentile)
-    known = (estimates.get(model) for model in candidates)
-    gaps, errors = np.transpose(
-        [
-            (bars[each.group] - each.rating, each.standard_error) if each else (0, np.inf)
-            for each in known
-        ]
-    )
+    gaps, errors = np.transpose([known.get(model, (0, np.inf)) for model in candidates])
     # A model at the bar is given nearly a suspect's share, since the bar is measured by it.
     at_risk = ndtr(gaps / errors + 1) * [model not in policy.pinned for model in candidates]
     doubts = np.minimum(errors, _MAX_DOUBT) * at_risk
@@ -90,8 +89,9 @@ def _contest(champion: int, gaps: Floats, errors: Floats) -> Floats:
     return np.asarray(doubts)
 
 
-def _bars(estimates: Mapping[str, StoredRating], percentile: float) -> dict[int, float]:
+def _gaps_to_the_bar(estimates: Mapping[str, StoredRating], policy: Retirement) -> _Gaps:
     ratings = defaultdict(list)
     for each in estimates.values():
         ratings[each.group].append(each.rating)
-    return {group: percentile_of(np.array(some), percentile) for group, some in ratings.items()}
+    bars = {n: percentile_of(np.array(some), policy.bar_percentile) for n, some in ratings.items()}
+    return {name: (bars[e.group] - e.rating, e.standard_error) for name, e in estimates.items()}

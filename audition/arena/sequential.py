@@ -7,7 +7,7 @@ with a chance under p.
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 import numpy as np
 from scipy.special import log_ndtr
@@ -16,6 +16,7 @@ from audition.arena.bar import Floor, by_neighbours, by_spread, models_below, pe
 from audition.arena.imported_votes import Places
 from audition.arena.ratings import (
     POINTS_PER_LOGIT,
+    Fitter,
     RatingFit,
     bounded,
     elo,
@@ -29,8 +30,6 @@ from audition.records.arena import Assessment
 # one of that scale. Any values keep it valid.
 _TYPICAL_SHORTFALL, _TYPICAL_SHARE = 50, 0.8
 
-Fitter = Callable[[Tallies], RatingFit]
-
 
 def assess(
     tallies: Tallies, models: Collection[str], percentile: float, fitter: Fitter | None = None
@@ -42,7 +41,7 @@ def assess(
     wanted = set(models)
     return {
         model: assessment
-        for group in tallies.groups()
+        for group in tallies.groups
         if not wanted.isdisjoint(group.models)
         for model, assessment in _assess(group, wanted, percentile, fitter).items()
     }
@@ -69,14 +68,14 @@ def fitted(group: Tallies, fitter: Fitter | None) -> tuple[RatingFit, Floats]:
         nearer = likeliest(group, spread=_TYPICAL_SHORTFALL / POINTS_PER_LOGIT)
         fit, ratings = estimate_from(group, nearer), elo(likeliest(bounded(group), start=nearer))
     inflation = np.maximum(group.totals["inflation"], group.totals["own_inflation"])
-    return fit.centred(group.battles.sum(axis=1)).inflated(inflation), ratings
+    return fit.centred(group.effective_battles).inflated(inflation), ratings
 
 
 def _assess(
     group: Tallies, wanted: set[str], percentile: float, fitter: Fitter | None
 ) -> dict[str, Assessment]:
     fit, ratings = fitted(group, fitter)
-    totals, battles = group.totals, group.battles.sum(axis=1)
+    totals, battles = group.totals, group.effective_battles
     judged = np.flatnonzero([model in wanted for model in group.models])
     bar = percentile_of(ratings, percentile)
     columns = (group.votes, battles.round(2), totals["voters"], totals["imported"], ratings)
@@ -118,6 +117,6 @@ def _tested(fit: RatingFit, judged: Places, percentile: float) -> Floats:
 def _against(floor: Floor, fit: RatingFit, judged: Places) -> Floats:
     contrasts = floor.weights - (np.arange(len(fit.strengths)) == judged[:, None])
     shortfalls = POINTS_PER_LOGIT * (contrasts @ fit.strengths - floor.margins)
-    variances = ((contrasts @ fit.covariance) * contrasts).sum(axis=1) + floor.variances
+    variances = fit.variances_of(contrasts) + floor.variances
     errors = POINTS_PER_LOGIT * np.sqrt(variances)
     return np.array([shortfalls, errors, p_values(shortfalls.clip(min=0), errors)])

@@ -7,11 +7,11 @@ Each battle's log-odds gain a term for each count of `ReplyStyle`: a fitted coef
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, sparse
 from scipy.special import expit
 
 from audition.arena.counted_votes import VoteSet
-from audition.arena.imported_votes import Places, places_in
+from audition.arena.elimination import Pattern, Symmetric
+from audition.arena.imported_votes import Places
 from audition.arena.influence import Influence
 from audition.arena.ratings import RatingFit
 from audition.arena.tallies import Floats, Tallies
@@ -24,14 +24,54 @@ _LAST_STEP = 1e-4
 
 @dataclass(frozen=True)
 class StyleFit:
-    models: list[str]
+    places: dict[str, int]
     fit: RatingFit
+    """Of the models' strengths, and then the coefficients."""
 
     def of(self, group: Tallies) -> RatingFit:
         """Return the part for one group, measured from its mean."""
-        places = places_in(self.models, group.models)
-        part = RatingFit(self.fit.strengths[places], self.fit.covariance[np.ix_(places, places)])
+        places, whole = [self.places[model] for model in group.models], self.fit
+
+        def times(columns: Floats) -> Floats:
+            padded = np.zeros((len(whole.strengths), columns.shape[1]))
+            padded[places] = columns
+            return whole.covariance_times(padded)[places]
+
+        part = RatingFit(whole.strengths[places], whole.variances[places], times)
         return part.centred(np.ones(len(places)))
+
+
+class _Design:
+    """The matrix with a row for each vote: 1 for side a, -1 for side b, and then its features."""
+
+    def __init__(self, votes: VoteSet, features: Floats) -> None:
+        self._sides, self._features, size = votes.sides, features.T.copy(), len(votes.models)
+        self._models, self._both = size, np.triu_indices(features.shape[1], 1)
+        codes = votes.sides.min(axis=0) * size + votes.sides.max(axis=0)
+        met, self._pairs = np.unique(codes, return_inverse=True)
+        feature, model = np.divmod(np.arange(features.shape[1] * size), size)
+        links = [np.divmod(met, size), (model, size + feature), size + np.array(self._both)]
+        self.pattern = Pattern(size + features.shape[1], np.hstack(links))
+
+    def times(self, fitted: Floats) -> Floats:
+        a, b = self._sides
+        return np.asarray(fitted[a] - fitted[b] + fitted[self._models :] @ self._features)
+
+    def transposed_times(self, of_votes: Floats) -> Floats:
+        return np.concatenate([self._by_model(of_votes, -1), self._features @ of_votes])
+
+    def ridged_square(self, weights: Floats) -> Symmetric:
+        """Return the sum of each row's weighted outer product, plus the ridge."""
+        weighted = self._features * weights
+        among, across = weighted @ self._features.T, [self._by_model(w, -1) for w in weighted]
+        return Symmetric(
+            np.concatenate([self._by_model(weights, 1), among.diagonal()]) + _RIDGE,
+            np.concatenate([-np.bincount(self._pairs, weights), *across, among[self._both]]),
+        )
+
+    def _by_model(self, of_votes: Floats, sign_for_b: int) -> Floats:
+        a, b = (np.bincount(side, of_votes, self._models) for side in self._sides)
+        return np.asarray(a + sign_for_b * b, float)
 
 
 def styled_votes(votes: VoteSet) -> Places:
@@ -46,23 +86,22 @@ def fit_style(influence: Influence) -> StyleFit | None:
     features = _features(votes, weights)
     if not features.size:
         return None
-    one_hot = sparse.eye_array(len(votes.models), format="csr")
-    a, b = votes.sides
-    design = sparse.hstack([one_hot[a] - one_hot[b], sparse.csr_array(features)], format="csr")
-    fitted = np.zeros(design.shape[1])
+    design = _Design(votes, features)
+    pattern, fitted = design.pattern, np.zeros(design.pattern.size)
     for _ in range(_MAX_STEPS):
-        chances = expit(design @ fitted)
+        chances = expit(design.times(fitted))
         errors = votes.scores - chances
-        information = _ridged(design, weights * chances * (1 - chances))
-        slope = design.T @ (weights * errors) - _RIDGE * fitted
-        step = linalg.solve(information, slope, assume_a="pos")
+        information = design.ridged_square(weights * chances * (1 - chances))
+        slope = design.transposed_times(weights * errors) - _RIDGE * fitted
+        step = pattern.factor(information).solve(slope)
         # The curvature changes by at most exp(reach) along a step, so this much cannot overshoot.
-        reach = np.abs(design @ step).max()
+        reach = np.abs(design.times(step)).max()
         fitted += step * (np.log1p(reach) / reach if reach > 0.1 else 1)
         if reach < _LAST_STEP:
-            inverse, size = linalg.inv(information), len(votes.models)
-            covariance = inverse @ _ridged(design, weights * errors**2) @ inverse
-            return StyleFit(votes.models, RatingFit(fitted[:size], covariance[:size, :size]))
+            fit = _with_errors(
+                fitted, pattern, information, design.ridged_square(weights * errors**2)
+            )
+            return StyleFit({model: n for n, model in enumerate(votes.models)}, fit)
     raise ArithmeticError(f"the ratings did not settle in {_MAX_STEPS} steps")
 
 
@@ -74,6 +113,10 @@ def _features(votes: VoteSet, weights: Floats) -> Floats:
     return np.asarray(features / np.sqrt(weights @ features**2 / (weights[known].sum() or 1)))
 
 
-def _ridged(design: sparse.csr_array, weights: Floats) -> Floats:
-    product = (design.T @ (sparse.diags_array(weights) @ design)).toarray()
-    return np.asarray(product + _RIDGE * np.eye(len(product)))
+def _with_errors(
+    fitted: Floats, pattern: Pattern, information: Symmetric, filling: Symmetric
+) -> RatingFit:
+    (factors, variances), noise = pattern.sandwich(information, filling), pattern.matrix(filling)
+    return RatingFit(
+        fitted, variances, lambda columns: factors.solve(noise @ factors.solve(columns))
+    )

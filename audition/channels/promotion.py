@@ -17,7 +17,7 @@ from audition.registry import Registry
 from audition.registry.channels import NewLineup, StoredChannel
 
 if TYPE_CHECKING:
-    from audition.arena.sequential import Fitter
+    from audition.arena.ratings import Fitter
     from audition.arena.tallies import Tallies
 
 Admits = Callable[[Mapping[str, Score]], bool]
@@ -40,17 +40,18 @@ def best_lead(
     from audition.arena.ratings import POINTS_PER_LOGIT
     from audition.arena.sequential import fitted, p_values
 
-    group = next((each for each in tallies.groups() if champion in each.models), None)
+    group = next((each for each in tallies.groups if champion in each.models), None)
     if group is None:
         return None
     fit, ratings = fitted(group, fitter)
-    battles, voters = group.battles.sum(axis=1), group.totals["voters"] + group.totals["imported"]
+    battles, voters = group.effective_battles, group.totals["voters"] + group.totals["imported"]
     is_judged = (battles >= policy.min_battles) & (voters >= policy.min_voters)
     places = {model: place for place, model in enumerate(group.models) if is_judged[place]}
     if champion not in places:
         return None
-    own, covariance = places[champion], fit.covariance
-    variances = covariance.diagonal() + covariance[own, own] - 2 * covariance[own]
+    own = places[champion]
+    with_own = fit.covariance_times(np.eye(len(group.models), 1, -own))[:, 0]
+    variances = fit.variances + fit.variances[own] - 2 * with_own
     leads = []
     for number, model in enumerate(challengers, 1):
         if model in eligible and model in places:

@@ -66,9 +66,12 @@ def leaderboard(
     ] = False,
 ) -> None:
     """Print the ratings, best first."""
+    from audition.base.processes import lasting_objects
+
     if csv and json_wanted.get():
         raise RefusedError("usage", "--csv and --json were both given.", "Choose one.")
-    standings = audition.Client().leaderboard(style_control)
+    with lasting_objects():
+        standings = audition.Client().leaderboard(style_control)
     if csv:
         say(standings.csv().replace("\r\n", "\n").removesuffix("\n"))
     else:

@@ -38,7 +38,9 @@ def list_submissions(
     from audition.base.processes import lasting_objects
 
     with lasting_objects():
-        records = audition.Client().list(status, developer, error, torndown=torndown)
+        client = audition.Client()
+        find = client.list if json_wanted.get() else client.list_briefly
+        records = find(status, developer, error, torndown=torndown)
         hint = "" if torndown or status else " --all adds any that are torn down."
         report(records, views.print_records, if_empty=f"No submissions.{hint}")
 

@@ -12,19 +12,22 @@ if TYPE_CHECKING:
     from audition.characters.character import Character
     from audition.embedded.control import StackInfo
     from audition.prompting.chat import ChatRequest, ComparedReply, Reply
-    from audition.records import CheckReport, JudgedReply, LogEntry, Record, Records
+    from audition.records import CheckReport, JudgedReply, LogEntry, Record
     from audition.records.arena import Battle, Decision, Standings, Voter
     from audition.records.checks import Preview
     from audition.records.keys import Key, NewKey
     from audition.records.ratings import HeadToHead, RatingPoint
     from audition.records.selftest import SelftestReport
     from audition.records.services import Services
+    from audition.records.submission import ListedSubmission
     from audition.records.timeline import RunTimeline
     from audition.records.upkeep import Diagnosis
 
 
-def print_records(records: Records) -> None:
-    header, *rows = records.rows()
+def print_records(records: Iterable[Record | ListedSubmission]) -> None:
+    from audition.records.submission import listed_rows
+
+    header, *rows = listed_rows(records)
     print_table([[column.upper() for column in header], *rows])
 
 

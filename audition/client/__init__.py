@@ -32,6 +32,7 @@ from audition.records.finetune import Finetuned
 from audition.records.names import SubmissionName
 from audition.records.runs import Started, StartedFollowUp
 from audition.records.services import Services
+from audition.records.submission import ListedSubmission
 from audition.records.timeline import RunTimeline
 from audition.submission import Source, Submission
 
@@ -236,6 +237,17 @@ class Client(
         Torn-down ones are left out, unless `torndown` or `status` asks for them.
         """
         return Records(self._call(reading.list_models, status, developer, error, torndown))
+
+    def list_briefly(
+        self,
+        status: str | None = None,
+        developer: str | None = None,
+        error: str | None = None,
+        *,
+        torndown: bool = False,
+    ) -> builtins.list[ListedSubmission]:
+        """List the same submissions, much sooner, with only the fields that a table shows."""
+        return self._call(reading.list_briefly, status, developer, error, torndown)
 
     def names(self) -> builtins.list[SubmissionName]:
         """List every submission's id, `model_name` and status, oldest first."""

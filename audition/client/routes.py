@@ -49,6 +49,7 @@ ROUTES: dict[Callable[..., Any], Route] = {
     submitting.resubmit: Route("POST", "/models/{submission_id}/resubmit", 202),
     submitting.redeploy: Route("POST", "/models/{submission_id}/redeploy", 202),
     reading.list_models: Route("GET", "/models/"),
+    reading.list_briefly: Route("GET", "/names/listed"),
     naming.names: Route("GET", "/names"),
     naming.resolve: Route("GET", "/names/resolve"),
     reading.show: Route("GET", "/models/{submission_id}"),

@@ -1,12 +1,18 @@
 """The verbs that only read submissions."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from audition.base.error_codes import error_codes
 from audition.base.errors import RefusedError
 from audition.inputs.fields import nearest
 from audition.operations.context import Context
 from audition.records import JudgedReply, LogEntry, Record, Status
 from audition.records.services import Service
+from audition.records.submission import ListedSubmission
 from audition.records.timeline import RunTimeline
+
+T = TypeVar("T")
 
 
 def show(context: Context, submission_id: str) -> Record:
@@ -25,14 +31,36 @@ def list_models(
 
     `torndown=false` leaves out those that are torn down, unless `status` asks for them.
     """
+    return _matching(context.registry.records.find, context, status, developer, error, torndown)
+
+
+def list_briefly(
+    context: Context,
+    status: str | None = None,
+    developer: str | None = None,
+    error: str | None = None,
+    torndown: bool = True,
+) -> list[ListedSubmission]:
+    """List the same submissions as `GET /models/`, with only the fields that a table shows."""
+    return _matching(context.registry.records.listed, context, status, developer, error, torndown)
+
+
+def _matching(
+    find: Callable[..., list[T]],
+    context: Context,
+    status: str | None,
+    developer: str | None,
+    error: str | None,
+    torndown: bool,
+) -> list[T]:
     if status and status not in list(Status):
         raise RefusedError(
             "invalid_field", f"{status!r:.80} is not a status.", f"Use one of {', '.join(Status)}."
         )
     own = context.actor.developer
-    found: list[Record] = []
+    found: list[T] = []
     if not (own and developer and developer != own) and context.has_registry():
-        found = context.registry.records.find(
+        found = find(
             status=Status(status) if status else None,
             developer=own or developer,
             error=error,

@@ -150,6 +150,44 @@ class CheckReport(Data):
         return self.model_copy(update={"ok": not problems, "problems": problems})
 
 
+class ListedSubmission(Data):
+    """What a list of submissions shows of each. It is far quicker to read than a `Record`."""
+
+    submission_id: str
+    status: Status
+    place_in_queue: str | None
+    """In words, while it waits for GPUs or a slot."""
+    timestamp: datetime
+    model_name: str
+    model_repo: str
+    commit: str | None
+    developer_uid: str
+    changed_settings: dict[str, Any]
+
+    def listed(self) -> "ListedSubmission":
+        return self
+
+    def summary(self) -> dict[str, str]:
+        """Return its cells, by column."""
+        name, settings = labels(self.submission_id, self.model_name, self.changed_settings)
+        return {
+            "submission": self.submission_id,
+            "status": ", ".join(filter(None, (self.status.value, self.place_in_queue))),
+            "model": _at(self.model_repo, self.commit) or "",
+            "developer": self.developer_uid,
+            "submitted": f"{self.timestamp:%Y-%m-%d %H:%M:%S %Z}",
+            "name": name,
+            "settings": settings,
+        }
+
+
+def listed_rows(submissions: Iterable["ListedSubmission | Record"]) -> list[list[str]]:
+    """Return the submissions as text, under a header."""
+    header = ["submission", "status", "model", "developer", "submitted", *LABELS]
+    summaries = (each.listed().summary() for each in submissions)
+    return without_empty_labels([header, *([cells[c] for c in header] for cells in summaries)])
+
+
 class Record(Data):
     """All that is known of one submission."""
 
@@ -233,26 +271,27 @@ class Record(Data):
         waits_for = "GPUs" if self.placement else "a slot"
         return f"number {self.queue_position} in the queue for {waits_for}"
 
+    def listed(self) -> ListedSubmission:
+        place = self.place_in_queue() if self.queue_position else None
+        return ListedSubmission.model_validate(vars(self) | {"place_in_queue": place})
+
     def summary(self) -> dict[str, str]:
         """Return the main fields as text, by label."""
         quality, share = self.quality, self.quantized_share
-        name, settings = labels(self.submission_id, self.model_name, self.changed_settings)
+        listed = self.listed().summary()
         shown = {
-            "submission": self.submission_id,
-            "name": name,
-            "status": self.status.value
-            + (f", {self.place_in_queue()}" if self.queue_position else ""),
+            **{label: listed[label] for label in ("submission", "name", "status")},
             "because": self.status in (Status.INACTIVE, Status.TEARING_DOWN)
             and f"{self.history[-1].reason} (by {self.history[-1].actor})",
-            "model": _at(self.model_repo, self.commit),
+            "model": listed["model"],
             "reward model": _at(self.submission.reward_repo, self.reward_commit),
             **prompting_summary(self.submission),
             "quantization": self.submission.quantization
             + ("" if share is None else f", {share:.0%} of the parameters"),
-            "settings": settings,
+            "settings": listed["settings"],
             "quality": quality and quality.summary(),
-            "developer": self.developer_uid,
-            "submitted": f"{self.timestamp:%Y-%m-%d %H:%M:%S %Z}",
+            "developer": listed["developer"],
+            "submitted": listed["submitted"],
             "endpoint": self.endpoint,
             "service": self.service and f"{self.service.id}, {self.service.state}",
             "artifact": self.artifact_uri,
@@ -294,13 +333,9 @@ class Record(Data):
 class Records(list[Record]):
     """A list that shows as a table in a notebook."""
 
-    COLUMNS = ("submission", "status", "model", "developer", "submitted", *LABELS)
-
     def rows(self) -> list[list[str]]:
         """Return the records as text, under a header."""
-        summaries = (record.summary() for record in self)
-        rows = ([summary.get(column, "") for column in self.COLUMNS] for summary in summaries)
-        return without_empty_labels([list(self.COLUMNS), *rows])
+        return listed_rows(self)
 
     def _repr_html_(self) -> str:
         header, *rows = self.rows()

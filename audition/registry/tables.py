@@ -272,6 +272,8 @@ votes = sa.Table(
     sa.Column("voter", sa.BigInteger, nullable=False, index=True),
     # Both replies' `ReplyStyle`, as eight little-endian 16-bit counts.
     sa.Column("style", sa.LargeBinary, nullable=False),
+    sa.Index("ix_votes_model_a", "model_a", "number"),
+    sa.Index("ix_votes_model_b", "model_b", "number"),
 )
 
 voided_voters = sa.Table(
@@ -286,7 +288,7 @@ vote_sums = sa.Table(
     metadata,
     sa.Column("edition", sa.BigInteger, nullable=False),
     sa.Column("last_vote", sa.BigInteger),
-    sa.Column("sums", sa.LargeBinary),
+    sa.Column("pair_sums", sa.LargeBinary),
     sa.Column("estimates", Json),
 )
 

@@ -5,9 +5,12 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+from pydantic import TypeAdapter
 
+from audition.base.errors import Failure
 from audition.records import Record, Records, Status
 from audition.records.names import SubmissionName
+from audition.records.submission import ListedSubmission
 from audition.registry.database import Repository
 from audition.registry.ownership import not_found
 from audition.registry.services import shown_state
@@ -57,22 +60,45 @@ class Views(Repository):
         torndown: bool = True,
     ) -> Records:
         """Return the matching records, oldest first. `error` matches any of a failure's codes."""
-        wanted: list[sa.ColumnElement[bool]] = [sa.true()]
-        if error:
-            wanted.append(submissions.c.error.is_not(None))
-        if status:
-            wanted.append(submissions.c.status == status)
-        if not torndown:
-            wanted.append(submissions.c.status != Status.TORNDOWN)
-        if developer:
-            wanted.append(submissions.c.developer_uid == developer)
         with self._database.reading() as connection:
-            records = _records(connection, sa.and_(*wanted))
-        return Records(
-            record
-            for record in records
-            if not error or (record.error and error in {p.code for p in record.error.problems})
-        )
+            return Records(
+                _records(connection, _matching(connection, status, developer, error, torndown))
+            )
+
+    def listed(
+        self,
+        *,
+        status: Status | None = None,
+        developer: str | None = None,
+        error: str | None = None,
+        torndown: bool = True,
+    ) -> list[ListedSubmission]:
+        """Return only what a table shows of the records that `find` returns."""
+        columns = submissions.c[
+            "id", "status", "created_at", "developer_uid", "submitted", "commits"
+        ]
+        with self._database.reading() as connection:
+            wanted = _matching(connection, status, developer, error, torndown)
+            rows = connection.execute(
+                sa.select(*columns).where(wanted).order_by("created_at")
+            ).all()
+            waiting = [each.submission_id for each in queue(connection)]
+            queued = _records(connection, submissions.c.id.in_(waiting)) if waiting else []
+        places = {r.submission_id: r.place_in_queue() for r in queued if r.queue_position}
+        return [
+            ListedSubmission(
+                submission_id=name,
+                status=state,
+                place_in_queue=places.get(name),
+                timestamp=created_at,
+                model_name=submitted["model_name"] or name,
+                model_repo=submitted["model_repo"],
+                commit=(commits or {}).get("model", {}).get(submitted["model_repo"]),
+                developer_uid=developer_uid,
+                changed_settings=changed_settings(submitted),
+            )
+            for name, state, created_at, developer_uid, submitted, commits in rows
+        ]
 
     def among(self, ids: Collection[str]) -> dict[str, Record]:
         with self._database.reading() as connection:
@@ -80,23 +106,27 @@ class Views(Repository):
 
     def cards(self, rated: Collection[str]) -> dict[str, ModelSummary]:
         """Return what the leaderboard needs of these and the deployed submissions, oldest first."""
-        listed = submissions.c.id.in_(list(rated)) | (submissions.c.status == Status.DEPLOYED)
+        # All are read, since nearly all are rated, and a query takes only so many parameters.
         own = sa.select(*submissions.c["id", "status", "submitted", "developer_uid", "alias"])
-        scores = results.select().filter_by(field="scores").join(submissions).where(listed)
+        scores = sa.select(*results.c["submission_id", "key", "value"]).filter_by(field="scores")
         with self._database.reading() as connection:
-            cards = {
-                row.id: ModelSummary(
-                    model_name=row.submitted["model_name"] or row.id,
-                    status=Status(row.status),
-                    scores={},
-                    changed_settings=changed_settings(row.submitted),
-                    developer=row.developer_uid,
-                    alias=row.alias,
-                )
-                for row in connection.execute(own.where(listed).order_by("created_at"))
-            }
-            for score in connection.execute(scores.order_by(results.c.key)):
-                cards[score.submission_id].scores[score.key] = score.value
+            rows = connection.execute(own.order_by("created_at")).all()
+            scored = connection.execute(scores.order_by("submission_id", "key")).all()
+        cards = {
+            name: ModelSummary(
+                model_name=submitted["model_name"] or name,
+                status=Status(status),
+                scores={},
+                changed_settings=changed_settings(submitted),
+                developer=developer,
+                alias=alias,
+            )
+            for name, status, submitted, developer, alias in rows
+            if name in rated or status == Status.DEPLOYED
+        }
+        for name, topic, score in scored:
+            if name in cards:
+                cards[name].scores[topic] = score
         return cards
 
     def names(self, developer: str | None) -> list[SubmissionName]:
@@ -106,11 +136,9 @@ class Views(Repository):
             query = query.filter_by(developer_uid=developer)
         return [
             SubmissionName(
-                submission_id=row.id,
-                model_name=row.submitted["model_name"] or row.id,
-                status=row.status,
+                submission_id=name, model_name=submitted["model_name"] or name, status=status
             )
-            for row in self._database.rows(query)
+            for name, status, submitted in self._database.rows(query)
         ]
 
     def aliases(self, unless_of: str | None) -> dict[str, str]:
@@ -134,6 +162,30 @@ class Views(Repository):
             waiting = {each.submission_id for each in queue(connection) if each.purpose == "chat"}
             rows = connection.execute(sa.select(*submissions.c["id", "endpoint"]).where(live))
             return {row.id: row.endpoint for row in rows if row.id not in waiting}
+
+
+def _matching(
+    connection: sa.Connection,
+    status: Status | None,
+    developer: str | None,
+    error: str | None,
+    torndown: bool,
+) -> sa.ColumnElement[bool]:
+    wanted: list[sa.ColumnElement[bool]] = [sa.true()]
+    if status:
+        wanted.append(submissions.c.status == status)
+    if not torndown:  # An index serves this, as it would not serve "is not torndown".
+        wanted.append(submissions.c.status.in_([s for s in Status if s != Status.TORNDOWN]))
+    if developer:
+        wanted.append(submissions.c.developer_uid == developer)
+    if error:
+        failed = sa.select(*submissions.c["id", "error"]).where(submissions.c.error.is_not(None))
+        read = TypeAdapter(Failure).validate_python
+        rows = connection.execute(failed.where(*wanted))
+        ids = [row.id for row in rows if error in {p.code for p in read(row.error).problems}]
+        # Written out, since a query takes only so many parameters.
+        wanted.append(submissions.c.id.in_(sa.bindparam("ids", ids, literal_execute=True)))
+    return sa.and_(*wanted)
 
 
 def _records(connection: sa.Connection, wanted: sa.ColumnElement[bool]) -> list[Record]:

@@ -17,7 +17,7 @@ class StoredSums(NamedTuple):
     edition: int
     last_vote: int
     """The number of the last vote cast here that they include."""
-    sums: bytes
+    pair_sums: bytes
     """As `audition.arena.sums` packs them."""
 
 
@@ -31,8 +31,8 @@ class StoredRating(NamedTuple):
 
 class VoteSums(Repository):
     def get(self) -> StoredSums | None:
-        row = self._database.first(sa.select(*vote_sums.c["edition", "last_vote", "sums"]))
-        return StoredSums(**row._asdict()) if row and row.sums else None
+        row = self._database.first(sa.select(*vote_sums.c["edition", "last_vote", "pair_sums"]))
+        return StoredSums(**row._asdict()) if row and row.pair_sums else None
 
     def put(self, sums: StoredSums, estimates: Mapping[str, StoredRating]) -> None:
         """Store the sums, unless their edition is over, or later ones are stored."""
@@ -59,5 +59,5 @@ def end_edition(connection: sa.Connection, edition: int) -> bool:
 
 
 def start_edition(connection: sa.Connection) -> None:
-    changes = {"edition": vote_sums.c.edition + 1, "last_vote": None, "sums": None}
+    changes = {"edition": vote_sums.c.edition + 1, "last_vote": None, "pair_sums": None}
     connection.execute(vote_sums.update().values(changes))

@@ -13,7 +13,6 @@ from audition.registry.tables import imported_votes, now, vote_imports, votes
 from audition.registry.vote_sums import edition_of, end_edition
 
 _READ_AT_ONCE = 10_000
-_SEARCHED_AT_ONCE = 50_000
 
 Outcome = tuple[str, str, Winner]
 """Side a's model, side b's, and who won."""
@@ -93,24 +92,27 @@ class Votes(Repository):
         imports = vote_imports.select().filter_by(unimported_at=None)
         return bool(self._database.scalar(sa.select(votes.select().exists() | imports.exists())))
 
-    def cast_here(self, after: int = 0) -> Iterator[Sequence[sa.Row[Any]]]:
-        """Yield pages of the rows of this arena's own votes, from the number `after` on.
+    def cast_here(self) -> Iterator[Sequence[sa.Row[Any]]]:
+        """Yield pages of the rows of this arena's own votes."""
+        return self._pages(votes.select())
 
-        On SQLite, one long read would hold the voters up.
-        """
-        query = votes.select().order_by(votes.c.number).limit(_READ_AT_ONCE)
+    def to_sum(self, after: int) -> Iterator[Sequence[sa.Row[Any]]]:
+        """Yield pages of the number, voter, models, winner and style of the votes after one."""
+        columns = votes.c["number", "voter", "model_a", "model_b", "winner", "style"]
+        return self._pages(sa.select(*columns), after)
+
+    def cast_on(self, model: str, last_vote: int) -> Iterator[Sequence[sa.Row[Any]]]:
+        """Yield pages of the number, time, voter, models and winner of a model's votes."""
+        query = sa.select(*votes.c["number", "timestamp", "voter", "model_a", "model_b", "winner"])
+        for side in votes.c["model_a", "model_b"]:
+            yield from self._pages(query.where(side == model, votes.c.number <= last_vote))
+
+    def _pages(self, query: sa.Select[Any], after: int = 0) -> Iterator[Sequence[sa.Row[Any]]]:
+        """On SQLite, one long read would hold the voters up."""
+        query = query.order_by(votes.c.number).limit(_READ_AT_ONCE)
         while rows := self._database.rows(query.where(votes.c.number > after)):
             yield rows
             after = rows[-1].number
-
-    def cast_on(self, model: str, last_vote: int) -> Iterator[Sequence[sa.Row[Any]]]:
-        """Yield pages of the time, voter, models and winner of a model's votes, up to a number."""
-        query = sa.select(*votes.c["timestamp", "voter", "model_a", "model_b", "winner"])
-        query = query.where((votes.c.model_a == model) | (votes.c.model_b == model))
-        for first in range(1, last_vote + 1, _SEARCHED_AT_ONCE):
-            last = min(first + _SEARCHED_AT_ONCE - 1, last_vote)
-            if rows := self._database.rows(query.where(votes.c.number.between(first, last))):
-                yield rows
 
     def version(self) -> VotesVersion:
         with self._database.reading() as connection:

@@ -10,6 +10,7 @@ from audition.base.home import Home
 from audition.operations.context import Context
 from audition.records import JudgedReply, Record
 from audition.records.arena import Battle, Standing, Standings
+from audition.records.submission import ListedSubmission
 from audition.scoring.topic import shipped_endings
 from audition.submission.location import display_name, is_on_hub
 
@@ -60,9 +61,12 @@ def _for_developer(data: Any, home: Home) -> Any:
         for name in ("model_repo", "reward_repo"):  # The operator may submit a folder for them.
             if not is_on_hub(location := fields["submission"][name] or ""):
                 fields["submission"][name] = _hidden_folder(location)
-        fields["model_repo"] = fields["submission"]["model_repo"]
-        if "reward_repo" in fields["changed_settings"]:
-            fields["changed_settings"]["reward_repo"] = fields["submission"]["reward_repo"]
+    if isinstance(data, Record | ListedSubmission):
+        fields["model_repo"] = _shown_repo(data.model_repo)
+        if "reward_repo" in data.changed_settings:
+            fields["changed_settings"]["reward_repo"] = _shown_repo(
+                data.changed_settings["reward_repo"]
+            )
     return adapter.validate_python(fields)
 
 
@@ -99,6 +103,10 @@ def _public(standing: Standing, alias: str | None, is_own: bool) -> Standing:
     if "reward_repo" in settings and not is_on_hub(settings["reward_repo"]):
         settings["reward_repo"] = _hidden_folder(settings["reward_repo"])
     return standing.model_copy(update={"scores": scores, "changed_settings": settings, **names})
+
+
+def _shown_repo(location: str) -> str:
+    return location if is_on_hub(location) else _hidden_folder(location)
 
 
 def _hidden_folder(location: str) -> str:

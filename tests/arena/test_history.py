@@ -62,7 +62,7 @@ def of(registry, model):
 
 
 def test_it_follows_imports_votes_voids_and_forgets(registry, tmp_path, monkeypatch):
-    monkeypatch.setattr(stored_votes, "_SEARCHED_AT_ONCE", 2)
+    monkeypatch.setattr(stored_votes, "_READ_AT_ONCE", 2)
     assert of(registry, "x") == []
     records = ("x", "y", "model_a", "ann", 6), ("y", "x", "model_a", "bob", 2)
     imported(registry, tmp_path / "old.csv", *records, ("y", "x", "tie", "bob", 2))

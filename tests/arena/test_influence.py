@@ -121,7 +121,7 @@ def test_the_style_fit_is_the_minimum_that_scipy_finds():
     design = np.hstack([models, features / np.sqrt((features**2).mean(axis=0))])
     signs = 1 - 2.0 * votes["winner"]
     best = optimize.minimize(lambda x: x @ x / 2 - log_expit(signs * (design @ x)).sum(), [0] * 12)
-    assert fit_style(influence(votes)).fit.strengths == pytest.approx(best.x[:10], abs=1e-4)
+    assert fit_style(influence(votes)).fit.strengths == pytest.approx(best.x, abs=1e-4)
     assert fit_style(influence(drawn(100, 5))) is None
 
 

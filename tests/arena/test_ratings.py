@@ -8,9 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from audition.arena import counted_votes
 from audition.arena.imports import import_file
 from audition.arena.leaderboard import leaderboard, ranked
 from audition.arena.sequential import assess
+from audition.base.errors import PlatformError
 from audition.records import Status
 from audition.records.arena import Standing, Standings
 from benchmarks.arena_ratings import draw_votes, write, zermelo
@@ -114,3 +116,9 @@ def test_a_name_is_never_a_formula(name):
 def test_a_name_is_never_markup():
     shown = Standings(ranked(tallies(("<script>", "b", 1))).values())._repr_html_()
     assert "&lt;script&gt;" in shown
+
+
+def test_more_models_than_a_vote_can_number_are_refused(registry, tmp_path, monkeypatch):
+    monkeypatch.setattr(counted_votes, "MAX_RATED", 2)
+    with pytest.raises(PlatformError, match="too_many_rated"):
+        import_file(registry, write_votes(tmp_path / "votes.csv", ("a", "b", 1), ("b", "c", 1)))

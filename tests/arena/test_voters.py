@@ -232,3 +232,25 @@ def test_votes_from_before_voters_keep_their_ratings(database_url, tmp_path):
         )
         battle(registry, "ann")
         assert record_of(registry, "x") == (61, 20, 1)
+
+
+def test_sums_from_before_they_were_kept_by_pair_are_made_again(database_url):
+    cast = {"timestamp": THEN, "key_id": "k", "model_a": "x", "model_b": "y", "voter": 1}
+    rows = [
+        ("votes", {**cast, "battle_id": str(n), "number": n, "winner": w, "style": bytes(16)})
+        for n, w in enumerate("aaab", 1)
+    ]
+    stored = sa.text("UPDATE vote_sums SET last_vote = 4, sums = :sums, estimates = :estimates")
+    with closing(Database(database_url)) as database:
+        write_at(database, "0012", rows)
+        with database.writing() as connection:
+            connection.execute(stored, {"sums": b"as a square", "estimates": '{"x": [1, 900, 9]}'})
+        database.migrate()
+        registry = Registry(database)
+        assert registry.vote_sums.estimates() == {"x": (1, 900, 9)}
+        assert [(row.rating, row.wins) for row in leaderboard(registry)] == [
+            (1095.42, 3),
+            (904.58, 1),
+        ]
+        assert registry.vote_sums.get().last_vote == 4
+        assert sum(map(len, registry.votes.cast_on("y", 3))) == 3

@@ -72,7 +72,9 @@ def test_show_list_logs_and_replies_read_the_registry(client, site):
     assert [each.submission_id for each in client.list()] == [model, pending]
     assert [each.submission_id for each in client.list("pending")] == [pending]
     assert client.list(developer="dev-2") == client.list(error="cancelled") == []
-    assert code_of(client.list, "gone") == "invalid_field"
+    assert client.list_briefly() == [each.listed() for each in client.list()]
+    assert [each.submission_id for each in client.list_briefly("pending")] == [pending]
+    assert code_of(client.list, "gone") == code_of(client.list_briefly, "gone") == "invalid_field"
     assert (client.logs(model)[-1].stage, client.logs(model)[-1].message) == ("a stage", "Hello.")
     assert [each.rating for each in client.replies(model, "t")] == [1]
     assert code_of(client.replies, model, "another") == "topic_not_found"

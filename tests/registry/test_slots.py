@@ -32,6 +32,7 @@ def test_beyond_the_budget_a_submission_waits_and_shows_its_place(registry, regi
     first, second, third = tickets = [register() for _ in range(3)]
     assert [ask(ticket) for ticket in tickets] == [None, 1, 2]
     assert [record.queue_position for record in registry.records.find()] == [None, 1, 2]
+    assert registry.records.listed() == [record.listed() for record in registry.records.find()]
     assert "number 2 in the queue" in str(registry.records.get(third.submission_id))
     release(first)
     assert [ask(third), ask(second), ask(second), ask(third)] == [2, None, None, 1]

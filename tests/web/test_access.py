@@ -48,6 +48,7 @@ DEVELOPERS = {
     "POST /models/read",
     "GET /models/",
     "GET /names",
+    "GET /names/listed",
     "POST /models/submit",
     "GET /v1/models",
 }
