@@ -59,9 +59,11 @@ class FittedRatings:
         return Standings(_described(each, cards.get(each.submission_id)) for each in table)
 
 
-def leaderboard(registry: Registry, style_control: bool = False) -> Standings:
+def leaderboard(
+    registry: Registry, style_control: bool = False, with_replies: bool = True
+) -> Standings:
     fit = fit_ratings(registry, style_control)
-    return fit.standings(registry.records.cards(fit.rows))
+    return fit.standings(registry.records.cards(fit.rows, with_replies))
 
 
 def fit_ratings(registry: Registry, style_control: bool = False) -> FittedRatings:

@@ -71,7 +71,7 @@ def leaderboard(
     if csv and json_wanted.get():
         raise RefusedError("usage", "--csv and --json were both given.", "Choose one.")
     with lasting_objects():
-        standings = audition.Client().leaderboard(style_control)
+        standings = audition.Client().leaderboard(style_control, with_replies=json_wanted.get())
     if csv:
         say(standings.csv().replace("\r\n", "\n").removesuffix("\n"))
     else:

@@ -38,9 +38,12 @@ class ArenaVerbs(Verbs):
         name = battle_id.battle_id if isinstance(battle_id, Battle) else str(battle_id).strip()
         return self._call(battles.vote, name, winner)
 
-    def leaderboard(self, style_control: bool = False) -> Standings:
-        """List the models by rating, best first. `style_control` allows for length and Markdown."""
-        return Standings(self._call(arena.leaderboard, style_control))
+    def leaderboard(self, style_control: bool = False, *, with_replies: bool = True) -> Standings:
+        """List the models by rating, best first. `style_control` allows for length and Markdown.
+
+        It is quicker without the replies, which are each score's `lowest`.
+        """
+        return Standings(self._call(arena.leaderboard, style_control, with_replies))
 
     def head_to_head(self, models: Iterable[Subject] = ()) -> list[HeadToHead]:
         """Get the results of each ordered pair of up to 16 models, or of the top 8.

@@ -17,11 +17,15 @@ from audition.registry.decisions import Decisions
 from audition.scoring.settings import EVALUATION_BLOCK, Evaluation
 
 
-def leaderboard(context: Context, style_control: bool = False) -> list[Standing]:
+def leaderboard(
+    context: Context, style_control: bool = False, with_replies: bool = True
+) -> list[Standing]:
     """List every rated or deployed model, best first."""
     from audition.arena.leaderboard import leaderboard
 
-    return leaderboard(context.registry, style_control) if context.has_registry() else []
+    if not context.has_registry():
+        return []
+    return leaderboard(context.registry, style_control, with_replies)
 
 
 def preview_auto_deactivate(context: Context) -> Decision:

@@ -23,7 +23,7 @@ def head_to_head(context: Context, ids: Sequence[str] = ()) -> list[HeadToHead]:
         chosen({}, ids)  # An id is refused in a new home too.
         return []
     fit = fit_ratings(context.registry)
-    standings = fit.standings(context.registry.records.cards(fit.rows))
+    standings = fit.standings(context.registry.records.cards(fit.rows, with_replies=False))
     return pairs(fit, chosen({each.submission_id: each for each in standings}, ids))
 
 

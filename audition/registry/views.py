@@ -104,29 +104,28 @@ class Views(Repository):
         with self._database.reading() as connection:
             return {r.submission_id: r for r in _records(connection, submissions.c.id.in_(ids))}
 
-    def cards(self, rated: Collection[str]) -> dict[str, ModelSummary]:
+    def cards(self, rated: Collection[str], with_replies: bool = True) -> dict[str, ModelSummary]:
         """Return what the leaderboard needs of these and the deployed submissions, oldest first."""
         # All are read, since nearly all are rated, and a query takes only so many parameters.
         own = sa.select(*submissions.c["id", "status", "submitted", "developer_uid", "alias"])
         scores = sa.select(*results.c["submission_id", "key", "value"]).filter_by(field="scores")
         with self._database.reading() as connection:
-            rows = connection.execute(own.order_by("created_at")).all()
-            scored = connection.execute(scores.order_by("submission_id", "key")).all()
-        cards = {
-            name: ModelSummary(
-                model_name=submitted["model_name"] or name,
-                status=Status(status),
-                scores={},
-                changed_settings=changed_settings(submitted),
-                developer=developer,
-                alias=alias,
-            )
-            for name, status, submitted, developer, alias in rows
-            if name in rated or status == Status.DEPLOYED
-        }
-        for name, topic, score in scored:
-            if name in cards:
-                cards[name].scores[topic] = score
+            rows = connection.execute(own.order_by("created_at"))
+            cards = {
+                name: ModelSummary(
+                    model_name=submitted["model_name"] or name,
+                    status=Status(status),
+                    scores={},
+                    changed_settings=changed_settings(submitted),
+                    developer=developer,
+                    alias=alias,
+                )
+                for name, status, submitted, developer, alias in rows
+                if name in rated or status == Status.DEPLOYED
+            }
+            for name, topic, score in connection.execute(scores.order_by("submission_id", "key")):
+                if name in cards:
+                    cards[name].scores[topic] = score if with_replies else score | {"lowest": []}
         return cards
 
     def names(self, developer: str | None) -> list[SubmissionName]:

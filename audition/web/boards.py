@@ -18,9 +18,13 @@ class Board:
 
     fit: "FittedRatings"
     whole: Standings
+    """It lacks only the scores' lowest replies, which are most of the bytes and no page shows."""
     for_owner: Standings
     for_others: Standings
     developers: Mapping[str, str]
+
+    def with_replies(self, registry: Registry) -> Standings:
+        return self.fit.standings(registry.records.cards(self.fit.rows))
 
     def seen_by(self, developer: str | None) -> list[Standing]:
         """Return the rows for this developer, or for a key that has no submissions."""
@@ -36,7 +40,7 @@ def read_board(registry: Registry, style_control: bool, last: Board | None) -> B
 
     is_current = last is not None and last.fit.version == registry.votes.version()
     fit = last.fit if last and is_current else fit_ratings(registry, style_control)
-    cards = registry.records.cards(fit.rows)
+    cards = registry.records.cards(fit.rows, with_replies=False)
     whole = fit.standings(cards)
     aliases = {model: card.alias for model, card in cards.items() if card.alias}
     developers = {model: card.developer for model, card in cards.items()}

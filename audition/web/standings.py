@@ -20,10 +20,13 @@ router = APIRouter(tags=["arena"])
 
 @router.get("/leaderboard")
 async def leaderboard(
-    gateway: TheGateway, caller: Person, style_control: bool = False
+    gateway: TheGateway, caller: Person, style_control: bool = False, with_replies: bool = True
 ) -> list[Standing]:
-    """List every rated or deployed model, best first."""
-    return await standings_for(gateway, caller, style_control)
+    """List every rated or deployed model, best first. Only admins get each score's replies."""
+    board = await gateway.board(caller.cache_salt(), style_control)
+    if with_replies and caller.is_admin:
+        return await run_in_threadpool(board.with_replies, gateway.registry)
+    return _seen(board, caller)
 
 
 @router.get("/leaderboard.csv", response_class=Response)

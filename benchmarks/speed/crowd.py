@@ -35,7 +35,7 @@ GROWING = {
     "list": lambda client: client.list_briefly(),
     "list --all": lambda client: client.list_briefly(torndown=True),
     "list --json": lambda client: client.list(),
-    "leaderboard": lambda client: client.leaderboard(),
+    "leaderboard": lambda client: client.leaderboard(with_replies=False),
 }
 _ARTIFACT_FILES = ("config.json", "manifest.json", "model.safetensors", "tokenizer.json")
 

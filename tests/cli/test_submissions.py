@@ -151,6 +151,14 @@ def test_a_developer_is_not_shown_the_folder_of_a_reward_model(audition, site):
         assert ("secret" in out, "/[hidden]/judge" in out) == (False, True)
 
 
+@through_a_gateway
+def test_the_list_shows_a_developer_no_folder(audition, site):
+    submission = Submission(model_repo="/srv/top secret/m", reward_repo="/srv/top secret/judge")
+    site.registry.submissions.register(submission, actor="dev-1")
+    out = audition("list")[1]
+    assert ("secret" in out, out.count("/[hidden]/")) == (False, 2)
+
+
 def test_the_choice_of_follow_ups_is_kept_until_a_redeploy_changes_it(audition, site):
     def choice(*command):
         record = json.loads(audition(*command, "--no-wait", "--json")[1])

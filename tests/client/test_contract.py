@@ -15,13 +15,14 @@ from audition.client.gateway import GatewayBackend
 from audition.client.routes import ROUTES
 from audition.operations import checking, runs, submitting, waiting
 from audition.operations.context import Actor, Context
-from audition.records import CheckReport, JudgedReply, Record, Records, Status
+from audition.records import CheckReport, JudgedReply, Record, Records, Score, Status
 from audition.registry import Ticket
 from audition.registry.replies import Saved
 from audition.submission import Submission
 from tests.support.gateway import code_of, refusal
 from tests.support.services import serve
 
+FIGURES = {"score": 1, "standard_error": 0, "low": 0.2, "high": 1, "samples": 1}
 NO_PROBLEMS = CheckReport(ok=True, problems=[], notes=[], submission=None)
 
 
@@ -79,6 +80,14 @@ def test_show_list_logs_and_replies_read_the_registry(client, site):
     assert [each.rating for each in client.replies(model, "t")] == [1]
     assert code_of(client.replies, model, "another") == "topic_not_found"
     assert [each.submission_id for each in client.leaderboard()] == [model]
+
+
+def test_the_leaderboard_can_leave_out_the_replies(client, site, request):
+    reply = JudgedReply(topic="t", bot_name="B", message="?", reply="!", passed=True, rating=1)
+    site.score(site.deploy("m"), "t", Score(**FIGURES, judge="j", lowest=[reply]))
+    (whole,), (brief,) = client.leaderboard(), client.leaderboard(with_replies=False)
+    assert whole.scores["t"].lowest == ([] if "developer" in request.node.name else [reply])
+    assert (brief.scores["t"].lowest, brief.scores["t"].score) == ([], 1)
 
 
 def test_every_verb_refuses_an_unknown_id(client):

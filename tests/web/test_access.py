@@ -236,6 +236,7 @@ def test_a_developer_learns_nothing_of_anothers_submissions_or_of_the_installati
     developer, admin = site.caller("dev-1"), site.caller("operator", "admin")
     assert [record["submission_id"] for record in developer.get("/models/").json()] == [mine]
     assert developer.get("/models/?developer=dev-2").json() == []
+    assert [each["submission_id"] for each in developer.get("/names/listed").json()] == [mine]
     assert len(admin.get("/models/").json()) == 2
     assert theirs not in developer.get("/models/o-secret_v2").text
     assert theirs in admin.get("/models/o-secret_v2").text
