@@ -89,8 +89,13 @@ def _add_votes(
             yield {
                 "battle_id": rng.bytes(16).hex(),
                 "timestamp": now - timedelta(days=_DAYS * (1 - age[imported + number - 1])),
-                **{"key_id": "", "model_a": model_a, "model_b": model_b, "winner": winner},
-                **{"number": number, "voter": FIRST_PSEUDONYM + voter, "style": style.tobytes()},
+                "key_id": "",
+                "model_a": model_a,
+                "model_b": model_b,
+                "winner": winner,
+                "number": number,
+                "voter": FIRST_PSEUDONYM + voter,
+                "style": style.tobytes(),
             }
 
     with tempfile.TemporaryDirectory() as folder:

@@ -42,7 +42,7 @@ class RatingFit:
 
         def times(columns: Floats) -> Floats:
             product = self.covariance_times(columns - np.outer(shares, columns.sum(axis=0)))
-            return product - shares @ product
+            return np.asarray(product - shares @ product)
 
         return RatingFit(self.strengths, self.variances - 2 * shared + shared @ shares, times)
 

@@ -50,7 +50,8 @@ class _Design:
         codes = votes.sides.min(axis=0) * size + votes.sides.max(axis=0)
         met, self._pairs = np.unique(codes, return_inverse=True)
         feature, model = np.divmod(np.arange(features.shape[1] * size), size)
-        links = [np.divmod(met, size), (model, size + feature), size + np.array(self._both)]
+        among_models, across = np.array(np.divmod(met, size)), np.array([model, size + feature])
+        links = [among_models, across, size + np.array(self._both)]
         self.pattern = Pattern(size + features.shape[1], np.hstack(links))
 
     def times(self, fitted: Floats) -> Floats:

@@ -109,7 +109,7 @@ class Tallies:
     def by_model(self, for_first: Floats, for_second: Floats) -> Floats:
         """Sum a figure of each pair's first model, and one of its second."""
         size, (a, b) = len(self.models), self.sides
-        return np.bincount(a, for_first, size).astype(float) + np.bincount(b, for_second, size)
+        return np.asarray(np.bincount(a, for_first, size) + np.bincount(b, for_second, size), float)
 
     def against(self, place: int) -> Floats:
         """Return one model's wins, losses and ties against every model, as three rows."""

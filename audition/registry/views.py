@@ -135,9 +135,11 @@ class Views(Repository):
             query = query.filter_by(developer_uid=developer)
         return [
             SubmissionName(
-                submission_id=name, model_name=submitted["model_name"] or name, status=status
+                submission_id=row.id,
+                model_name=row.submitted["model_name"] or row.id,
+                status=row.status,
             )
-            for name, status, submitted in self._database.rows(query)
+            for row in self._database.rows(query)
         ]
 
     def aliases(self, unless_of: str | None) -> dict[str, str]:

@@ -44,3 +44,9 @@ def test_another_kind_of_database_is_refused(url):
     with pytest.raises(RefusedError, match="postgresql://USER") as raised:
         Database(url)
     assert "hunter2" not in str(raised.value)
+
+
+def test_json_gives_back_any_text_as_it_was(registry, register):
+    notes = ["Zoë", "a\0b", "half of a pair: \ud83d"]
+    registry.artifacts.reference(register(), {}, notes=notes)
+    assert registry.records.find()[0].notes == notes

@@ -81,7 +81,7 @@ async def submission(
 async def ratings(
     request: Request, gateway: TheGateway, caller: Developer, record: Owned
 ) -> HTMLResponse:
-    """The overview shows this too. It reads every vote, so it is read apart and less often."""
+    """The overview shows this too. It reads all of a model's votes, so it is read less often."""
     points = await rating_history_for(gateway, caller, record.submission_id)
     curve = tuple((p.timestamp, p.rating, p.rating_low, p.rating_high) for p in points)
     plot = await run_in_threadpool(rating_plot, curve) if len(curve) > 1 else None
