@@ -122,3 +122,12 @@ def test_a_records_html_shows_users_text_as_text(register, registry):
     for page in (record._repr_html_(), registry.records.find()._repr_html_()):
         assert "&lt;img src=x&gt;" in page
         assert "<img" not in page
+
+
+def test_both_lists_find_a_failure_by_its_code(registry, register):
+    tickets = [register() for _ in range(3)]
+    for ticket, code in zip(tickets, ("disk_full", "cancelled"), strict=False):
+        registry.submissions.fail(ticket, PermanentError(code, "No.", "Retry.").failure, actor="me")
+    for find in (registry.records.find, registry.records.listed):
+        assert [each.submission_id for each in find(error="cancelled")] == ["owner-name_v2"]
+        assert find(error="cancelled", developer="another") == []
