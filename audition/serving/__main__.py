@@ -107,7 +107,7 @@ def _loaded(spec: ServiceSpec, work: Path, cores_lock: Path | None) -> "LoadedMo
             from audition.serving.models import LoadedModels
 
         require_given_gpus()
-        models = LoadedModels(spec, work, cores_lock)
+        models = LoadedModels(spec, work, cores_lock, spec.node_cache)
     except Exception as error:
         if isinstance(error, AuditionError) or explain(error).code == "disk_full":
             raise explain(error) from error.__cause__

@@ -15,12 +15,12 @@ from audition.serving.engine import TorchEngine
 from audition.serving.loading import end_of_text_ids, load_model
 from audition.serving.responder import Responder
 from audition.serving.reward import RewardModel
-from audition.serving.spec import EngineSpec, ServiceSpec, Variant
+from audition.serving.spec import EngineSpec, Variant
 from audition.serving.vllm import VllmEngine
 from audition.serving.vllm_artifact import VllmArtifact
 from audition.serving.watchdog import HUNG_SECONDS, until_hung
 from audition.storage.fetching import verified_folder
-from audition.storage.node_cache import NodeCache
+from audition.storage.node_cache import CacheSpec, NodeCache
 from audition.submission import GenerationParams
 
 _PROBE = CompletionRequest(
@@ -29,12 +29,18 @@ _PROBE = CompletionRequest(
 
 
 class LoadedModels:
-    def __init__(self, spec: ServiceSpec, work: Path, cores_lock: Path | None = None) -> None:
+    def __init__(
+        self,
+        spec: EngineSpec,
+        work: Path,
+        cores_lock: Path | None = None,
+        node_cache: CacheSpec | None = None,
+    ) -> None:
         """Load the models. Those that the node's cache cannot take are copied into `work`.
 
         Services with the same `cores_lock` take turns at the CPU.
         """
-        self._cache = NodeCache(spec.node_cache) if spec.node_cache else None
+        self._cache = NodeCache(node_cache) if node_cache else None
         folder = verified_folder(spec.model_uri, spec.store, work / "model", self._cache)
         self.vocabulary = Vocabulary.load(folder)
         self.end_of_text, self.known_ids = end_of_text_ids(folder), _ids_with_embeddings(folder)

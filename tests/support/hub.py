@@ -104,7 +104,8 @@ class LoopbackHub(ThreadingHTTPServer):
             for path in sorted(folder.rglob("*"))
             if path.is_file()
         }
-        commit = hashlib.sha1(repr((repo, files)).encode()).hexdigest()
+        digests = {name: _sha256(data) for name, data in files.items()}
+        commit = hashlib.sha1(repr((repo, digests)).encode()).hexdigest()
         entry = self.repos.setdefault(repo, Repo({}, **access))
         entry.commits[commit], entry.head = files, commit
         return commit

@@ -45,10 +45,10 @@ def trim(
 
 
 def _keep_only(path: Path, names: Collection[str], size: int) -> None:
-    """Delete a file that has none of these tensors, or rewrite it if they are under half of it."""
+    """Delete a file that has none of these tensors, or rewrite it if that saves a third."""
     if not names:
         path.unlink(missing_ok=True)
-    elif is_safetensors(path.name) and 2 * size < _tensor_bytes(path):
+    elif is_safetensors(path.name) and 3 * size < 2 * _tensor_bytes(path):
         draft = path.with_suffix(".draft")  # The store may have a hard link to the file itself.
         with safe_open(path, "pt") as file:
             save_tensors({name: file.get_tensor(name) for name in names}, draft)
