@@ -84,7 +84,7 @@ def test_refused_input_exits_2_with_one_document_and_starts_nothing(
 
 
 def test_a_traceback_needs_verbose(audition, monkeypatch):
-    monkeypatch.setattr(Client, "list", lambda *_, **__: 1 // 0)
+    monkeypatch.setattr(Client, "list_briefly", lambda *_, **__: 1 // 0)
     quiet, verbose = audition("list"), audition("list", "--verbose")
     assert (quiet[0], "internal_error" in quiet[2], "Traceback" in quiet[2]) == (1, True, False)
     assert "Traceback" in verbose[2]

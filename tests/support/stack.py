@@ -168,7 +168,9 @@ class RunningStack:
         return [p for p in self.service_processes() if service_name_of(p) in names]
 
     def service_processes(self):
-        return [process for process in self.processes() if service_name_of(process)]
+        """Each service's own process, without its children, such as a template's sandbox."""
+        found = {each.pid: each for each in self.processes() if service_name_of(each)}
+        return [each for each in found.values() if each.as_dict(["ppid"])["ppid"] not in found]
 
     def places_holding(self, secret):
         """Command lines, the submissions' logs, and the files of logs, specs and Prefect."""
