@@ -35,12 +35,13 @@ class _Lines:
     def __init__(self, briefly: bool = False) -> None:
         self._briefly = briefly
         self._said: set[tuple[object, ...]] = set()
-        self._place: int | None = None
+        self._place: str | None = None
 
     def update(self, record: Record) -> None:
-        if record.queue_position not in (None, self._place):
-            say(f"  {record.place_in_queue()}", aside=True)
-        self._place = record.queue_position
+        place = _place_in_queue(record)
+        if place not in (None, self._place):
+            say(f"  {place}", aside=True)
+        self._place = place
         for stage in record.stages:
             if self._briefly and (stage.state != "running" or stage.seconds < _QUIET_SECONDS):
                 continue
@@ -72,11 +73,16 @@ class _Bars:
             if stage.name not in self._bars:
                 self._bars[stage.name] = self._progress.add_task(stage.name, total=None, detail="")
             done, total = (stage.done, stage.total) if stage.state == "running" else (1, 1)
-            queued = record.queue_position and stage.name == "reserve_gpus"
-            detail = record.place_in_queue() if queued else _detail(stage)
+            detail = (stage.name == "reserve_gpus" and _place_in_queue(record)) or _detail(stage)
             self._progress.update(
                 self._bars[stage.name], completed=done, total=total, detail=detail
             )
+
+
+def _place_in_queue(record: Record) -> str | None:
+    """Every deploy is in the queue for a moment, which is not worth telling."""
+    has_waited = any(s.name == "reserve_gpus" and s.seconds >= 1 for s in record.stages)
+    return record.place_in_queue() if record.queue_position and has_waited else None
 
 
 def _detail(stage: Stage) -> str:

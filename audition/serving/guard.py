@@ -27,7 +27,8 @@ class Guard:
             if variant:
                 scope["path"] = f"/{route}"
             elif not (scope["path"] in _PROBES or _is_scrape(Request(scope))):
-                app = error_response(_refusal(Request(scope)))
+                is_blind = self._variants.is_unreadable and secret.startswith("svc_")
+                app = error_response(_store_away() if is_blind else _refusal(Request(scope)))
         await app(scope, receive, send)
 
 
@@ -41,6 +42,14 @@ def wrong_service() -> TransientError:
         "wrong_service",
         "This address does not serve that submission.",
         "Run `audition up`, and read the endpoint from `audition show`.",
+    )
+
+
+def _store_away() -> TransientError:
+    return TransientError(
+        "not_ready",
+        "The service has yet to reach the store, which says what it serves.",
+        "Try again shortly. If it lasts, the operator's `audition status` says why.",
     )
 
 

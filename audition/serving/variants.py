@@ -30,6 +30,11 @@ class ServedVariants:
         self._edition, self._read_at, self._complaint = -1, 0.0, ""
         self._reading = asyncio.Lock()
 
+    @property
+    def is_unreadable(self) -> bool:
+        """Whether the store has failed every read since this process began."""
+        return self._text is None and bool(self._complaint)
+
     async def find(self, secret: str) -> Variant | None:
         """Return the variant with this secret. For one that is unknown, look in the store first."""
         digest = secret_digest(secret)

@@ -25,3 +25,14 @@ def test_without_a_terminal_each_request_of_the_stress_check_gets_a_line(capsys)
 def test_any_other_long_stage_gets_a_line_a_minute(capsys):
     steps = [(seconds, seconds * 1000, 200_000) for seconds in (1, 61, 90, 121)]
     assert lines(capsys, "download", steps) == ["61 kB of 200 kB", "121 kB of 200 kB"]
+
+
+def test_a_place_in_the_queue_is_told_only_to_one_who_waits_there(capsys):
+    with showing_progress() as update:
+        for seconds, place in [(0.05, 3), (2, 2), (3, 2), (4, 1)]:
+            fields = {"attempts": 1, "cached": False, "started_at": datetime.now(UTC)}
+            stage = Stage(name="reserve_gpus", state="running", seconds=seconds, **fields)
+            record = SimpleNamespace(stages=[stage], queue_position=place)
+            record.place_in_queue = lambda place=place: f"number {place}"
+            update(record)
+    assert capsys.readouterr().err.split() == ["number", "2", "number", "1"]

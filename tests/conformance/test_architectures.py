@@ -18,7 +18,7 @@ from tests.support.models import long
 # These must be served and quantized.
 QUICK = [
     *("llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe"),
-    *("gemma2", "gemma3", "phi3", "glm4", "mistral3", "gemma4_text"),
+    *("gemma2", "gemma3", "phi3", "glm4", "mistral3", "gemma4_text", "opt"),
 ]
 
 

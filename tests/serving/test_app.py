@@ -159,6 +159,16 @@ def test_an_error_has_a_code_and_a_fix_and_costs_no_slot(app, http, body, status
         assert (response.status_code, error["code"], bool(error["fix"])) == (status, code, True)
 
 
+def test_a_service_that_starts_while_the_store_is_away_is_not_taken_for_another(app):
+    app.models.listed = OSError("The store is away.")
+    app.models.released.set()
+    with served(app.asgi) as url, ServiceCaller(f"{url}/{SECRET}", "m_v1") as service:
+        with pytest.raises(TransientError, match=r"not_ready.*the store"):
+            service.chat(ChatRequest(), timeout=60)
+        app.models.listed = listing(MINE)
+        assert service.chat(ChatRequest(memory="back"), timeout=60).model_input == "back"
+
+
 def test_a_stale_endpoint_never_reaches_another_model(http):
     stale = str(http.base_url).replace(SECRET, f"svc_{'0' * 40}")
     with ServiceCaller(stale, "other_v1") as service:

@@ -86,6 +86,7 @@ class StreamedModel:
     def run_blocks(self, ids: Tensor) -> None:
         """Run the body once over all the texts, and keep its output for `logits`."""
         _, body = body_of(self._model)
+        body = getattr(body, "decoder", body)  # OPT, BART and their kin call that directly.
         try:
             self._output = output = body(input_ids=ids, use_cache=False)
         finally:
