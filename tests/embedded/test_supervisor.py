@@ -18,7 +18,9 @@ QUICK = {"quantization": "none", "best_of": 1, "max_output_tokens": 4}
 @pytest.fixture
 def deployed(stack, publish, leaves_nothing):  # noqa: F811
     publish("watched/over")
-    return stack.client.wait(stack.client.deploy("watched/over", **QUICK))
+    record = stack.client.wait(stack.client.deploy("watched/over", **QUICK))
+    time.sleep(3 * LOOK_SECONDS)  # The supervisor restarts only what it has seen running.
+    return record
 
 
 def faults(stack):
@@ -75,6 +77,7 @@ def test_a_service_that_keeps_dying_is_redeployed_and_nothing_outlasts_down(
             stack.client.deploy("keeps/dying", follow_ups=False, **QUICK)
         ).submission_id
         assert stack.cli("status")["problems"] == []
+        time.sleep(3 * LOOK_SECONDS)
         for _ in range(4):
             eventually(lambda: stack.services(name))[0].kill()
             time.sleep(0.5)
