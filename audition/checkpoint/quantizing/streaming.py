@@ -103,7 +103,7 @@ class StreamedModel:
         return logits.flatten(0, 1).float()
 
     def _tensors_read_once(self, units: dict[str, torch.nn.Module]) -> set[str]:
-        """Name the tensors that a pass is sure to read only once: those of a single block.
+        """Name the tensors that a pass reads only once: a block's own, and untied embeddings.
 
         A model that has more layers than blocks runs its blocks several times.
         """
@@ -120,7 +120,9 @@ class StreamedModel:
             for prefix, unit in units.items()
         }
         readers = Counter(name for names in needs.values() for name in names)
-        return {name for block in blocks for name in needs[block] if readers[name] == 1}
+        embedding = self._model.get_input_embeddings()
+        once = blocks + [name for name, unit in units.items() if unit is embedding]
+        return {name for unit in once for name in needs[unit] if readers[name] == 1}
 
     def _stream(self, prefix: str, unit: torch.nn.Module) -> None:
         empty, turn = dict(unit.named_parameters(prefix, remove_duplicate=False)), ExitStack()
