@@ -1,13 +1,11 @@
 """The registry's database: its connections, transactions and migrations."""
 
-import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import pydantic_core
 import sqlalchemy as sa
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
@@ -44,9 +42,7 @@ class Database:
             self.url = _with_driver(sa.make_url(given))
             self.is_file = self.url.get_backend_name() == "sqlite"
             options = sqlite.engine_options() if self.is_file else postgres.engine_options(self.url)
-            self._engine = sa.create_engine(
-                self.url, hide_parameters=True, json_deserializer=_from_json, **options
-            )
+            self._engine = sa.create_engine(self.url, hide_parameters=True, **options)
         except (sa.exc.ArgumentError, ImportError, ValueError) as error:
             raise RefusedError(
                 "registry_unavailable",
@@ -225,13 +221,6 @@ def upsert(connection: sa.Connection, table: sa.Table, **row: Any) -> None:
     key = {column.name: row[column.name] for column in table.primary_key}
     connection.execute(table.delete().filter_by(**key))
     connection.execute(table.insert().values(row))
-
-
-def _from_json(text: str | bytes) -> Any:
-    try:
-        return pydantic_core.from_json(text)  # It takes half the time.
-    except ValueError:  # It refuses a lone surrogate, which a user's text may hold.
-        return json.loads(text)
 
 
 def _with_driver(url: sa.URL) -> sa.URL:

@@ -59,8 +59,8 @@ def _for_developer(data: Any, home: Home) -> Any:
         for topic, score in data.scores.items():
             fields["scores"][topic]["lowest"] = list(map(_judged_for_developer, score.lowest))
         for name in ("model_repo", "reward_repo"):  # The operator may submit a folder for them.
-            if not is_on_hub(location := fields["submission"][name] or ""):
-                fields["submission"][name] = _hidden_folder(location)
+            if location := fields["submission"][name]:
+                fields["submission"][name] = _shown_repo(location)
     if isinstance(data, Record | ListedSubmission):
         fields["model_repo"] = _shown_repo(data.model_repo)
         if "reward_repo" in data.changed_settings:
